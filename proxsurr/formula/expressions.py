@@ -1,0 +1,184 @@
+"""Evaluate the Python expression of one factor on some rows."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+import patsy
+
+from proxsurr.arrays import Floats
+from proxsurr.errors import ProxsurrError, counted
+from proxsurr.formula.sample import Chunk, Partition
+from proxsurr.formula.transforms import FIXED
+
+CONTRASTS = {name: getattr(patsy, name) for name in ("Treatment", "Sum", "Poly", "Helmert", "Diff")}
+FUNCTIONS: dict[str, Any] = {
+    "np": np,
+    "pd": pd,
+    "I": lambda values: values,
+    "C": lambda values: values,  # An outer C() is taken apart before evaluation.
+    "ContrastMatrix": patsy.ContrastMatrix,
+    **CONTRASTS,
+    **FIXED,
+}
+
+
+class Scope(dict[str, Any]):
+    """The caller's objects that an expression uses. Lambdas and modules survive pickling."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_scope, (cloudpickle.dumps(dict(self)),)
+
+
+def _restore_scope(payload: bytes) -> Scope:
+    return Scope(cloudpickle.loads(payload))
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A factor as typed (`name`), and as `code` in which every column is `Q("column")`."""
+
+    name: str
+    code: str
+    columns: tuple[str, ...]
+    scope: Scope = field(default_factory=Scope)
+
+    @cached_property
+    def column(self) -> str | None:
+        """The column's name, if the expression is nothing more."""
+        return self.columns[0] if self.code == f"Q({self.columns[0]!r})" else None
+
+    def inside(self, function: str, settings: dict[str, Any]) -> Expression:
+        """Give the expression that calls a function on this one."""
+        keywords = ", ".join(f"{key}={_plain(value)!r}" for key, value in settings.items())
+        return replace(self, code=f"{function}({self.code}, {keywords})")
+
+    def evaluate(self, chunk: Chunk, label: str) -> Any:
+        """Compute one value, or one row of values, for each row of the chunk."""
+        if self.column is not None:
+            return chunk[self.column]
+        result = self.run(self.code, label, chunk)
+        if isinstance(result, pd.Series) and isinstance(result.dtype, pd.CategoricalDtype):
+            result = result.array
+        elif isinstance(result, pd.Series | pd.DataFrame | list):
+            result = pd.DataFrame(result).infer_objects().to_numpy()
+        if getattr(result, "shape", ())[:1] != (len(chunk[self.columns[0]]),) or result.ndim > 2:
+            raise ProxsurrError(
+                f"The term {self.name!r} does not give one value for each row of {label}. "
+                "Write it as a function of the row's own columns."
+            )
+        return result[:, 0] if result.shape[1:] == (1,) else result
+
+    def run(self, code: str, label: str, chunk: Chunk | None = None) -> Any:
+        """Run a piece of this expression's code."""
+        names = {**FUNCTIONS, **self.scope, **_OPERATORS}
+        if chunk is not None:
+            names["Q"] = lambda name: _series(chunk[name])
+        try:
+            with np.errstate(all="ignore"):
+                return eval(_compiled(code), names)
+        except Exception as error:
+            raise ProxsurrError(
+                f"The term {self.name!r} cannot be computed in {label}: {error}. "
+                "Check its arguments and the types of its columns."
+            ) from None
+
+    def numbers(self, chunk: Chunk, partition: Partition) -> Floats:
+        """Compute finite float64 values, or say how many rows of the partition have none."""
+        values = self._floats(chunk, partition.label)
+        if self.column is None and not np.isfinite(values).all():
+            everywhere = self._floats(partition.chunk(self.columns), partition.label)
+            bad = ~np.isfinite(everywhere).reshape(len(everywhere), -1).all(axis=1)
+            raise ProxsurrError(
+                f"The term {self.name!r} is infinite or undefined in {counted(int(bad.sum()))} of "
+                f"{partition.label}, as the log of zero or a division by zero is. "
+                "Change the term (np.log1p allows zeros) or remove those rows."
+            )
+        return values
+
+    def _floats(self, chunk: Chunk, label: str) -> Floats:
+        values = np.asarray(self.evaluate(chunk, label))
+        if values.dtype.kind == "O":
+            values = pd.DataFrame(values).infer_objects().to_numpy().reshape(values.shape)
+        if values.dtype.kind not in "biuf":
+            raise ProxsurrError(
+                f"The term {self.name!r} must give real numbers, but gives {values.dtype} values "
+                f"in {label}. Convert it to numbers (for dates, days since a start), or put it "
+                "in C() for one dummy a value."
+            )
+        return values.astype(float, copy=False)
+
+
+def column_node(name: str) -> ast.expr:
+    """Build the syntax for a column."""
+    return ast.Call(ast.Name("Q", ast.Load()), [ast.Constant(name)], [])
+
+
+def literal(value: Any) -> ast.expr:
+    """Build the syntax for a number, a string or a list of them. Floats keep every digit."""
+    return ast.parse(repr(_plain(value)), mode="eval").body
+
+
+def called(node: ast.AST) -> str | None:
+    """Name the function that a node calls, if it is a call."""
+    return ast.unparse(node.func) if isinstance(node, ast.Call) else None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
+
+
+def _series(values: Any) -> pd.Series:
+    if isinstance(values, pd.Categorical) and not any(
+        isinstance(label, str) for label in values.categories[:100]
+    ):
+        values = np.asarray(values, dtype=float)
+    return pd.Series(values, copy=True)  # A copy, since the user's function may write to it.
+
+
+def _truth(values: Any) -> Any:
+    if not np.isin(values, (0, 1)).all():
+        raise TypeError("'&', '|' and '~' need true or false values, as in (a > 0) & (b > 0)")
+    return values != 0
+
+
+def _countable(values: Any) -> Any:
+    return values * 1.0 if pd.api.types.is_bool_dtype(getattr(values, "dtype", None)) else values
+
+
+_OPERATORS = {"_truth": _truth, "_countable": _countable}
+
+
+class _Booleans(ast.NodeTransformer):
+    """Make 0/1 and boolean columns alike: both do logic, and True + True is 2."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        wrapper = "_truth" if isinstance(node.op, ast.BitAnd | ast.BitOr) else "_countable"
+        node.left, node.right = _wrapped(wrapper, node.left), _wrapped(wrapper, node.right)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        wrapper = "_truth" if isinstance(node.op, ast.Invert) else "_countable"
+        node.operand = _wrapped(wrapper, node.operand)
+        return node
+
+
+def _wrapped(function: str, node: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(function, ast.Load()), [node], [])
+
+
+@lru_cache(maxsize=1024)
+def _compiled(code: str) -> CodeType:
+    tree = _Booleans().visit(ast.parse(code, mode="eval"))
+    return compile(ast.fix_missing_locations(tree), "<formula>", "eval")

@@ -1,0 +1,208 @@
+"""Factors: expressions whose type, transforms and levels have been learned from a sample."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.arrays import Positions
+from proxsurr.errors import ProxsurrError, counted, listing
+from proxsurr.formula.allowlist import forbidden
+from proxsurr.formula.columns import Level, as_level, factorize, sort_levels
+from proxsurr.formula.expressions import Expression, called
+from proxsurr.formula.learning import check_rowwise, fix_transforms
+from proxsurr.formula.sample import Chunk, Partition, Sample
+from proxsurr.formula.syntax import MAX_COLUMNS
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A fixed function of a row that gives `width` numbers or one of `levels`."""
+
+    expression: Expression
+    kinds: dict[str, str]  # What each column held when the factor was learned.
+    declared: bool = False  # Whether the user wrote C().
+    width: int = 1
+    levels: tuple[Level, ...] | None = None
+    contrast: str | None = None
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        """What two factors share if they give the same values."""
+        return self.expression.code, self.levels, tuple(map(id, self.expression.scope.values()))
+
+    @cached_property
+    def _positions(self) -> dict[Level, int]:
+        return {level: position for position, level in enumerate(self.levels or ())}
+
+    def check(self, sample: Sample) -> None:
+        """Refuse a sample whose columns hold something else than they did in learning."""
+        if not self.declared:
+            _refuse_doubts(self.expression, sample)
+        for column, kind in self.kinds.items():
+            found = sample.descriptions[column]
+            if found.kind not in (kind, "nothing"):
+                examples = f" ({listing(found.labels, 3)})" if found.labels else ""
+                raise ProxsurrError(
+                    f"Column {column!r} holds {found.kind}{examples} in {sample.label}, but {kind} "
+                    "where the model was fitted. Give it the same type in both."
+                )
+
+    def evaluate(self, chunk: Chunk, partition: Partition) -> Any:
+        """Give the factor's numbers, or each row's position among its levels."""
+        if self.levels is None:
+            return self.expression.numbers(chunk, partition)
+        codes, labels = _coded(self.expression, chunk, partition)
+        positions = np.array([self._positions.get(as_level(label), -1) for label in labels])[codes]
+        if positions.min() < 0:
+            counts = count_levels(self.expression, partition)
+            unseen = [level for level in counts if level not in self._positions]
+            found = ", ".join(f"{level!r} ({counted(counts[level])})" for level in unseen[:5])
+            raise ProxsurrError(
+                f"In {partition.label}, {self.expression.name!r} has levels that the model was not "
+                f"fitted on: {found}. It knows {listing(self.levels, 8)}. Check the spelling, "
+                "merge the levels or drop those rows."
+            )
+        return positions
+
+
+def learn_factors(expressions: Sequence[Expression], sample: Sample) -> list[Factor]:
+    """Learn some factors. Their levels and widths take one pass over the sample in all."""
+    drafts = [_draft(expression, sample) for expression in expressions]
+    unknown = [factor for factor, _ in drafts if not _is_plain_number(factor, sample)]
+    inspected = sample.parts.collect(partial(_inspect_all, unknown)) if unknown else []
+    findings = dict(zip(unknown, zip(*filter(None, inspected), strict=True), strict=True))
+    return [
+        _completed(factor, wanted, findings[factor], sample) if factor in findings else factor
+        for factor, wanted in drafts
+    ]
+
+
+def count_levels(expression: Expression, partition: Partition) -> Counter[Level]:
+    """Count the rows of each level, stopping just past the limit on design columns."""
+    if not partition.nobs:
+        return Counter()
+    codes, labels = _coded(expression, partition.chunk(expression.columns), partition)
+    counts = np.bincount(codes)
+    used = np.flatnonzero(counts)[: MAX_COLUMNS + 1]
+    return Counter(dict(zip(map(as_level, labels[used]), counts[used].tolist(), strict=True)))
+
+
+def _draft(expression: Expression, sample: Sample) -> tuple[Factor, Any]:
+    """Take an outer C() apart and fix the transforms. Also return the levels that C() lists."""
+    kinds = {column: sample.descriptions[column].kind for column in expression.columns}
+    if not expression.code.startswith("C(") or called(node := _parsed(expression.code)) != "C":
+        _refuse_doubts(expression, sample)
+        return Factor(fix_transforms(expression, sample), kinds), None
+    given = dict(zip(("data", "contrast", "levels"), node.args, strict=False))
+    given |= {keyword.arg: keyword.value for keyword in node.keywords}
+    if "data" not in given or len(node.args) > 3 or set(given) - {"data", "contrast", "levels"}:
+        raise ProxsurrError(
+            f"In {expression.name!r}, C() takes a column, then optionally a contrast and levels=, "
+            'as in C(x, Treatment("north")).'
+        )
+    code = {key: ast.unparse(value) for key, value in given.items()}
+    inner = fix_transforms(replace(expression, code=code["data"]), sample)
+    wanted = None
+    if "levels" in code:
+        wanted = expression.run(f"list({code['levels']})", sample.label)
+    return Factor(inner, kinds, declared=True, contrast=code.get("contrast")), wanted
+
+
+def _parsed(code: str) -> Any:
+    return ast.parse(code, mode="eval").body
+
+
+def _refuse_doubts(expression: Expression, sample: Sample) -> None:
+    for column in expression.columns:
+        description = sample.descriptions[column]
+        doubt = description.doubt()
+        if description.kind == "dates" and expression.column is not None:
+            doubt = "holds dates. Convert it to a number, such as days since a start"
+        if doubt:
+            spelled = column if column.isidentifier() else f'Q("{column}")'
+            raise ProxsurrError(
+                f"Column {column!r} of {sample.label} {doubt}. If each value is a category of its "
+                f"own, write C({spelled})."
+            )
+
+
+def _is_plain_number(factor: Factor, sample: Sample) -> bool:
+    column = factor.expression.column
+    return column is not None and not factor.declared and not sample.descriptions[column].labels
+
+
+class _Finding(NamedTuple):
+    width: int
+    counts: Counter[Level] | None = None
+    order: tuple[Level, ...] | None = None
+
+
+def _inspect_all(factors: list[Factor], partition: Partition) -> list[_Finding]:
+    return [_inspect(factor, partition) for factor in factors] if partition.nobs else []
+
+
+def _inspect(factor: Factor, partition: Partition) -> _Finding:
+    expression = factor.expression
+    if expression.column is not None:
+        return _Finding(1, count_levels(expression, partition))
+    chunk = partition.chunk(expression.columns)
+    if forbidden(expression.code):
+        check_rowwise(expression, chunk, partition.label)
+    head = expression.evaluate({name: v[:100] for name, v in chunk.items()}, partition.label)
+    if isinstance(head, pd.Categorical):
+        order = tuple(map(as_level, head.categories[: MAX_COLUMNS + 1]))
+        return _Finding(1, count_levels(expression, partition), order)
+    if factor.declared or (
+        head.ndim == 1 and pd.api.types.infer_dtype(head) in ("string", "boolean")
+    ):
+        return _Finding(1, count_levels(expression, partition))
+    return _Finding(1 if head.ndim == 1 else head.shape[1])
+
+
+def _completed(factor: Factor, wanted: Any, findings: Sequence[_Finding], sample: Sample) -> Factor:
+    if findings[0].counts is None:
+        return replace(factor, width=findings[0].width)
+    seen = {level for finding in findings for level in finding.counts or ()}
+    name, column = factor.expression.name, factor.expression.column
+    if len(seen) > MAX_COLUMNS:
+        raise ProxsurrError(
+            f"{name!r} has more than {MAX_COLUMNS:,} levels in {sample.label}, and each would be a "
+            "design column. Group the levels, or for an id, cluster on it with groups=."
+        )
+    order = findings[0].order if column is None else sample.descriptions[column].categories
+    if wanted is not None:
+        order = tuple(map(as_level, wanted))
+        if seen - set(order):
+            raise ProxsurrError(
+                f"{name!r} does not list {listing(sort_levels(seen - set(order)))}, found in "
+                f"{sample.label}. Add them to levels=, or drop those rows."
+            )
+    ordered = [level for level in dict.fromkeys(order or ()) if level in seen]
+    return replace(factor, levels=(*ordered, *sort_levels(seen - set(ordered))))
+
+
+def _coded(expression: Expression, chunk: Chunk, partition: Partition) -> tuple[Positions, Any]:
+    def code(rows: Chunk) -> tuple[Positions, Any]:
+        values = expression.evaluate(rows, partition.label)
+        if isinstance(values, pd.Categorical) and len(values.categories) <= MAX_COLUMNS:
+            return values.codes, values.categories.to_numpy()
+        if values.ndim > 1:
+            raise ProxsurrError(f"C() takes one column, but {expression.name!r} gives it several.")
+        return factorize(values, f"The term {expression.name!r}")
+
+    codes, labels = code(chunk)
+    if codes.min() < 0:
+        undefined = int((code(partition.chunk(expression.columns))[0] < 0).sum())
+        raise ProxsurrError(
+            f"The term {expression.name!r} has no level for {counted(undefined)} of "
+            f"{partition.label}. Make its bins or mapping cover every value."
+        )
+    return codes, labels

@@ -1,0 +1,176 @@
+"""Decide what each name in a term means: a column, a formula function or the caller's object."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+import inspect
+import math
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.errors import ProxsurrError
+from proxsurr.formula.expressions import FUNCTIONS, Expression, Scope, column_node, literal
+from proxsurr.formula.frames import Frame
+from proxsurr.formula.syntax import QUOTING
+from proxsurr.formula.transforms import LEARNERS
+
+_FILLS = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "combine_first"}
+_MAX_INLINED = 1000
+
+
+class Namespace:
+    """The frames' columns and the variables of the code that called into this package."""
+
+    def __init__(self, frames: Sequence[Frame]) -> None:
+        names = [name for frame in frames for name in frame.columns if isinstance(name, str)]
+        # Python normalises identifiers, so a column can differ from its own name in code.
+        self.columns = {unicodedata.normalize("NFKC", name): name for name in names}
+        self.columns.update(zip(names, names, strict=True))
+        self.lengths = {len(frame.data) for frame in frames if not frame.lazy}
+        caller = inspect.currentframe()
+        while caller and caller.f_globals.get("__name__", "").partition(".")[0] == "proxsurr":
+            caller = caller.f_back
+        self.variables = {**caller.f_globals, **caller.f_locals} if caller else {}
+
+    def bind(self, code: str) -> Expression:
+        """Rewrite a factor so that it names its columns and carries all else that it needs."""
+        if code in self.columns and code.isidentifier():
+            return Expression(code, f"Q({self.columns[code]!r})", (self.columns[code],))
+        for constants in (True, False):  # A term needs data: `log(age)` cannot mean a scalar.
+            binder = _Binder(self, code, constants)
+            tree = binder.visit(binder.parse())
+            if binder.used:
+                return Expression(code, ast.unparse(tree), tuple(binder.used), Scope(binder.scope))
+        raise ProxsurrError(f"The term {code!r} uses no column of the data. {QUOTING}")
+
+    def is_data(self, value: Any) -> bool:
+        """Say whether a variable looks like rows of data, which formulas may not read."""
+        if isinstance(value, np.ndarray | list | tuple | pd.Index | pd.Categorical):
+            return getattr(value, "ndim", 1) > 0 and len(value) in self.lengths
+        return not inspect.ismodule(value) and hasattr(value, "to_numpy")
+
+
+class _Binder(ast.NodeTransformer):
+    def __init__(self, namespace: Namespace, code: str, constants: bool) -> None:
+        self.namespace, self.code, self.constants = namespace, code, constants
+        self.used: dict[str, None] = {}
+        self.scope: dict[str, Any] = {}
+        self.local: set[str] = set()
+
+    def parse(self) -> ast.expr:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                tree = ast.parse(self.code, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError):
+            raise ProxsurrError(
+                f"The term {self.code!r} is not valid. Join terms with '+'. {QUOTING}"
+            ) from None
+        if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitOr):
+            raise ProxsurrError(
+                f"The '|' in {self.code!r} is inside brackets. Write the proxies as "
+                "'Y ~ S + X | W', and a logical or as I(a | b)."
+            )
+        for node in ast.walk(tree):
+            if isinstance(node, ast.arg):
+                self.local.add(node.arg)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self.local.add(node.id)
+        return self.column(tree.id) if isinstance(tree, ast.Name) else tree
+
+    def column(self, name: str) -> ast.expr:
+        name = self.namespace.columns.get(name, name)
+        self.used[name] = None
+        return column_node(name)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        name, variables = node.id, self.namespace.variables
+        if name in self.local:
+            return node
+        if name in self.namespace.columns:
+            return self.column(name)
+        if name not in variables:
+            known = name in FUNCTIONS or name in ("float", "int", "str", "bool")
+            return node if known else self.column(name)
+        value = variables[name]
+        if value is np or value is pd:
+            return ast.Name("np" if value is np else "pd", ast.Load())
+        if inspect.ismodule(value) or callable(value):
+            self.scope[name] = value
+        elif not self.constants or self.namespace.is_data(value):
+            return self.column(name)
+        elif _is_literal(value):
+            return literal(value)
+        else:
+            self.scope[name] = copy.copy(value)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if ast.unparse(node) in self.namespace.columns:
+            raise ProxsurrError(
+                f'Write the column {ast.unparse(node)} as Q("{ast.unparse(node)}").'
+            )
+        if node.attr in _FILLS:
+            raise ProxsurrError(
+                f"The term {self.code!r} looks for missing values, but such rows are dropped "
+                "before terms are computed. Fill or flag them in new columns of the frames."
+            )
+        if node.attr == "codes":
+            raise ProxsurrError(
+                f"The term {self.code!r} uses category codes, which can differ between frames. "
+                "Use the column itself, or map its levels to numbers."
+            )
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if not isinstance(node.func, ast.Name) or node.func.id in self.local:
+            return self.generic_visit(node)
+        if node.func.id == "Q":
+            return self.quoted(node)
+        node.func = self.function(node.func.id)
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+    def quoted(self, node: ast.Call) -> ast.expr:
+        name: object = None
+        if len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
+            name = node.args[0].value
+        elif len(node.args) == 1 and isinstance(node.args[0], ast.Name):
+            name = self.namespace.variables.get(node.args[0].id)
+        if not isinstance(name, str):
+            raise ProxsurrError(f"In {self.code!r}, Q() needs one name in quotes. {QUOTING}")
+        return self.column(name)
+
+    def function(self, name: str) -> ast.expr:
+        value = None if name in ("C", "I") else self.namespace.variables.get(name)
+        ufunc = value.__name__ if isinstance(value, np.ufunc) else ""
+        if ufunc and getattr(np, ufunc, None) is value:
+            return ast.Attribute(ast.Name("np", ast.Load()), ufunc, ast.Load())
+        ours = name in FUNCTIONS or name in LEARNERS
+        from_patsy = str(getattr(value, "__module__", "")).startswith("patsy")
+        if callable(value) and not (ours and from_patsy):
+            # The prefix keeps a caller's own `center` or `scale` apart from ours.
+            name = f"own_{name}" if ours else name
+            self.scope[name] = value
+        elif not ours and not hasattr(builtins, name):
+            advice = f"Write np.{name}." if hasattr(np, name) else "Define or import it first."
+            raise ProxsurrError(
+                f"The term {self.code!r} calls {name}(), which is unknown. {advice}"
+            )
+        return ast.Name(name, ast.Load())
+
+
+def _is_literal(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return len(value) <= _MAX_INLINED and all(map(_is_literal, value))
+    if isinstance(value, float | np.floating):
+        return math.isfinite(value)
+    return isinstance(value, int | str | np.integer)

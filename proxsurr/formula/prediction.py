@@ -1,0 +1,77 @@
+"""Apply learned terms to a new frame."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.arrays import Floats
+from proxsurr.formula.design import Design
+from proxsurr.formula.expressions import called
+from proxsurr.formula.factors import Factor
+from proxsurr.formula.frames import Frame
+from proxsurr.formula.sample import Partition, Sample, read_sample
+from proxsurr.formula.terms import Terms
+
+
+class NewRows:
+    """The design of a frame's complete rows, and the way back to all of its rows."""
+
+    def __init__(self, data: Any, parts: Mapping[str, Terms]) -> None:
+        frame = Frame(data, "data")
+        frame.require_memory("predict")
+        columns = [column for terms in parts.values() for column in terms.columns]
+        self.design = Design(read_sample(frame, columns, allow_empty=True), parts)
+        self._matrix = self.design.matrix("predict")
+
+    def __getitem__(self, names: str | tuple[str, ...]) -> Floats:
+        return self._matrix[:, self.design[names]]
+
+    def series(self, values: Floats, name: str) -> pd.Series:
+        """Align one value for each complete row with the frame; other rows get NaN."""
+        return aligned(self.design.sample, {name: values})[name]
+
+
+def aligned(sample: Sample, columns: Mapping[Any, Floats]) -> pd.DataFrame:
+    """Spread values for the rows used over all rows of the sample's frame."""
+    mask = sample.mask
+    full = np.full((len(columns), len(mask)), np.nan)
+    for row, values in zip(full, columns.values(), strict=True):
+        row[mask] = values
+    return pd.DataFrame(full.T, index=sample.frame.data.index, columns=pd.Index(list(columns)))
+
+
+def count_extrapolated(sample: Sample, factors: list[Factor]) -> Counter[str]:
+    """Count, for each spline, the rows outside the range that it was learned on."""
+    splines = [factor for factor in factors if _spline_ranges(factor)]
+    return (
+        sum(sample.parts.collect(partial(_outside, splines)), Counter()) if splines else Counter()
+    )
+
+
+def _spline_ranges(factor: Factor) -> list[tuple[str, float, float]]:
+    ranges = []
+    for node in ast.walk(ast.parse(factor.expression.code)):
+        if isinstance(node, ast.Call) and called(node) in ("fixed_bs", "fixed_cr"):
+            settings = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
+            ranges.append((ast.unparse(node.args[0]), settings["lower"], settings["upper"]))
+    return ranges
+
+
+def _outside(splines: list[Factor], partition: Partition) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for factor in splines if partition.nobs else []:
+        chunk = partition.chunk(factor.expression.columns)
+        outside = np.zeros(partition.nobs, dtype=bool)
+        for code, lower, upper in _spline_ranges(factor):
+            values = replace(factor.expression, code=code).numbers(chunk, partition)
+            outside |= (values < lower) | (values > upper)
+        counts[factor.expression.name] = int(outside.sum())
+    return counts

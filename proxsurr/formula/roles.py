@@ -1,0 +1,191 @@
+"""The parts of a surrogate-index model, and the rules on which column may play which role."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from proxsurr.errors import ProxsurrError, listing
+from proxsurr.formula.namespace import Namespace
+from proxsurr.formula.sample import Sample
+from proxsurr.formula.syntax import split_formula
+from proxsurr.formula.terms import Part, Terms, as_outcome, learn
+from proxsurr.formula.treatment import check_column_name, column_expression
+
+
+@dataclass(frozen=True)
+class BridgeTerms:
+    """The learned parts of "outcome ~ shared | proxies", with the instruments."""
+
+    outcome: Terms
+    shared: Terms
+    proxies: Terms
+    instruments: Terms
+
+    @property
+    def parts(self) -> dict[str, Terms]:
+        """All the parts by name."""
+        return {**self.index_parts, "instruments": self.instruments, "outcome": self.outcome}
+
+    @property
+    def index_parts(self) -> dict[str, Terms]:
+        """The parts that the index is computed from."""
+        return {"shared": self.shared, "proxies": self.proxies}
+
+    @property
+    def index_columns(self) -> list[str]:
+        """The columns that the index is computed from."""
+        return self.shared.columns + self.proxies.columns
+
+    @property
+    def proxy_roles(self) -> dict[str, list[str]]:
+        """The proxies and the instruments, as summaries list them."""
+        return {
+            "Proxies (W)": own_columns(self.proxies, self.shared),
+            "Instruments (Z)": own_columns(self.instruments, self.shared),
+        }
+
+    @property
+    def outcome_name(self) -> str:
+        """The outcome, as summaries name it."""
+        expression = self.outcome.factors[0].expression
+        return expression.column or expression.name
+
+
+@dataclass(frozen=True)
+class BridgeFormula:
+    """The same parts, bound to names but not yet to data."""
+
+    outcome: Part
+    shared: Part
+    proxies: Part
+    instruments: Part
+
+    @classmethod
+    def parse(cls, formula: object, instruments: object, namespace: Namespace) -> BridgeFormula:
+        """Read a formula with one outcome."""
+        first, *others = cls.parse_each(formula, instruments, namespace)
+        if others:
+            raise ProxsurrError(
+                f"The formula {formula!r} has several outcomes. Fit one model for each, or write "
+                "a sum as I(a + b)."
+            )
+        return first
+
+    @classmethod
+    def parse_each(
+        cls, formula: object, instruments: object, namespace: Namespace
+    ) -> list[BridgeFormula]:
+        """Read a formula once for each outcome on its left."""
+        left, shared, proxies = split_formula(formula)
+        if (proxies is None) != (instruments is None):
+            raise ProxsurrError(
+                "Proxies and instruments come together: write 'Y ~ S + X | W' and pass "
+                'instruments="Z", or leave both out for the standard surrogate index.'
+            )
+        parts = [Part.parse(shared, "formula", namespace), Part(), Part()]
+        if proxies is not None:
+            parts[1] = Part.parse(proxies, "proxy", namespace, intercept=False)
+            parts[2] = Part.parse(instruments, "instruments", namespace, intercept=False)
+        if not parts[0].columns:
+            raise ProxsurrError(
+                f"The formula {formula!r} has no surrogate. Put the short-term outcomes after '~'."
+            )
+        check_proxy_roles(*parts)
+        outcomes = parse_outcomes(left, namespace, [c for part in parts for c in part.columns])
+        return [cls(outcome, *parts) for outcome in outcomes]
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the observational sample needs."""
+        return self.outcome.columns + self.index_columns + self.instruments.columns
+
+    @property
+    def index_columns(self) -> list[str]:
+        """The columns that the index is computed from."""
+        return self.shared.columns + self.proxies.columns
+
+    def learn(self, sample: Sample) -> BridgeTerms:
+        """Learn the terms from the observational rows kept."""
+        outcome, shared, proxies, instruments = learn(
+            sample, [self.outcome, self.shared, self.proxies, self.instruments]
+        )
+        outcome = as_outcome(outcome, sample)
+        return BridgeTerms(outcome, shared, proxies.after(shared), instruments.after(shared))
+
+
+def parse_outcomes(text: str, namespace: Namespace, explanatory: Collection[str]) -> list[Part]:
+    """Read the left-hand side, as one part for each outcome."""
+    outcomes = [Part((t,)) for t in Part.parse(text, "outcome", namespace, intercept=False).terms]
+    for outcome in outcomes:
+        if len(outcome.expressions) > 1:
+            raise ProxsurrError(f"Write the outcome {text.strip()!r} inside I(), as in I(a * b).")
+        if set(outcome.columns) <= set(explanatory):
+            raise ProxsurrError(
+                f"The outcome {listing(outcome.columns)} is also on the right of '~' or among the "
+                "instruments. Remove it there."
+            )
+    return outcomes
+
+
+def own_columns(part: Part | Terms, shared: Part | Terms) -> list[str]:
+    """List the columns of a part that are neither surrogates nor covariates."""
+    return [column for column in part.columns if column not in shared.columns]
+
+
+def check_proxy_roles(shared: Part, proxies: Part, instruments: Part) -> None:
+    """Refuse a column that is on both sides of the bar, or both proxy and instrument."""
+    for role, part in (("proxy", proxies), ("instrument", instruments)):
+        for term in part.terms:
+            if not own_columns(Part((term,)), shared):
+                raise ProxsurrError(
+                    f"The {role} {':'.join(e.name for e in term)!r} is also among the surrogates "
+                    f"and covariates, before the '|'. Move every term that uses it to the {role} "
+                    'part, as in "Y ~ S | W + W:S" with instruments="Z + Z:S".'
+                )
+    both = [column for column in own_columns(proxies, shared) if column in instruments.columns]
+    if both:
+        raise ProxsurrError(
+            f"{listing(both)} is both a proxy and an instrument. The method needs two different "
+            "measures of the confounder, so give each one role."
+        )
+
+
+def parse_effect(
+    effect: object, treatment: Any, bridge: BridgeFormula | BridgeTerms, namespace: Namespace
+) -> Part:
+    """Read the regression of the index in the experiment, and check it against the bridge."""
+    check_column_name("treatment", treatment)
+    parts: Sequence[Part | Terms] = (
+        bridge.outcome,
+        bridge.shared,
+        bridge.proxies,
+        bridge.instruments,
+    )
+    if any(treatment in part.columns for part in parts):
+        raise ProxsurrError(
+            f"The treatment {treatment!r} is in the bridge's formula or instruments, but the "
+            "bridge is fitted where the treatment is unknown. Keep it to treatment= and effect=."
+        )
+    if effect is None:
+        return Part(((), (column_expression(treatment),)))
+    part = Part.parse(effect, "effect", namespace)
+    if treatment not in part.columns:
+        raise ProxsurrError(
+            f"effect={effect!r} does not contain the treatment {treatment!r}. Add it, as in "
+            f"effect='{treatment} + age'."
+        )
+    for role, other in (("outcome", bridge.outcome), ("instrument", bridge.instruments)):
+        misplaced = [c for c in own_columns(other, bridge.shared) if c in part.columns]
+        if misplaced:
+            raise ProxsurrError(
+                f"effect={effect!r} contains the {role} {listing(misplaced)}, which is not read "
+                "from the experiment. List only the treatment and pre-treatment covariates."
+            )
+    if not own_columns(bridge.shared, part):
+        raise ProxsurrError(
+            f"The model has no surrogate: effect={effect!r} controls for every column of the "
+            "bridge, which forces the effect to zero. Keep short-term outcomes out of effect=."
+        )
+    return part

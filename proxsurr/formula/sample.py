@@ -1,0 +1,253 @@
+"""A sample: the normalised columns that a model needs, under one positional row mask."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.errors import ProxsurrError, counted, listing
+from proxsurr.formula.columns import (
+    Description,
+    Level,
+    Values,
+    cluster_codes,
+    missing_rows,
+    normalise,
+    surely_finite,
+)
+from proxsurr.formula.frames import Frame
+from proxsurr.partitions import Partitions
+
+Chunk = dict[str, Values]
+
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The columns of one partition. `keep` is None where every row is used."""
+
+    label: str
+    length: int
+    columns: Chunk
+    keep: Mask | None
+    weights: str | None
+    clusters: Positions | None
+    cluster_labels: pd.Index | None
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows kept."""
+        return self.length if self.keep is None else int(np.count_nonzero(self.keep))
+
+    def kept(self, values: Any, rows: slice = _ALL) -> Any:
+        """Select the kept rows of an array, within a range of positions."""
+        return values[rows] if self.keep is None else values[rows][self.keep[rows]]
+
+    def chunk(self, names: Iterable[str], rows: slice = _ALL) -> Chunk:
+        """Give the kept rows of some columns, with all numbers as float64."""
+        chunk = {name: self.kept(self.columns[name], rows) for name in names}
+        return {
+            name: values.astype(float, copy=False) if isinstance(values, np.ndarray) else values
+            for name, values in chunk.items()
+        }
+
+    def row_weights(self, rows: slice = _ALL) -> Floats | None:
+        """Give the kept rows' weights, if there are any."""
+        if self.weights is None:
+            return None
+        return np.asarray(self.kept(self.columns[self.weights], rows), dtype=float)
+
+
+class _Survey(NamedTuple):
+    length: int
+    nobs: int
+    dropped: Counter[str]
+    faults: Counter[tuple[str, str]]
+    descriptions: dict[str, Description]
+    cluster_example: object
+
+
+class SampleRecord(NamedTuple):
+    """What a summary says of a sample."""
+
+    name: str
+    nobs: int
+    total: int
+    dropped: Mapping[str, int]
+    weights: str | None
+    groups: str | None
+    clusters: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows of a frame that a model uses."""
+
+    frame: Frame
+    parts: Partitions[Partition]
+    weights: str | None
+    groups: str | None
+    nobs: int
+    total: int
+    dropped: Mapping[str, int]  # Rows by reason; a row can have several.
+    descriptions: Mapping[str, Description]
+    cluster_example: object
+
+    @property
+    def label(self) -> str:
+        """The sample's name in a sentence."""
+        return self.frame.label
+
+    def in_memory(self, purpose: str) -> Partition:
+        """Give all the rows, which Dask input cannot."""
+        self.frame.require_memory(purpose)
+        return self.parts.parts[0]
+
+    @property
+    def mask(self) -> Mask:
+        """Which rows of the frame are used, by position."""
+        keep = self.in_memory("a row mask").keep
+        return np.ones(self.total, dtype=bool) if keep is None else keep.copy()
+
+    @cached_property
+    def cluster_labels(self) -> pd.Index | None:
+        """The labels of the clusters that have rows."""
+        return None if self.groups is None else self.parts.reduce(_used_clusters, _united)
+
+    @property
+    def record(self) -> SampleRecord:
+        """The counts, without the rows."""
+        clusters = None if self.cluster_labels is None else len(self.cluster_labels)
+        counts = self.nobs, self.total, dict(self.dropped)
+        return SampleRecord(self.frame.name, *counts, self.weights, self.groups, clusters)
+
+    def where(self, column: str, level: Level, nobs: int) -> Sample:
+        """Keep the `nobs` rows that have one level of a column."""
+        return replace(self, parts=self.parts.map(partial(_where, column, level)), nobs=nobs)
+
+
+def read_sample(
+    frame: Frame,
+    columns: Iterable[str],
+    weights: str | None = None,
+    groups: str | None = None,
+    allow_empty: bool = False,
+) -> Sample:
+    """Normalise columns, drop the rows that lack one, and refuse impossible values."""
+    names = list(dict.fromkeys([*columns, *([weights] if weights else [])]))
+    needed = dict.fromkeys([*names, *([groups] if groups else [])])
+    frame.require(needed)
+    label = f"a partition of {frame.label}" if frame.lazy else frame.label
+    read = frame.partitions(needed).map(partial(_read, label, names, weights, groups))
+    surveys = read.collect(_second)
+    for (column, fault), count in sum((s.faults for s in surveys), Counter()).items():
+        raise ProxsurrError(
+            f"Column {column!r} of {frame.label} has {fault} in {counted(count)}. "
+            "Correct those values, or set them to NaN to drop the rows."
+        )
+    nobs, total = sum(s.nobs for s in surveys), sum(s.length for s in surveys)
+    dropped = sum((survey.dropped for survey in surveys), Counter())
+    if not nobs and not allow_empty:
+        causes = ", ".join(f"{why} in {counted(n)}" for why, n in dropped.most_common(3))
+        raise ProxsurrError(
+            f"No rows are left in {frame.label}: {causes or 'the frame is empty'}. "
+            "Check the data, or leave out the columns that it lacks."
+        )
+    descriptions = {
+        name: Description.merge(
+            [survey.descriptions[name] for survey in surveys], f"Column {name!r} of {frame.label}"
+        )
+        for name in names
+    }
+    example = next((s.cluster_example for s in surveys if s.cluster_example is not None), None)
+    parts = read.map(_first)
+    return Sample(frame, parts, weights, groups, nobs, total, dropped, descriptions, example)
+
+
+def check_cluster_types(samples: Sequence[Sample]) -> None:
+    """Refuse ids that are numbers in one sample and digits in the other, and so never match."""
+    clustered = [sample for sample in samples if sample.groups]
+    texts = [s for s in clustered if isinstance(s.cluster_example, str)]
+    if len(clustered) > len(texts) > 0 and str(texts[0].cluster_example).replace(".", "").isdigit():
+        raise ProxsurrError(
+            f"The cluster column {texts[0].groups!r} holds text such as "
+            f"{texts[0].cluster_example!r} in {texts[0].label} and numbers in the other sample, so "
+            "shared clusters cannot be matched. Give both the same type."
+        )
+
+
+def _read(
+    label: str, names: list[str], weights: str | None, groups: str | None, frame: pd.DataFrame
+) -> tuple[Partition, _Survey]:
+    raw = {name: frame[name] for name in names}
+    columns = {name: normalise(raw[name], f"Column {name!r} of {label}") for name in names}
+    absent = {name: missing_rows(values) for name, values in columns.items()}
+    reasons = {f"{name} is missing": rows for name, rows in absent.items() if rows is not None}
+    clusters = labels = None
+    if groups:
+        clusters, labels = cluster_codes(frame[groups], f"Column {groups!r} of {label}")
+        reasons[f"{groups} is missing"] = clusters < 0
+    if weights and len(frame):
+        if not isinstance(columns[weights], np.ndarray):
+            raise ProxsurrError(
+                f"The weights {weights!r} of {label} are not plain numbers "
+                f"({listing(raw[weights].dropna()[:3])}). Convert the column with pd.to_numeric."
+            )
+        reasons[f"{weights} is zero"] = columns[weights] == 0
+    reasons = {reason: rows for reason, rows in reasons.items() if rows.any()}
+    keep = ~np.logical_or.reduce(list(reasons.values())) if reasons else None
+    partition = Partition(label, len(frame), columns, keep, weights, clusters, labels)
+    descriptions = {
+        name: Description.of(values, keep, isinstance(raw[name].dtype, pd.CategoricalDtype))
+        for name, values in columns.items()
+    }
+    dropped = Counter({reason: int(rows.sum()) for reason, rows in reasons.items()})
+    example = labels[0] if labels is not None and len(labels) else None
+    faults = _faults(partition)
+    return partition, _Survey(len(frame), partition.nobs, dropped, faults, descriptions, example)
+
+
+def _faults(partition: Partition) -> Counter[tuple[str, str]]:
+    faults: Counter[tuple[str, str]] = Counter()
+    for name, values in partition.columns.items():
+        if not isinstance(values, np.ndarray):
+            continue
+        if not surely_finite(values):
+            faults[name, "infinite values"] = int(np.isinf(partition.kept(values)).sum())
+        if values.dtype.kind in "iu" and values.itemsize == 8 and values.max(initial=0) > 2**53:
+            fault = "integers too long to compute with (convert ids to text)"
+            faults[name, fault] = int((partition.kept(values) > 2**53).sum())
+        if name == partition.weights:
+            faults[name, "negative weights"] = int((partition.kept(values) < 0).sum())
+    return faults
+
+
+def _first(pair: tuple[Partition, _Survey]) -> Partition:
+    return pair[0]
+
+
+def _second(pair: tuple[Partition, _Survey]) -> _Survey:
+    return pair[1]
+
+
+def _where(column: str, level: Level, partition: Partition) -> Partition:
+    chosen = np.asarray(partition.columns[column] == level)
+    return replace(partition, keep=chosen if partition.keep is None else chosen & partition.keep)
+
+
+def _used_clusters(partition: Partition) -> pd.Index:
+    assert partition.cluster_labels is not None
+    return partition.cluster_labels[np.flatnonzero(np.bincount(partition.kept(partition.clusters)))]
+
+
+def _united(labels: list[pd.Index]) -> pd.Index:
+    filled = [part for part in labels if len(part)] or labels
+    return filled[0].append(filled[1:]).unique()

@@ -1,0 +1,134 @@
+"""Split formula text into parts and terms, and catch spellings from other packages."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import patsy
+from patsy.parse_formula import parse_formula
+
+from proxsurr.errors import ProxsurrError
+
+MAX_COLUMNS = 2000
+
+_OUR_SPELLING = 'Write "Y ~ S + X | W" and pass instruments="Z".'
+QUOTING = 'Put a column name with spaces or punctuation in Q(): Q("weekly earnings").'
+_STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+_FOREIGN = {
+    r"#": "uses Stata's '#'. Write x:z for x#z, and x*z for x##z.",
+    r"\^": "uses '^', which is not a power in Python. Write I(x**2).",
+    r"(?:^|[\s+~])\(\s*[\w\s.+]+=(?!=)": f"uses Stata's (W = Z). {_OUR_SPELLING}",
+    r"(?<![\w.])(?:i|c|ib\d+)\.[^\W\d]\w*(?![\w(.])": (
+        "uses Stata's factor notation. Write C(x) for i.x, and x for c.x."
+    ),
+    r"\[[^\]]*[\w)]\s*~": f"uses linearmodels' [W ~ Z]. {_OUR_SPELLING}",
+}
+
+
+def split_formula(formula: object) -> tuple[str, str, str | None]:
+    """Split "Y ~ S + X | W" into its three parts, the last being None without a bar."""
+    sides = _split(_checked(formula, "formula"), "~")
+    if len(sides) > 2:
+        raise ProxsurrError(f"The formula {formula!r} has more than one '~'. {_OUR_SPELLING}")
+    if len(sides) < 2 or not sides[0].strip():
+        raise ProxsurrError(f"The formula {formula!r} needs the outcome, then '~', then the terms.")
+    return sides[0], *split_bar(sides[1], "formula")
+
+
+def split_bar(text: object, role: str) -> tuple[str, str | None]:
+    """Split "S + X | W" at its bar, if it has one."""
+    parts = _split(_checked(text, role), "|")
+    if len(parts) > 2:
+        raise ProxsurrError(
+            f"The {role} has more than one '|' in {text!r}. Write fixed effects as C(x). "
+            + _OUR_SPELLING
+        )
+    return parts[0], parts[1] if len(parts) == 2 else None
+
+
+def parse_terms(text: object, role: str) -> list[tuple[str, ...]]:
+    """List the terms of a right-hand side, each as its factors' code. The intercept is ()."""
+    code = _checked(text, role)
+    if not code.strip():
+        raise ProxsurrError(f"The {role} part is empty. Name at least one column there.")
+    for separator in "~|":
+        if len(_split(code, separator)) > 1:
+            raise ProxsurrError(
+                f"The {role} part, {code.strip()!r}, cannot hold '{separator}'. "
+                "List its terms alone, as in 'a + b'."
+            )
+    try:
+        tree = parse_formula(code)
+        _check_operators(tree.args[0], code)
+        terms = patsy.ModelDesc.from_formula(tree).rhs_termlist
+    except ProxsurrError:
+        raise
+    except Exception as error:  # Patsy's tokenizer also fails with assertions and syntax errors.
+        reason = getattr(error, "message", "it is not valid formula syntax")
+        raise ProxsurrError(
+            f"The {role} part, {code.strip()!r}, cannot be read: {reason}. "
+            f"Arithmetic goes inside I(), as in I(2 * x). {QUOTING}"
+        ) from None
+    return [tuple(factor.code for factor in term.factors) for term in terms]
+
+
+def _checked(text: object, role: str) -> str:
+    if not isinstance(text, str):
+        raise ProxsurrError(
+            f"The {role} must be formula text such as 'a + b', not a {type(text).__name__}."
+        )
+    masked = _masked(text)
+    for pattern, advice in _FOREIGN.items():
+        if re.search(pattern, masked):
+            raise ProxsurrError(f"The {role} {text.strip()!r} {advice}")
+    return text
+
+
+def _masked(text: str) -> str:
+    return _STRING.sub(lambda match: "_" * len(match.group()), text)
+
+
+def _split(text: str, separator: str) -> list[str]:
+    parts, start, depth = [], 0, 0
+    for position, character in enumerate(_masked(text)):
+        depth += (character in "([{") - (character in ")]}")
+        if character == separator and depth == 0:
+            parts.append(text[start:position])
+            start = position + 1
+    return [*parts, text[start:]]
+
+
+def _leaves(node: Any) -> Iterator[str]:
+    if node.type == "PYTHON_EXPR":
+        yield node.token.extra
+    for child in node.args:
+        yield from _leaves(child)
+
+
+def _check_operators(node: Any, code: str) -> int:
+    """Refuse arithmetic that Patsy would silently ignore. Return a bound on the term count."""
+    counts = [_check_operators(child, code) for child in node.args]
+    if len(counts) < 2:
+        return 1 if not counts else counts[0]
+    left, right = node.args
+    if node.type in ("**", "*", ":", "-"):
+        names, others = set(_leaves(left)), set(_leaves(right))
+        ignored = {"**": len(names) == 1, "-": not others <= names}.get(
+            node.type, len(names) == 1 and names == others
+        )
+        if ignored:
+            written = code[node.origin.start : node.origin.end]
+            raise ProxsurrError(
+                f"In {written!r}, '{node.type}' combines terms and does no arithmetic. "
+                "Put arithmetic inside I(), as in I(x**2) or I(a - b)."
+            )
+    if node.type == "**" and right.type == "NUMBER":
+        count = counts[0] ** min(int(right.token.extra), counts[0])
+    else:
+        product = counts[0] * counts[1]
+        count = {":": product, "*": product + sum(counts)}.get(node.type, sum(counts))
+    if count > 25 * MAX_COLUMNS:
+        raise ProxsurrError(
+            f"{code.strip()!r} expands to more than {MAX_COLUMNS:,} terms. Use fewer interactions."
+        )
+    return count

@@ -1,0 +1,204 @@
+"""Terms: one part of a formula, before and after Patsy has chosen its columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import patsy
+
+from proxsurr.arrays import Floats
+from proxsurr.errors import ProxsurrError, listing
+from proxsurr.formula.expressions import Expression
+from proxsurr.formula.factors import Factor, learn_factors
+from proxsurr.formula.namespace import Namespace
+from proxsurr.formula.sample import Sample
+from proxsurr.formula.syntax import MAX_COLUMNS, parse_terms
+
+Term = tuple[Factor, ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    """The terms of one part of a formula, bound to names but not yet to data."""
+
+    terms: tuple[tuple[Expression, ...], ...] = ()
+
+    @classmethod
+    def parse(cls, text: object, role: str, namespace: Namespace, intercept: bool = True) -> Part:
+        """Read a right-hand side. A part without an intercept of its own must have a term."""
+        terms = [term for term in parse_terms(text, role) if term or intercept]
+        if not terms:
+            raise ProxsurrError(f"The {role} part, {text!r}, has no terms. Name a column there.")
+        bound = {code: namespace.bind(code) for code in {c: None for term in terms for c in term}}
+        return cls(tuple(tuple(bound[code] for code in term) for term in terms))
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """The distinct factors."""
+        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the part reads."""
+        return list(dict.fromkeys(name for factor in self.expressions for name in factor.columns))
+
+
+class Product(NamedTuple):
+    """Design columns that multiply some factors; a categorical one comes with its coding."""
+
+    factors: tuple[tuple[Factor, Floats | None], ...]
+    names: tuple[str, ...]
+
+    def reads(self, column: str) -> bool:
+        """Say whether the product depends on a column."""
+        return any(column in factor.expression.columns for factor, _ in self.factors)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """Learned terms. `beside` holds those of the same regression, which Patsy codes around."""
+
+    terms: tuple[Term, ...] = ()
+    beside: tuple[Term, ...] = ()
+
+    @property
+    def factors(self) -> list[Factor]:
+        """The distinct factors."""
+        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the terms read."""
+        return list(dict.fromkeys(c for factor in self.factors for c in factor.expression.columns))
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the design columns."""
+        return [name for product in self.products for name in product.names]
+
+    @property
+    def formula(self) -> str:
+        """The terms, written out."""
+        written = " + ".join(_term_name(term) for term in self.terms if term)
+        return written if () in self.terms else f"0 + {written}"
+
+    def without(self, column: str) -> Terms:
+        """Keep the terms that do not read a column."""
+        return Terms(
+            tuple(t for t in self.terms if not any(column in f.expression.columns for f in t))
+        )
+
+    def after(self, others: Terms) -> Terms:
+        """Code these terms as additions to `others`."""
+        return replace(self, beside=others.terms)
+
+    @cached_property
+    def products(self) -> list[Product]:
+        """The design columns, in the order written."""
+        terms = (*self.beside, *self.terms)
+        if all(factor.levels is None and factor.width == 1 for term in terms for factor in term):
+            products = [_numeric_product(term) for term in self.terms]
+        else:
+            check_width([(_fewest_columns(term), _term_name(term)) for term in terms])
+            products = list(_coded_products(terms, self.terms))
+        return [product for product in products if product.names]
+
+
+def learn(sample: Sample, parts: Sequence[Part]) -> list[Terms]:
+    """Learn several parts from one sample. A factor that they share is learned once."""
+    distinct = {(e.name, e.code): e for part in parts for e in part.expressions}
+    learned = dict(zip(distinct, learn_factors(list(distinct.values()), sample), strict=True))
+    return [
+        Terms(tuple(tuple(learned[e.name, e.code] for e in term) for term in part.terms))
+        for part in parts
+    ]
+
+
+def as_outcome(terms: Terms, sample: Sample) -> Terms:
+    """Make sure that the left-hand side is one column of numbers. True and False count as such."""
+    (factor,) = terms.factors
+    if factor.width > 1 or not all(isinstance(level, bool) for level in factor.levels or ()):
+        holds = f"the categories {listing(factor.levels)}" if factor.levels else "several columns"
+        raise ProxsurrError(
+            f"The outcome {factor.expression.name!r} must be one number a row, but in "
+            f'{sample.label} it has {holds}. For a yes-or-no outcome, write I(y == "yes").'
+        )
+    return Terms(((replace(factor, levels=None),),))
+
+
+def check_width(widths: Sequence[tuple[int, str]]) -> None:
+    """Refuse a design with too many columns, given each term's count and name."""
+    total = sum(width for width, _ in widths)
+    if total > MAX_COLUMNS:
+        width, name = max(widths)
+        raise ProxsurrError(
+            f"The model has at least {total:,} design columns, {width:,} of them from {name!r}, "
+            f"and the limit is {MAX_COLUMNS:,}. Group levels or use fewer interactions."
+        )
+
+
+def _term_name(term: Term) -> str:
+    return ":".join(factor.expression.name for factor in term) or "Intercept"
+
+
+def _numeric_product(term: Term) -> Product:
+    return Product(tuple((factor, None) for factor in term), (_term_name(term),))
+
+
+def _fewest_columns(term: Term) -> int:
+    return math.prod(f.width if f.levels is None else max(len(f.levels) - 1, 1) for f in term)
+
+
+class _Prototype:
+    """A factor in Patsy's protocol that shows it the levels or the width, and no data."""
+
+    origin = None
+
+    def __init__(self, factor: Factor) -> None:
+        self.factor = factor
+
+    def name(self) -> str:
+        return self.factor.expression.name
+
+    def memorize_passes_needed(self, state: Any, eval_env: Any) -> int:
+        return 0
+
+    def eval(self, state: Any, data: Any) -> Any:
+        factor = self.factor
+        if factor.levels is None:
+            return np.zeros((1, factor.width))
+        contrast = factor.contrast and factor.expression.run(factor.contrast, "its contrast")
+        return patsy.builtins.C(list(factor.levels), contrast, levels=list(factor.levels))
+
+
+def _coded_products(terms: Sequence[Term], wanted: Sequence[Term]) -> Iterator[Product]:
+    prototypes = {factor.expression.name: _Prototype(factor) for term in terms for factor in term}
+    as_patsy = {t: patsy.Term([prototypes[f.expression.name] for f in t]) for t in terms}
+    try:
+        (design,) = patsy.design_matrix_builders(
+            [list(dict.fromkeys(as_patsy.values()))], lambda: iter([{}]), patsy.EvalEnvironment([])
+        )
+    except ProxsurrError:
+        raise
+    except Exception as error:
+        coded = [p.factor for p in prototypes.values() if p.factor.contrast]
+        levels = "; ".join(f"{f.expression.name} has {listing(f.levels or ())}" for f in coded)
+        raise ProxsurrError(
+            f"A contrast in C() does not fit the levels in the rows used: {error}. {levels}. "
+            'Name one of those levels, as in C(x, Treatment("north")).'
+        ) from None
+    for term in wanted:
+        names = iter(design.column_names[design.term_slices[as_patsy[term]]])
+        for subterm in design.term_codings[as_patsy[term]]:
+            codings = subterm.contrast_matrices
+            factors = tuple(
+                (p.factor, np.asarray(codings[p].matrix, dtype=float) if p in codings else None)
+                for p in subterm.factors
+            )
+            yield Product(factors, tuple(islice(names, subterm.num_columns)))

@@ -1,0 +1,153 @@
+"""The treatment column: its arms, its control and how it enters a regression."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from proxsurr.arrays import Positions
+from proxsurr.errors import ProxsurrError, counted, listing
+from proxsurr.formula.columns import Level, as_level, sort_levels
+from proxsurr.formula.design import Setting
+from proxsurr.formula.expressions import Expression
+from proxsurr.formula.factors import Factor, count_levels
+from proxsurr.formula.sample import Partition, Sample
+from proxsurr.formula.terms import Part, Terms, learn
+
+MAX_LEVELS = 100
+
+
+def check_column_name(option: str, name: object) -> str:
+    """Refuse an option that is not the name of a column."""
+    if not isinstance(name, str):
+        raise ProxsurrError(f"{option} must be the name of a column, not a {type(name).__name__}.")
+    return name
+
+
+def column_expression(name: str) -> Expression:
+    """Give the expression that is one column."""
+    return Expression(name, f"Q({name!r})", (name,))
+
+
+def level_counts(sample: Sample, column: str, role: str) -> dict[Level, int]:
+    """Count the rows of each level of a column that divides the sample."""
+    description = sample.descriptions[column]
+    counts = sum(sample.parts.collect(partial(count_levels, column_expression(column))), Counter())
+    problem = description.respelling()
+    if len(counts) > MAX_LEVELS or description.kind == "dates":
+        problem = f"must have at most {MAX_LEVELS} labels or numbers as its values. Group them"
+    if problem:
+        raise ProxsurrError(f"The {role} {column!r} of {sample.label} {problem}.")
+    declared = [level for level in description.categories or () if level in counts]
+    return {level: counts[level] for level in [*declared, *sort_levels(set(counts))]}
+
+
+@dataclass(frozen=True)
+class Arms:
+    """The levels of the treatment, the control first."""
+
+    column: str
+    levels: tuple[Level, ...]
+    kind: str
+
+    @classmethod
+    def read(cls, sample: Sample, column: str, control: Any) -> Arms:
+        """Find the arms, and refuse a sample in which they cannot be compared."""
+        counts = level_counts(sample, column, "treatment")
+        where = f"The treatment {column!r} of {sample.label}"
+        if len(counts) < 2:
+            raise ProxsurrError(
+                f"{where} has one arm, {listing(counts)}, in the rows used. "
+                "An effect needs a treated and a control arm."
+            )
+        if control is None and set(counts) != {0, 1}:
+            raise ProxsurrError(
+                f"{where} has the arms {listing(counts)}, not 0 and 1. "
+                "Name the control arm with control=."
+            )
+        base = 0 if control is None else as_level(control)
+        if base not in counts:
+            raise ProxsurrError(
+                f"{where} has no arm {control!r}. Set control= to one of {listing(counts)}."
+            )
+        levels = tuple(sorted(counts, key=lambda level: level != base))
+        arms = cls(column, levels, sample.descriptions[column].kind)
+        arms.check_replicated(sample, counts)
+        return arms
+
+    def check_replicated(self, sample: Sample, counts: dict[Level, int]) -> None:
+        """Refuse an arm with fewer than two independent units, whose noise cannot be seen."""
+        units = {level: counts.get(level, 0) for level in self.levels}
+        if sample.groups:
+            found = sample.parts.collect(self._some_clusters)
+            units = {level: len(set().union(*(part[level] for part in found))) for level in units}
+        for level, count in units.items():
+            if count < 2:
+                raise ProxsurrError(
+                    f"In {sample.label}, arm {level!r} of {self.column!r} has "
+                    f"{counted(count, 'cluster' if sample.groups else 'row')}, and a standard "
+                    "error needs at least two. Drop or merge the arm"
+                    + (", or cluster on a finer column." if sample.groups else ".")
+                )
+
+    def _some_clusters(self, partition: Partition) -> dict[Level, set[Any]]:
+        assert partition.cluster_labels is not None
+        clusters, values = (
+            partition.kept(v) for v in (partition.clusters, partition.columns[self.column])
+        )
+        found = {level: clusters[np.asarray(values == level)] for level in self.levels}
+        return {
+            level: set(partition.cluster_labels[[codes.min(), codes.max()]])
+            if len(codes)
+            else set()
+            for level, codes in found.items()
+        }
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each treated arm's effect."""
+        if len(self.levels) == 2:
+            return [self.column]
+        return [f"{self.column}[T.{level}]" for level in self.levels[1:]]
+
+    @property
+    def description(self) -> str:
+        """The comparison in words."""
+        return f"{self.column} ({', '.join(map(str, self.levels[1:]))} against {self.levels[0]})"
+
+    @property
+    def settings(self) -> list[Setting]:
+        """The treatment held at each arm."""
+        return [Setting(self.column, level) for level in self.levels]
+
+    @property
+    def indicators(self) -> Terms:
+        """One 0/1 column for each treated arm."""
+        return Terms(((self._factor(self.column),),), beside=((),))
+
+    def codes(self, partition: Partition) -> Positions:
+        """Give each kept row's arm by its position in `levels`."""
+        factor = Factor(column_expression(self.column), {}, levels=self.levels)
+        return factor.evaluate(partition.chunk([self.column]), partition)
+
+    def learn_effect(self, effect: Part, sample: Sample) -> Terms:
+        """Learn the effect regression, in which the bare treatment stands for its indicators."""
+        bare = {e: self._factor(e.name) for e in effect.expressions if e.column == self.column}
+        others = [expression for expression in effect.expressions if expression not in bare]
+        (learned,) = learn(sample, [Part(tuple((expression,) for expression in others))])
+        factors = bare | {e: term[0] for e, term in zip(others, learned.terms, strict=True)}
+        return Terms(tuple(tuple(factors[e] for e in term) for term in effect.terms))
+
+    def _factor(self, name: str) -> Factor:
+        expression = replace(column_expression(self.column), name=name)
+        factor = Factor(expression, {self.column: self.kind}, declared=True)
+        if len(self.levels) > 2:
+            return replace(factor, levels=self.levels)
+        if self.levels == (0, 1):
+            return factor
+        treated = replace(expression, code=f"{expression.code} == {self.levels[1]!r}")
+        return replace(factor, expression=treated)

@@ -1,0 +1,1 @@
+"""From numeric blocks to estimates and their sandwich covariance, through linearmodels."""

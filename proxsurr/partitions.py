@@ -1,0 +1,44 @@
+"""Run a function on every partition of a sample, in this process or on Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_FAN_IN = 4
+
+
+@dataclass(frozen=True)
+class Partitions(Generic[T]):
+    """The pieces of one sample: a single object in memory, or Dask's delayed objects."""
+
+    parts: list[Any]
+    lazy: bool = False
+
+    def map(self, function: Callable[[T], R]) -> Partitions[R]:
+        """Transform each partition where it lives."""
+        task = _delayed(function) if self.lazy else function
+        return Partitions([task(part) for part in self.parts], self.lazy)
+
+    def collect(self, function: Callable[[T], R]) -> list[R]:
+        """Fetch one small result for each partition."""
+        results = self.map(function).parts
+        return list(_delayed(list)(results).compute()) if self.lazy else results
+
+    def reduce(self, function: Callable[[T], R], combine: Callable[[list[R]], R]) -> R:
+        """Fetch one result for the sample. Workers combine theirs first, so little travels."""
+        results = self.map(function).parts
+        task = _delayed(combine) if self.lazy else combine
+        while len(results) > 1:
+            results = [task(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
+        return results[0].compute() if self.lazy else results[0]
+
+
+def _delayed(function: Callable[..., Any]) -> Any:
+    from dask.delayed import delayed
+
+    return delayed(function, traverse=False)

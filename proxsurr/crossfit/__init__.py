@@ -1,0 +1,1 @@
+"""Folds, nuisance learners, bridges and the scores of the cross-fitted estimators."""

@@ -1,0 +1,1 @@
+"""Estimators for samples that have both the treatment and the outcome."""

@@ -1,0 +1,1 @@
+"""What every estimator returns: estimates, tests and confidence sets."""

@@ -1,0 +1,1 @@
+"""The joint GMM estimator, its weak-proxy set, diagnostics and sensitivity analysis."""

@@ -1,0 +1,173 @@
+"""The linear outcome bridge: the moments of the observational sample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from proxsurr.arrays import Floats, Positions
+from proxsurr.errors import ProxsurrError, counted, listing
+from proxsurr.gmm.covariance import Scores, score
+from proxsurr.gmm.regression import Collinearity, LinearIV, find_collinear, negligible
+from proxsurr.gmm.rows import Rows
+from proxsurr.inference.hypothesis import quadratic_form
+
+
+@dataclass(frozen=True, eq=False)
+class BridgeFit:
+    """The bridge's coefficients, zero for omitted terms, and all that their error needs."""
+
+    coefficients: Floats
+    bread: Floats
+    scores: Scores
+    collinearity: Collinearity
+    j_statistic: float
+    spare_moments: int
+    outcome_sd: float
+
+    def influence(self, loadings: Floats) -> Scores:
+        """Give the observational sample's influence on `loadings @ coefficients`."""
+        return self.scores.times(loadings @ self.bread)
+
+
+@dataclass(frozen=True, eq=False)
+class ReducedForm:
+    """The regressions of the outcome and of each proxy on the instruments and shared terms.
+
+    Each has a column in `slopes`, its coefficients on the orthonormalised instruments, and in
+    `indices`, such that `indices @ (1, -b)` is the index when the proxies' coefficients are b.
+    `scores` holds each regression's moments in turn, with those of the instruments last.
+    """
+
+    slopes: Floats
+    indices: Floats
+    bread: Floats
+    scores: Scores
+    partial_r2: Floats
+
+    @property
+    def slope_loadings(self) -> Floats:
+        """The map from one regression's scores to its influence on `slopes`."""
+        moments = self.bread.shape[1]
+        return np.eye(moments)[moments - len(self.slopes) :]
+
+
+class BridgeProblem:
+    """The bridge's moment equations on some columns, with collinear ones omitted."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        outcome: Positions,
+        shared: Positions,
+        proxies: Positions,
+        instruments: Positions,
+    ) -> None:
+        self.rows, self.outcome = rows, rows.combination(outcome)[:, 0]
+        self.index = np.r_[shared, proxies]
+        self.collinearity = find_collinear(rows, self.index)
+        kept = self.collinearity.kept
+        self.shared, self.proxies = shared[kept[: len(shared)]], proxies[kept[len(shared) :]]
+        usable = find_collinear(rows, np.r_[shared, instruments]).kept if len(instruments) else kept
+        self.instruments = instruments[usable[len(shared) :]] if len(instruments) else instruments
+        self._check(outcome, proxies, instruments)
+        self.exogenous = np.r_[self.shared, self.instruments]
+        self.iv = LinearIV(rows, self.index[kept], self.exogenous)
+
+    def _check(self, outcome: Positions, proxies: Positions, instruments: Positions) -> None:
+        rows = self.rows
+        check_varies(rows, outcome)
+        for role, given, left in (
+            ("proxy", proxies, self.proxies),
+            ("instrument", instruments, self.instruments),
+        ):
+            if len(given) and not len(left):
+                raise ProxsurrError(
+                    f"In {rows.label}, the {role} {listing(rows.named(given))} is constant or "
+                    f"collinear with the surrogates and covariates, so the effect is not "
+                    f"identified. Use a {role} column with variation of its own."
+                )
+        if len(self.instruments) < len(self.proxies):
+            raise ProxsurrError(
+                f"There are too few instruments: {counted(len(self.instruments), 'usable column')} "
+                f"({listing(rows.named(self.instruments))}) in {rows.label} for "
+                f"{counted(len(self.proxies), 'proxy column')} "
+                f"({listing(rows.named(self.proxies))}). Add instruments or drop proxies."
+            )
+
+    def expand(self, values: Floats) -> Floats:
+        """Give omitted terms a zero row."""
+        full = np.zeros((len(self.index), *values.shape[1:]))
+        full[self.collinearity.kept] = values
+        return full
+
+    def fit(self, two_step: bool = False) -> tuple[BridgeFit, LinearIV]:
+        """Solve by 2SLS or by efficient two-step GMM. Also return the solver that was used."""
+        iv = self.iv
+        scores = score(self.rows, [iv.moment(self.outcome)])
+        spare = iv.spare.T @ scores.meat @ iv.spare
+        j_statistic, rank = quadratic_form(iv.spare.T @ iv.projection(self.outcome), spare)
+        if rank < len(spare) or scores.units <= len(spare) + 1:
+            j_statistic = np.nan
+        if two_step and len(spare):
+            if np.isnan(j_statistic):
+                raise ProxsurrError(
+                    f"There are too few clusters in {self.rows.label} to weight this many "
+                    'instruments. Use method="2sls".'
+                )
+            # The inverse of the moments' covariance gives the same solution, but need not exist.
+            slopes = np.linalg.solve(spare, iv.spare.T @ scores.meat @ iv.identifying)
+            efficient = iv.identifying - iv.spare @ slopes
+            iv = LinearIV(self.rows, iv.regressors, self.exogenous, efficient @ efficient.T)
+            scores = score(self.rows, [iv.moment(self.outcome)])
+        coefficients, bread = self.expand(iv.coefficients(self.outcome)), self.expand(iv.bread)
+        spread = float(self.rows.deviations @ self.outcome)
+        fit = BridgeFit(
+            coefficients, bread, scores, self.collinearity, j_statistic, len(spare), spread
+        )
+        return fit, iv
+
+    @cached_property
+    def regression(self) -> LinearIV:
+        """Least squares on the shared terms and the instruments."""
+        return LinearIV(self.rows, self.exogenous, self.exogenous)
+
+    def reduced_form(self) -> ReducedForm:
+        """Fit the regressions that stay regular however weak the instruments are."""
+        rows, shared, proxies = self.rows, len(self.shared), len(self.proxies)
+        regression = self.regression
+        outcomes = np.column_stack([self.outcome, rows.combination(self.proxies)])
+        slopes = regression.projection(outcomes)[shared:]
+        explained = np.sum(slopes[:, 1:] ** 2, axis=0)
+        unexplained = np.sum((rows.factor @ regression.residual(outcomes[:, 1:])) ** 2, axis=0)
+        indices = np.vstack([regression.coefficients(outcomes)[:shared], -np.eye(1 + proxies)[1:]])
+        return ReducedForm(
+            slopes,
+            self.expand(indices),
+            self.expand(np.pad(regression.bread[:shared], ((0, proxies), (0, 0)))),
+            score(rows, [regression.moment(column) for column in outcomes.T]),
+            explained / (explained + unexplained),
+        )
+
+
+def check_varies(rows: Rows, outcome: Positions) -> None:
+    """Refuse a constant outcome, whose p-values would be rounding noise."""
+    factor = rows.factor[:, outcome]
+    if np.linalg.norm(factor[1:]) <= negligible(factor)[0]:
+        raise ProxsurrError(
+            f"The outcome {listing(rows.named(outcome))} has the same value in every row used of "
+            f"{rows.label}. Check that the column holds the long-term outcome."
+        )
+
+
+def check_transports(collinearity: Collinearity, rows: Rows, index: Positions) -> None:
+    """Refuse a sample that varies a term which the observational sample could not estimate."""
+    broken = collinearity.broken_in(rows, index)
+    if broken:
+        raise ProxsurrError(
+            f"{listing(broken)} is constant or collinear with other terms in the observational "
+            f"sample but not in the same way in {rows.label}, so the index and the effect are not "
+            "identified there. Remove the term, or keep only comparable rows."
+        )

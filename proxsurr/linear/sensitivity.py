@@ -1,0 +1,114 @@
+"""How the effect moves when an assumption that cannot be tested fails by a given amount."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.arrays import Floats
+from proxsurr.errors import ProxsurrError, check_share
+from proxsurr.gmm.covariance import Estimate
+from proxsurr.inference.estimates import inference_table
+from proxsurr.inference.hypothesis import critical_value
+from proxsurr.report.numbers import significant
+from proxsurr.report.sections import WIDTH
+from proxsurr.report.table import Table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """The effect as a function of the size of one violation.
+
+    Attributes
+    ----------
+    violation : str
+        What is allowed to fail.
+    outcome : str
+        The outcome's name.
+    table : pandas.DataFrame
+        The effect and its Wald interval, indexed by the size of the direct effect in units of the
+        outcome. With proxies, `robust_pvalue` is the weak-proxy p-value for no effect.
+    tipping_points : pandas.DataFrame
+        The smallest direct effects at which the "estimate" reaches zero and at which its
+        "significance" changes, in several units; NaN where no size does that.
+    alpha : float
+        One minus the level of the intervals.
+    robust_pvalue : float
+        The weak-proxy p-value for no effect when nothing is violated; NaN without proxies.
+    """
+
+    violation: str
+    outcome: str
+    table: pd.DataFrame
+    tipping_points: pd.DataFrame
+    alpha: float
+    robust_pvalue: float
+
+    def summary(self) -> Table:
+        """Give the tipping points as a table."""
+        level = f"{100 * self.alpha:g}%"
+        labels = {
+            "estimate": "Estimate reaches zero",
+            "significance": f"Significance at {level} changes",
+        }
+        rows = [
+            [unit, *(significant(value, 4) or "never" for value in column)]
+            for unit, column in self.tipping_points.items()
+        ]
+        notes = ["Significance is that of the Wald interval."]
+        if self.robust_pvalue > self.alpha:
+            notes.append(
+                f"With no violation at all, the weak-proxy test gives p = {self.robust_pvalue:.3f}."
+            )
+        header = ["Size of the direct effect", *(labels[row] for row in self.tipping_points.index)]
+        return Table(header, rows, f"Sensitivity to a {self.violation}", notes, width=WIDTH)
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def sensitivity(
+    violation: str,
+    outcome: str,
+    line: Estimate,
+    units: dict[str, float],
+    sizes: Any,
+    alpha: float,
+    robust_pvalue: Callable[[float], float] | None,
+) -> Sensitivity:
+    """Trace an effect that is `line.values @ (1, size)`. `units` gives each unit's own size."""
+    check_share("alpha", alpha)
+    (effect, slope), covariance, df = line
+    # The interval touches zero where (effect + slope * size)^2 = critical * variance(size).
+    form = np.outer(line.values, line.values) - critical_value(alpha, 1, df) * covariance
+    roots = np.roots([form[1, 1], 2 * form[0, 1], form[0, 0]])
+    touching = min(roots[np.isreal(roots)].real, key=abs, default=np.nan)
+    tips = pd.Series({"estimate": -effect / slope if slope else np.nan, "significance": touching})
+    grid = _sizes(sizes, tips.to_numpy())
+    weights = np.column_stack([np.ones(len(grid)), grid])
+    errors = np.sqrt(np.maximum(np.sum((weights @ covariance) * weights, axis=1), 0))
+    table = pd.DataFrame(
+        inference_table(weights @ line.values, errors, df, alpha),
+        pd.Index(grid, name="direct_effect"),
+    )
+    if robust_pvalue:
+        table["robust_pvalue"] = [robust_pvalue(size) for size in grid]
+    points = pd.DataFrame({name: tips / size for name, size in units.items()})
+    baseline = robust_pvalue(0.0) if robust_pvalue else np.nan
+    return Sensitivity(violation, outcome, table, points, alpha, baseline)
+
+
+def _sizes(sizes: Any, tips: Floats) -> Floats:
+    if sizes is None:
+        return np.linspace(-1.5, 1.5, 31) * np.nanmax(np.r_[np.abs(tips), 0])
+    grid = pd.to_numeric(pd.Series(np.ravel(sizes)), errors="coerce").to_numpy(dtype=float)
+    if not len(grid) or not np.isfinite(grid).all():
+        raise ProxsurrError("sizes must be a list of numbers, in units of the outcome.")
+    return grid

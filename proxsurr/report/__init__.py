@@ -1,0 +1,1 @@
+"""Summaries, tables and plots, from results alone."""

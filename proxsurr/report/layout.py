@@ -1,0 +1,128 @@
+"""A table's cells, and their layout as plain text."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from proxsurr.report.numbers import Number
+
+_NOTE_WIDTH = 78
+_GAP = 2
+
+
+class Layout(NamedTuple):
+    """Cells as strings. A row of one cell heads a panel. `prose` cells are left-aligned text."""
+
+    header: list[str]
+    rows: list[list[str]]
+    title: str
+    notes: list[str]
+    width: int | None
+    prose: bool
+
+    @classmethod
+    def of(
+        cls,
+        header: Sequence[str],
+        rows: Sequence[Sequence[str]],
+        title: str,
+        notes: Sequence[str],
+        width: int | None,
+        prose: bool,
+    ) -> Layout:
+        """Collect cells, with control characters turned into spaces."""
+        cells = [_cleaned(row) for row in rows]
+        return cls(_cleaned(header), cells, _cleaned([title])[0], _cleaned(notes), width, prose)
+
+    @property
+    def columns(self) -> int:
+        """The number of columns."""
+        return max(map(len, [self.header, *self.rows]))
+
+    @property
+    def padded(self) -> list[list[str]]:
+        """The rows, all of one length."""
+        return [row + [""] * (self.columns - len(row)) for row in self.rows]
+
+
+def text(table: Layout) -> str:
+    """Draw the table as Stata does. Long labels wrap; nothing is cut."""
+    widths = _column_widths(table) if table.rows else []
+    total = sum(widths) + _GAP * len(widths) if widths else _NOTE_WIDTH
+    prose_width = table.width or max(min(total, _NOTE_WIDTH), 60)
+    lines = _wrap(table.title, prose_width) if table.title else []
+    if table.rows:
+        lines.append("-" * total)
+        if table.header:
+            lines += _draw(table.header, widths, table.prose)
+            lines.append("-" * (widths[0] + 1) + "+" + "-" * (total - widths[0] - 2))
+        for row in table.rows:
+            lines += _wrap(row[0], total) if len(row) == 1 else _draw(row, widths, table.prose)
+        lines.append("-" * total)
+    lines += [line for note in table.notes for line in _wrap(note, prose_width)]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _column_widths(table: Layout) -> list[int]:
+    body = [row for row in table.rows if len(row) > 1]
+    columns = list(zip(*body, *filter(None, [table.header]), strict=True))
+    widths = [max(map(_width, column)) for column in columns]
+    if table.width is None:
+        return widths
+    room = table.width - _GAP * len(widths)
+    narrowest = [
+        max([_width(cell) for cell in column if isinstance(cell, Number)] + [min(width, 12)])
+        for column, width in zip(columns, widths, strict=True)
+    ]
+    while sum(widths) > room and widths != narrowest:
+        shrinkable = [i for i in range(len(widths)) if widths[i] > narrowest[i]]
+        widths[max(shrinkable, key=widths.__getitem__)] -= 1
+    widths[0] += max(min(room - sum(widths), 13 - widths[0]), 0)
+    growing = [len(widths) - 1] if table.prose else list(range(1, len(widths)))
+    while sum(widths) < room:
+        widths[min(growing, key=widths.__getitem__)] += 1
+    return widths
+
+
+def _draw(row: list[str], widths: list[int], prose: bool) -> list[str]:
+    wrapped = [_wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
+    lines = []
+    for pieces in zip_longest(*wrapped, fillvalue=""):
+        gaps = [" " * (width - _width(piece)) for piece, width in zip(pieces, widths, strict=True)]
+        stub = pieces[0] + gaps[0]
+        cells = [p + gap if prose else gap + p for p, gap in zip(pieces[1:], gaps[1:], strict=True)]
+        lines.append(f"{stub} |" + "".join(" " * _GAP + cell for cell in cells))
+    return lines
+
+
+def _wrap(cell: str, width: int) -> list[str]:
+    """Wrap by display width, which `textwrap` does not know: at spaces, else at punctuation."""
+    lines = [""]
+    for word in re.findall(r"\s*\S+", cell):
+        pieces = [word] if _width(word.strip()) <= width else re.findall(r".[^_:\[(]*", word)
+        for piece in pieces:
+            for unit in [piece] if _width(piece.strip()) <= width else piece:
+                if lines[-1] and _width(lines[-1] + unit) > width:
+                    lines.append("")
+                lines[-1] += unit if lines[-1] else unit.lstrip()
+    return lines
+
+
+def _width(cell: str) -> int:
+    return sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        for c in cell
+    )
+
+
+def _cleaned(cells: Sequence[str]) -> list[str]:
+    return [
+        cell
+        if isinstance(cell, Number)
+        else re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", str(cell))
+        for cell in cells
+    ]

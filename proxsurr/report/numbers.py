@@ -1,0 +1,40 @@
+"""Format numbers for tables."""
+
+import math
+
+
+class Number(str):
+    """A formatted number. Tables escape every other cell as text."""
+
+    __slots__ = ()
+
+
+def significant(value: float, digits: int = 5) -> Number:
+    """Show a value's leading digits in at most ten characters, whatever its size."""
+    if not math.isfinite(value):
+        return Number("" if math.isnan(value) else value)
+    if value == 0:
+        return Number("0")
+    magnitude = int(f"{value:.{digits - 1}e}".partition("e")[2])
+    if not -3 <= magnitude < 9:
+        return Number(f"{value:.3e}")
+    return Number(f"{value:.{max(digits - 1 - magnitude, 0)}f}")
+
+
+def fixed(value: float, decimals: int) -> Number:
+    """Show a set number of decimals, and nothing for NaN."""
+    if math.isnan(value):
+        return Number("")
+    return Number(f"{value:.{decimals}f}" if abs(value) < 1e15 else f"{value:.{decimals}e}")
+
+
+def statistic(value: float) -> Number:
+    """Show a test statistic in at most seven characters."""
+    if abs(value) >= 1e6:
+        return Number(f"{value:.0e}")
+    return fixed(value, 2 if abs(value) < 1000 else 0)
+
+
+def count(value: int) -> Number:
+    """Show a count with thousands separators."""
+    return Number(f"{value:,}")

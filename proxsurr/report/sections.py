@@ -1,0 +1,150 @@
+"""The tables that summaries are made of."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from proxsurr.errors import counted
+from proxsurr.report.numbers import count, fixed, significant, statistic
+from proxsurr.report.table import Table
+
+if TYPE_CHECKING:
+    from proxsurr.formula.sample import SampleRecord
+    from proxsurr.inference.confidence_set import ConfidenceSet
+    from proxsurr.inference.hypothesis import HypothesisTest
+
+WIDTH = 80
+WEAK_F = 10
+
+DIAGNOSTIC_NOTE = (
+    "H0: the treatment has no effect beyond the surrogates. Compare the intervals: a "
+    "coefficient can lose significance just because its standard error grew."
+)
+
+
+def level(alpha: float) -> str:
+    """Write a confidence level: '95%'."""
+    return f"{100 * (1 - alpha):g}%"
+
+
+def note_section(note: str) -> Table:
+    """Give a section that is one remark."""
+    return Table([], [], notes=[note], width=WIDTH)
+
+
+def roles_table(title: str, roles: Mapping[str, Any]) -> Table:
+    """List what each variable does, skipping empty roles."""
+    rows = [[key, v if isinstance(v, str) else ", ".join(v)] for key, v in roles.items() if v]
+    return Table([], rows, title, width=WIDTH, prose=True)
+
+
+def sample_table(
+    records: Sequence[SampleRecord], shared_clusters: int, df: float, notes: Sequence[str]
+) -> Table:
+    """Count the rows and clusters of each sample, and say why rows were dropped."""
+    header = ["Sample", "Rows used", "Rows dropped"]
+    rows = [[r.name.capitalize(), count(r.nobs), count(r.total - r.nobs)] for r in records]
+    if any(record.weights for record in records):
+        header.append("Weights")
+        rows = [[*row, r.weights or "none"] for row, r in zip(rows, records, strict=True)]
+    remarks = ["Standard errors are robust to heteroskedasticity (HC0)."]
+    if any(record.groups for record in records):
+        header.append("Clusters")
+        for row, r in zip(rows, records, strict=True):
+            row.append(f"{r.clusters:,} in {r.groups}" if r.groups else "none")
+        remarks = [f"Standard errors are clustered, and tests use t({df:,.0f})."]
+        if shared_clusters:
+            remarks.append(f"The samples share {counted(shared_clusters, 'cluster')}.")
+    for record in records:
+        if record.dropped:
+            causes = ", ".join(f"{why} ({number:,})" for why, number in record.dropped.items())
+            remarks.append(f"Dropped ({record.name}): {causes}.")
+    return Table(header, rows, notes=[*remarks, *notes], width=WIDTH)
+
+
+def coefficient_table(
+    title: str,
+    outcome: str,
+    frame: pd.DataFrame,
+    alpha: float,
+    use_t: bool,
+    notes: Sequence[str] = (),
+) -> Table:
+    """Show estimates in the columns of Stata's `ivregress`."""
+    letter = "t" if use_t else "z"
+    header = [
+        outcome,
+        "Coef.",
+        "Std. err.",
+        letter,
+        f"P>|{letter}|",
+        f"[{level(alpha)} conf.",
+        "interval]",
+    ]
+    rows = []
+    for name, estimate, se, tvalue, pvalue, low, high in frame.itertuples():
+        error = significant(se) or ("(omitted)" if estimate == 0 else "(none)")
+        label = ": ".join(name) if isinstance(name, tuple) else name
+        tests = [statistic(tvalue), fixed(pvalue, 3), significant(low), significant(high)]
+        rows.append([label, significant(estimate), error, *tests])
+    return Table(header, rows, title, notes, width=WIDTH)
+
+
+def robust_set_section(
+    title: str, outcome: str, sets: Mapping[str, ConfidenceSet], wald: pd.DataFrame
+) -> Table:
+    """Show each arm's weak-proxy set beside its Wald interval, and explain an odd shape."""
+    rows = [
+        [
+            name,
+            f"[{significant(low)}, {significant(high)}]",
+            str(sets[name]),
+            fixed(sets[name].pvalue, 3),
+        ]
+        for name, low, high in wald.itertuples()
+    ]
+    notes = []
+    if not all(found.is_bounded for found in sets.values()):
+        notes.append(
+            "The data cannot bound the effect: the instruments say too little about the proxies. "
+            "Do not rely on the Wald interval."
+        )
+    if any(found.is_empty for found in sets.values()):
+        notes.append(
+            "No effect fits the data: the instruments contradict each other, so at least one is "
+            "invalid or the bridge is misspecified. Do not rely on the Wald interval."
+        )
+    confidence = level(next(iter(sets.values())).alpha)
+    header = [outcome, f"{confidence} Wald interval", f"{confidence} weak-proxy set", "Its p-value"]
+    return Table(header, rows, f"{title} (Anderson-Rubin)", notes, width=WIDTH)
+
+
+def is_weak(first_stage: pd.DataFrame) -> bool:
+    """Say whether any proxy falls short of the rule of thumb."""
+    return not (first_stage["conditional_f"] >= WEAK_F).all()
+
+
+def first_stage_section(first_stage: pd.DataFrame, j_stat: HypothesisTest) -> Table:
+    """Show the strength of each proxy, and Hansen's J where it applies."""
+    several = len(first_stage) > 1
+    header = ["Proxy", "Robust F", "P>F", "Partial R2"] + ["Conditional F"] * several
+    rows = [
+        [name, statistic(f), fixed(pvalue, 3), fixed(r2, 4)] + [statistic(conditional)] * several
+        for name, f, pvalue, r2, conditional, _ in first_stage.itertuples()
+    ]
+    notes = []
+    if is_weak(first_stage):
+        notes.append(
+            f"A proxy is weak ({'conditional ' * several}F under {WEAK_F}): the estimate may be "
+            "biased and the Wald interval too short. Report the weak-proxy set."
+        )
+    if not math.isnan(j_stat.statistic):
+        notes.append(
+            f"Hansen's J = {j_stat.statistic:.2f}, df = {j_stat.df}, p = {j_stat.pvalue:.3f}. "
+            f"H0: {j_stat.null}"
+        )
+    return Table(header, rows, "First stage", notes, width=WIDTH)

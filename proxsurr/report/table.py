@@ -1,0 +1,108 @@
+"""The one table type, and the summary that stacks several."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from statsmodels.iolib import summary
+from statsmodels.iolib.table import SimpleTable
+
+from proxsurr.report import formats
+from proxsurr.report.layout import Layout, text
+
+
+class Table(SimpleTable):
+    """A table that renders as text, LaTeX, HTML, Markdown, CSV or a DataFrame.
+
+    Names, labels and notes are escaped in every format. It is a statsmodels `SimpleTable`.
+    """
+
+    def __init__(
+        self,
+        header: Sequence[str],
+        rows: Sequence[Sequence[str]],
+        title: str = "",
+        notes: Sequence[str] = (),
+        *,
+        width: int | None = None,
+        prose: bool = False,
+        tidy: pd.DataFrame | None = None,
+    ) -> None:
+        self._layout = Layout.of(header, rows, title, notes, width, prose)
+        self._tidy = tidy
+        super().__init__(self._layout.padded or [[""]], list(header) or None, title=title)
+
+    def as_text(self) -> str:
+        """Render as plain text."""
+        return text(self._layout)
+
+    def as_latex(self) -> str:
+        """Render as a LaTeX `table` with caption and notes. It needs the booktabs package."""
+        return formats.latex(self._layout, floating=True)
+
+    def as_latex_tabular(self) -> str:
+        """Render the bare `tabular`, to put in a float of your own."""
+        return formats.tabular(self._layout)
+
+    def as_html(self) -> str:
+        """Render as an HTML table."""
+        return formats.html(self._layout)
+
+    def as_markdown(self) -> str:
+        """Render as a Markdown pipe table."""
+        return formats.markdown(self._layout)
+
+    def as_csv(self) -> str:
+        """Render the cells as CSV. Text that a spreadsheet would run gets a leading apostrophe."""
+        return formats.spreadsheet(self._layout)
+
+    def as_frame(self) -> pd.DataFrame:
+        """Give the unrounded estimates, one a row; for a summary's table, the cells shown."""
+        if self._tidy is not None:
+            return self._tidy.copy()
+        return pd.DataFrame(self._layout.padded, columns=self._layout.header or None)
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+    def _repr_latex_(self) -> str:
+        return formats.latex(self._layout, floating=False)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.as_text())  # IPython would otherwise print a list.
+
+
+class Summary(summary.Summary):
+    """A statsmodels `Summary` whose text fits 80 columns and whose markup is escaped."""
+
+    def __init__(self, tables: Sequence[Table]) -> None:
+        super().__init__()
+        self.tables = list(tables)
+
+    def as_text(self) -> str:
+        """Render as plain text."""
+        return "\n\n".join(table.as_text() for table in self._all())
+
+    def as_latex(self) -> str:
+        """Render as LaTeX. It needs the booktabs package."""
+        return "\n\n".join(table._repr_latex_() for table in self._all())
+
+    def as_html(self) -> str:
+        """Render as HTML."""
+        return "\n".join(table.as_html() for table in self._all())
+
+    def as_csv(self) -> str:
+        """Render as CSV."""
+        return "\n".join(table.as_csv() for table in self._all())
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _all(self) -> list[Table]:
+        extra = [Table([], [], notes=self.extra_txt.splitlines())] if self.extra_txt else []
+        return self.tables + extra

@@ -1,0 +1,1 @@
+"""Study designs that run an estimator many times."""

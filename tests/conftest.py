@@ -1,0 +1,36 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import proxsurr as ps
+
+
+def pytest_sessionfinish(session):
+    """CI sets PROXSURR_NO_SKIPS, so that missing data or packages cannot pass unnoticed."""
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
+    if skipped and os.environ.get("PROXSURR_NO_SKIPS"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def job_corps_path():
+    if not os.environ.get("PROXSURR_JOB_CORPS"):
+        pytest.skip("needs the Job Corps data: set PROXSURR_JOB_CORPS to a copy of JC.RData")
+    return Path(os.environ["PROXSURR_JOB_CORPS"])
+
+
+@pytest.fixture(scope="session")
+def job_corps(job_corps_path):
+    """All rows, with the weights and groups of the reference values."""
+    data = ps.datasets.load_job_corps(job_corps_path)
+    row = np.arange(len(data))
+    return data.assign(weight=1 + row % 3, group=row // 40)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Values from an independent implementation, with even rows as the experiment."""
+    return json.loads((Path(__file__).parent / "data" / "job_corps_reference.json").read_text())

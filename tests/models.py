@@ -1,0 +1,51 @@
+"""Data and models that several test files use."""
+
+import numpy as np
+
+import proxsurr as ps
+
+SURROGATES = "earny2 + earny3 + pworky2 + pworky3"
+COVARIATES = "female + age + white + black + hispanic + educ + mwearn"
+
+
+def job_corps_model(data, outcome="earny4", bridge=None, **options):
+    """The paper's proximal model on the reference split."""
+    defaults = {
+        "instruments": "english",
+        "treatment": "assignment",
+        "effect": f"assignment + {COVARIATES}",
+        "experimental": data.iloc[::2],
+        "observational": data.iloc[1::2],
+    }
+    bridge = bridge or f"{SURROGATES} + {COVARIATES} | geddegree"
+    return ps.ProximalSurrogateIndex.from_formula(f"{outcome} ~ {bridge}", **defaults | options)
+
+
+def samples(size=600, seed=0, **options):
+    """The Gaussian design with Y and Z in both frames, and spare columns of every role."""
+    rng = np.random.default_rng(seed)
+    data = ps.datasets.simulate_gaussian(size, size + 100, reveal=True, seed=rng, **options)
+    frames = []
+    for frame in (data.experimental, data.observational):
+        noise = rng.standard_normal((4, len(frame)))
+        frames.append(
+            frame.assign(
+                W2=noise[0] + 0.5 * noise[1],
+                Z2=frame.Z + noise[0] + noise[2],
+                Z3=noise[0] + noise[3],
+                region=rng.choice(["east", "north", "south"], len(frame)),
+                weight=rng.uniform(0.5, 3, len(frame)),
+                site=rng.integers(0, 40, len(frame)),
+            )
+        )
+    frames[1]["site"] += 15  # The samples share some sites and not others.
+    frames[0]["arm"] = np.where(frames[0].A, rng.choice(["low", "high"], size), "none")
+    return frames
+
+
+def model(exp, obs, formula="Y ~ S + X | W", **options):
+    """A model for `samples`."""
+    defaults = {"instruments": "Z" if "|" in formula else None, "treatment": "A", "effect": "A + X"}
+    return ps.ProximalSurrogateIndex.from_formula(
+        formula, experimental=exp, observational=obs, **defaults | options
+    )

@@ -20,14 +20,18 @@ from proxsurr.errors import ProxsurrError, listing
 Values = Any  # A NumPy array of numbers, a pd.Categorical of labels or a pandas array of dates.
 Level = bool | int | float | str
 
-_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 _INSPECTED_LABELS = 2001
 _NUMBER_TYPES = (Real, Decimal, np.bool_)
 _DATE_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _NUMBER_TEXT = re.compile(
     r"[-+\u2212(<>]?\s*[$€£¥]?\s*[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?\s*[$€£¥%]?[-)]?"
 )
-_DATE_TEXT = re.compile(r"\d{1,4}([-/])\d{1,2}\1\d{1,4}(?:[ T].*)?|\d{1,2}-?[A-Za-z]{3}-?\d{2,4}")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_TEXT = re.compile(
+    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T].*)?|(?:19|20)\d\d[-/m](?:0?[1-9]|1[0-2])"
+    rf"|(?:\d\d?[- ]?{_MONTH}|{_MONTH} \d\d?),?[- ]?\d{{2,4}}(?: .*)?",
+    re.IGNORECASE,
+)
 _MISSING_TEXT = re.compile(r"\.[a-z]?|-+|\?|#.*|n/?a|nan|null|none|missing", re.IGNORECASE)
 
 
@@ -37,7 +41,7 @@ def normalise(column: pd.Series, where: str) -> Values:
     if types.is_complex_dtype(dtype):
         raise ProxsurrError(f"{where} holds complex numbers. Convert it to real ones.")
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-        return column.to_numpy(copy=not _COPY_ON_WRITE)
+        return column.to_numpy()
     if isinstance(dtype, pd.CategoricalDtype):
         return _labels(column.cat.codes.to_numpy(), dtype.categories, bool(dtype.ordered))
     if types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype):
@@ -64,6 +68,19 @@ def factorize(column: Any, where: str) -> tuple[Positions, pd.Index]:
         ) from None
     if isinstance(distinct.dtype, pd.CategoricalDtype | pd.ArrowDtype):
         distinct = np.asarray(distinct)
+    held = types.infer_dtype(distinct)
+    if held == "bytes":
+        raise ProxsurrError(
+            f"{where} holds bytes ({listing(distinct[:3])}). Read the file with encoding=, or "
+            "convert the column with .str.decode()."
+        )
+    if held.startswith("mixed"):  # read_csv can type each stretch of a long file differently.
+        numbers = {str(as_level(value)) for value in distinct if isinstance(value, _NUMBER_TYPES)}
+        if twice := [value for value in distinct if isinstance(value, str) and value in numbers]:
+            raise ProxsurrError(
+                f"{where} holds {listing(twice, 3)} both as text and as numbers. Give it one "
+                "type, for example with read_csv's dtype= or na_values=."
+            )
     return codes, pd.Index(distinct, tupleize_cols=False)
 
 
@@ -76,6 +93,11 @@ def as_level(value: Any) -> Level:
     if isinstance(value, _NUMBER_TYPES):
         return int(float(value)) if float(value).is_integer() else float(value)
     return str(value)
+
+
+def folded(label: object) -> str:
+    """Drop the differences of case and outer spaces."""
+    return str(label).strip().casefold()
 
 
 def sort_levels(levels: Sequence[Level] | set[Level]) -> list[Level]:
@@ -102,6 +124,11 @@ def cluster_codes(column: pd.Series, where: str) -> tuple[Positions, pd.Index]:
     codes, labels = factorize(column, where)
     if _is_text(labels):
         stripped = labels.str.strip()
+        if (stripped == ".").any():
+            raise ProxsurrError(
+                f"{where} holds '.', Stata's missing value, which would count as one cluster. "
+                'Read the file with na_values=".".'
+            )
         recode, labels = factorize(stripped.where(stripped != ""), where)
         return np.append(recode, -1)[codes], labels
     if types.is_numeric_dtype(labels.dtype):
@@ -193,7 +220,7 @@ class Description:
         """Say which labels differ only in case or spaces, if any do."""
         seen: dict[str, Level] = {}
         for label in self.labels:
-            first = seen.setdefault(str(label).strip().casefold(), label)
+            first = seen.setdefault(folded(label), label)
             if first != label:
                 return f"spells one level both {first!r} and {label!r}. Make the spellings agree"
         return None

@@ -18,12 +18,17 @@ from proxsurr.errors import ProxsurrError, counted
 from proxsurr.formula.sample import Chunk, Partition
 from proxsurr.formula.transforms import FIXED
 
+
+def _inner_c(*_: Any, **__: Any) -> None:
+    raise TypeError("C() must be the outermost call, as in C(x // 10)")
+
+
 CONTRASTS = {name: getattr(patsy, name) for name in ("Treatment", "Sum", "Poly", "Helmert", "Diff")}
 FUNCTIONS: dict[str, Any] = {
     "np": np,
     "pd": pd,
     "I": lambda values: values,
-    "C": lambda values: values,  # An outer C() is taken apart before evaluation.
+    "C": _inner_c,  # An outer C() is taken apart before evaluation.
     "ContrastMatrix": patsy.ContrastMatrix,
     **CONTRASTS,
     **FIXED,
@@ -86,8 +91,8 @@ class Expression:
                 return eval(_compiled(code), names)
         except Exception as error:
             raise ProxsurrError(
-                f"The term {self.name!r} cannot be computed in {label}: {error}. "
-                "Check its arguments and the types of its columns."
+                f"The term {self.name!r} cannot be computed in {label}: "
+                f"{str(error).rstrip('.')}. Check its arguments and the types of its columns."
             ) from None
 
     def numbers(self, chunk: Chunk, partition: Partition) -> Floats:
@@ -137,12 +142,26 @@ def _plain(value: Any) -> Any:
     return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
 
 
+class _Unranked(str):
+    """A label of an ordered categorical, which must not fall back on the alphabet's order."""
+
+    def __lt__(self, other: object) -> bool:
+        raise TypeError("frames can order categories differently, so list levels with .isin([...])")
+
+    __le__ = __gt__ = __ge__ = __lt__
+
+
 def _series(values: Any) -> pd.Series:
-    if isinstance(values, pd.Categorical) and not any(
-        isinstance(label, str) for label in values.categories[:100]
-    ):
-        values = np.asarray(values, dtype=float)
-    return pd.Series(values, copy=True)  # A copy, since the user's function may write to it.
+    """Give plain numbers or text: on categoricals, `==` fails and `.map` gives categories."""
+    if not isinstance(values, pd.Categorical):
+        return pd.Series(values, copy=True)  # A copy, since the user's function may write to it.
+    if not any(isinstance(label, str) for label in values.categories[:100]):
+        return pd.Series(np.asarray(values, dtype=float))
+    codes, used = pd.factorize(values.codes)  # A block may use few of many categories.
+    labels = values.categories[used].to_numpy(dtype=object)
+    if values.ordered:
+        labels = np.array([_Unranked(x) if isinstance(x, str) else x for x in labels], dtype=object)
+    return pd.Series(labels[codes], dtype=object)
 
 
 def _truth(values: Any) -> Any:

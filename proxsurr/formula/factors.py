@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ import pandas as pd
 from proxsurr.arrays import Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.allowlist import forbidden
-from proxsurr.formula.columns import Level, as_level, factorize, sort_levels
+from proxsurr.formula.columns import Level, as_level, factorize, folded, sort_levels
 from proxsurr.formula.expressions import Expression, called
 from proxsurr.formula.learning import check_rowwise, fix_transforms
 from proxsurr.formula.sample import Chunk, Partition, Sample
@@ -44,8 +44,12 @@ class Factor:
 
     def check(self, sample: Sample) -> None:
         """Refuse a sample whose columns hold something else than they did in learning."""
-        if not self.declared:
+        bare = self.expression.column
+        # Known levels settle what a text column means, and any other level is refused by name.
+        settled = bare and self.levels and self.kinds.get(bare) == sample.descriptions[bare].kind
+        if not (self.declared or settled):
             _refuse_doubts(self.expression, sample)
+        _refuse_near_misses(self.expression, sample)
         for column, kind in self.kinds.items():
             found = sample.descriptions[column]
             if found.kind not in (kind, "nothing"):
@@ -132,6 +136,33 @@ def _refuse_doubts(expression: Expression, sample: Sample) -> None:
                 f"Column {column!r} of {sample.label} {doubt}. If each value is a category of its "
                 f"own, write C({spelled})."
             )
+
+
+def _refuse_near_misses(expression: Expression, sample: Sample) -> None:
+    """Refuse `x == "north"` where the sample has only "North ", so that it is never true."""
+    if expression.column is not None or forbidden(expression.code):
+        return  # Other code may well change the spelling itself.
+    for column, typed in _compared_texts(expression.code):
+        labels = sample.descriptions[column].labels
+        absent = {folded(text): text for text in typed if text not in labels}
+        for label in labels:
+            if label not in typed and folded(label) in absent:
+                raise ProxsurrError(
+                    f"The term {expression.name!r} looks for {absent[folded(label)]!r}, but column "
+                    f"{column!r} of {sample.label} spells it {label!r}. Make the spellings agree."
+                )
+
+
+def _compared_texts(code: str) -> Iterator[tuple[str, list[str]]]:
+    for node in ast.walk(_parsed(code)):
+        match node:
+            case (
+                ast.Compare(ast.Call(ast.Name("Q"), [name]), _, [ast.Constant() as values])
+                | ast.Compare(ast.Constant() as values, _, [ast.Call(ast.Name("Q"), [name])])
+                | ast.Call(ast.Attribute(ast.Call(ast.Name("Q"), [name]), "isin"), [values])
+            ):
+                typed = [n.value for n in ast.walk(values) if isinstance(n, ast.Constant)]
+                yield ast.literal_eval(name), [text for text in typed if isinstance(text, str)]
 
 
 def _is_plain_number(factor: Factor, sample: Sample) -> bool:

@@ -15,6 +15,8 @@ EXPERIMENTAL, OBSERVATIONAL = "experimental", "observational"
 
 ColumnChoice = str | Mapping[str, str | None] | None
 
+_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
 
 class Frame:
     """A pandas, Polars, Arrow or Dask frame, under the name that messages give it."""
@@ -30,7 +32,8 @@ class Frame:
                 f"{self.label.capitalize()} must be a pandas, Polars or Dask DataFrame or an Arrow "
                 f"table, not a {type(data).__name__}. Read files with pandas first."
             )
-        self.data = data.copy(deep=False)
+        # Results read the frame again later, so the caller's edits must not reach it.
+        self.data = data.copy(deep=not (self.lazy or _COPY_ON_WRITE))
         self.columns: list[Any] = data.columns.tolist()
 
     def require(self, names: Iterable[str]) -> None:

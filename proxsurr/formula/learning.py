@@ -89,7 +89,8 @@ def check_rowwise(expression: Expression, chunk: Chunk, label: str) -> None:
         subset = {name: values[rows] for name, values in chunk.items()}
         return np.asarray(expression.evaluate(subset, label))
 
-    together = computed(probe)
+    # All rows, since a sparse probe would miss a mean within small groups.
+    together = np.asarray(expression.evaluate(chunk, label))[probe]
     parts = [np.arange(len(probe))[::-1]]
     for key in keys:
         order = np.argsort(key[probe], kind="stable")

@@ -16,7 +16,15 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.errors import ProxsurrError
-from proxsurr.formula.expressions import FUNCTIONS, Expression, Scope, column_node, literal
+from proxsurr.formula.expressions import (
+    CONTRASTS,
+    FUNCTIONS,
+    Expression,
+    Scope,
+    called,
+    column_node,
+    literal,
+)
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.syntax import QUOTING
 from proxsurr.formula.transforms import LEARNERS
@@ -54,6 +62,8 @@ class Namespace:
         """Say whether a variable looks like rows of data, which formulas may not read."""
         if isinstance(value, np.ndarray | list | tuple | pd.Index | pd.Categorical):
             return getattr(value, "ndim", 1) > 0 and len(value) in self.lengths
+        if isinstance(value, pd.Series):  # A short one is knots or a lookup table.
+            return len(value) in self.lengths or len(value) > _MAX_INLINED
         return not inspect.ismodule(value) and hasattr(value, "to_numpy")
 
 
@@ -63,6 +73,7 @@ class _Binder(ast.NodeTransformer):
         self.used: dict[str, None] = {}
         self.scope: dict[str, Any] = {}
         self.local: set[str] = set()
+        self.contrasts: list[ast.expr] = []
 
     def parse(self) -> ast.expr:
         try:
@@ -92,7 +103,7 @@ class _Binder(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         name, variables = node.id, self.namespace.variables
-        if name in self.local:
+        if name in self.local or node in self.contrasts:
             return node
         if name in self.namespace.columns:
             return self.column(name)
@@ -127,6 +138,9 @@ class _Binder(ast.NodeTransformer):
                 f"The term {self.code!r} uses category codes, which can differ between frames. "
                 "Use the column itself, or map its levels to numbers."
             )
+        module = ast.unparse(node.value)
+        if module in ("np", "pd") and hasattr(FUNCTIONS[module], node.attr):
+            return node  # Even beside a column of that name.
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -135,6 +149,9 @@ class _Binder(ast.NodeTransformer):
         if node.func.id == "Q":
             return self.quoted(node)
         node.func = self.function(node.func.id)
+        # In C(x, Sum), Sum is the contrast even beside a column of that name.
+        options = [*node.args[1:], *(k.value for k in node.keywords)] if called(node) == "C" else []
+        self.contrasts += [option for option in options if ast.unparse(option) in CONTRASTS]
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         return node

@@ -211,20 +211,20 @@ def _read(
     }
     dropped = Counter({reason: int(rows.sum()) for reason, rows in reasons.items()})
     example = labels[0] if labels is not None and len(labels) else None
-    faults = _faults(partition)
+    faults = _faults(partition, raw)
     return partition, _Survey(len(frame), partition.nobs, dropped, faults, descriptions, example)
 
 
-def _faults(partition: Partition) -> Counter[tuple[str, str]]:
+def _faults(partition: Partition, raw: Mapping[str, pd.Series]) -> Counter[tuple[str, str]]:
     faults: Counter[tuple[str, str]] = Counter()
     for name, values in partition.columns.items():
         if not isinstance(values, np.ndarray):
             continue
         if not surely_finite(values):
             faults[name, "infinite values"] = int(np.isinf(partition.kept(values)).sum())
-        if values.dtype.kind in "iu" and values.itemsize == 8 and values.max(initial=0) > 2**53:
+        if raw[name].dtype.kind in "iu" and values.itemsize == 8:
             fault = "integers too long to compute with (convert ids to text)"
-            faults[name, fault] = int((partition.kept(values) > 2**53).sum())
+            faults[name, fault] = int(np.count_nonzero(np.abs(partition.kept(values)) >= 2**53))
         if name == partition.weights:
             faults[name, "negative weights"] = int((partition.kept(values) < 0).sum())
     return faults

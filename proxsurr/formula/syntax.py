@@ -117,9 +117,8 @@ def _check_operators(node: Any, code: str) -> int:
             node.type, len(names) == 1 and names == others
         )
         if ignored:
-            written = code[node.origin.start : node.origin.end]
             raise ProxsurrError(
-                f"In {written!r}, '{node.type}' combines terms and does no arithmetic. "
+                f"In {code.strip()!r}, '{node.type}' combines terms and does no arithmetic. "
                 "Put arithmetic inside I(), as in I(x**2) or I(a - b)."
             )
     if node.type == "**" and right.type == "NUMBER":

@@ -174,6 +174,10 @@ class _Prototype:
         if factor.levels is None:
             return np.zeros((1, factor.width))
         contrast = factor.contrast and factor.expression.run(factor.contrast, "its contrast")
+        if len(factor.levels) == 1:
+            # Patsy gives it no column. A constant one is reported as omitted, and still refuses
+            # other levels in the next sample.
+            contrast = patsy.ContrastMatrix(np.ones((1, 1)), [f"[{factor.levels[0]}]"])
         return patsy.builtins.C(list(factor.levels), contrast, levels=list(factor.levels))
 
 

@@ -102,6 +102,8 @@ def _cubic(
     centred = isinstance(constraints, str) and constraints == "center"
     lost = int(centred) if centred or constraints is None else len(np.atleast_2d(constraints))
     count = _knot_count(df, knots, fixed_columns=(2 if name == "fixed_cr" else 1) - lost)
+    if not count:
+        raise ValueError("it needs an inner knot, so raise df")
     lower, upper = _bounds(x, lower_bound, upper_bound)
     if knots is None:
         distinct = x.distinct()

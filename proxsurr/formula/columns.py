@@ -23,6 +23,7 @@ Level = bool | int | float | str
 _INSPECTED_LABELS = 2001
 _NUMBER_TYPES = (Real, Decimal, np.bool_)
 _DATE_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
+_PLAIN_NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _NUMBER_TEXT = re.compile(
     r"[-+\u2212(<>]?\s*[$€£¥]?\s*[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?\s*[$€£¥%]?[-)]?"
 )
@@ -60,6 +61,8 @@ def normalise(column: pd.Series, where: str) -> Values:
 
 def factorize(column: Any, where: str) -> tuple[Positions, pd.Index]:
     """Code a column by its distinct values, with -1 for missing."""
+    if column.dtype == np.float16:  # Which no pandas index can hold.
+        column = column.astype(float)
     try:
         codes, distinct = pd.factorize(column)
     except (TypeError, NotImplementedError):
@@ -170,6 +173,10 @@ class Description:
             return cls("numbers" if isinstance(values, np.ndarray) else "dates")
         used = np.flatnonzero(np.bincount(values.codes if keep is None else values.codes[keep]))
         labels = tuple(values.categories[used[:_INSPECTED_LABELS]])
+        if len(used) > len(labels) and _NUMBER_TEXT.fullmatch(str(labels[0])):
+            # The few cells that made a column of numbers text can be anywhere in it.
+            rest = values.categories[used[len(labels) :]]
+            labels += tuple(rest[~rest.astype(str).str.fullmatch(_PLAIN_NUMBER)][:3])
         categories = tuple(values.categories[:_INSPECTED_LABELS]) if declared else None
         kind = "text" if any(isinstance(label, str) for label in labels) else "numbers"
         return cls(kind, labels, categories, bool(values.ordered))
@@ -206,7 +213,7 @@ class Description:
         meant = [text for text in texts if not _MISSING_TEXT.fullmatch(text.strip())]
         numeric = [text for text in meant if _NUMBER_TEXT.fullmatch(text.strip())]
         if len(texts) < len(self.labels) or (numeric and 2 * len(numeric) >= len(meant)):
-            odd = [text for text in texts if not re.fullmatch(r"-?\d+(\.\d+)?", text)]
+            odd = [text for text in texts if not re.fullmatch(_PLAIN_NUMBER, text)]
             odd.sort(key=set(numeric).__contains__)
             return (
                 f"holds text among numbers or numbers as text ({listing(odd or texts, 3)}). "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from types import CodeType
@@ -72,7 +73,9 @@ class Expression:
         result = self.run(self.code, label, chunk)
         if isinstance(result, pd.Series) and isinstance(result.dtype, pd.CategoricalDtype):
             result = result.array
-        elif isinstance(result, pd.Series | pd.DataFrame | list):
+        elif isinstance(result, pd.Series | pd.DataFrame) or (
+            isinstance(result, list) and all(map(pd.api.types.is_scalar, result))
+        ):
             result = pd.DataFrame(result).infer_objects().to_numpy()
         if getattr(result, "shape", ())[:1] != (len(chunk[self.columns[0]]),) or result.ndim > 2:
             raise ProxsurrError(
@@ -200,4 +203,6 @@ def _wrapped(function: str, node: ast.expr) -> ast.expr:
 @lru_cache(maxsize=1024)
 def _compiled(code: str) -> CodeType:
     tree = _Booleans().visit(ast.parse(code, mode="eval"))
-    return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SyntaxWarning)  # Running the code gives the real error.
+        return compile(ast.fix_missing_locations(tree), "<formula>", "eval")

@@ -98,7 +98,7 @@ def check_rowwise(expression: Expression, chunk: Chunk, label: str) -> None:
     for part in filter(len, parts):
         try:
             same = _same(computed(probe[part]), together[part])
-        except ProxsurrError:
+        except (ValueError, TypeError):  # Our own error, or values that cannot be compared.
             same = False
         if not same:
             raise ProxsurrError(

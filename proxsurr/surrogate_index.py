@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from proxsurr.crossfit.bridges import BridgeLearner
+from proxsurr.crossfit.folds import FoldPlan, fold_columns
+from proxsurr.crossfit.propensity import Propensity
+from proxsurr.crossfit.proximal import Nuisances, ProximalRun, parse_surrogate_bridge
+from proxsurr.crossfit.results import CrossfitResults
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.frames import (
     EXPERIMENTAL,
@@ -13,7 +18,7 @@ from proxsurr.formula.frames import (
     cluster_columns,
 )
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.roles import BridgeFormula, parse_effect
+from proxsurr.formula.roles import BridgeFormula, own_columns, parse_effect
 from proxsurr.formula.sample import read_sample
 from proxsurr.inference.model import Model
 from proxsurr.linear.index import FittedIndex, Observed
@@ -120,11 +125,103 @@ class ProximalSurrogateIndex(Model):
             If the data are ambiguous, or do not identify the effect.
         """
         clusters = cluster_columns(cov_type, groups, self._frames)
-        return LinearResults(*self._read(method, clusters), self)
+        observed, experiment = self._read(method, clusters)
+        return LinearResults(FittedIndex(observed), experiment, self)
+
+    def fit_crossfit(
+        self,
+        *,
+        folds: int | str = 5,
+        repeats: int | None = None,
+        seed: int = 0,
+        surrogate_link: str = "linear",
+        surrogate_formula: str | None = None,
+        surrogate_instruments: str | None = None,
+        bridges: BridgeLearner | None = None,
+        propensity: Any = None,
+        effect_learner: Any = None,
+        clip: float = 0.01,
+        cov_type: str = "HC0",
+        groups: ColumnChoice = None,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> CrossfitResults:
+        """Estimate the effects by the paper's four cross-fitted estimators.
+
+        Parameters
+        ----------
+        folds : int or str
+            The number of folds, or a column of both frames that gives each row's fold.
+        repeats : int, optional
+            How many splits to take the median over. The default is 25, or 5 with a learner, and
+            falls to 3 as the rows grow from 20,000 to 125,000.
+        seed : int
+            Seeds the folds, and any learner whose ``random_state`` is unset.
+        surrogate_link : {"linear", "log"}
+            The link of the surrogate bridges q. The log link keeps their weights positive.
+        surrogate_formula : str, optional
+            The terms of q, as ``"S + X | Z"``. By default, the outcome bridge's with its
+            instruments in the proxies' place.
+        surrogate_instruments : str, optional
+            The terms in W that q must balance. By default, the outcome bridge's proxies.
+        bridges : BridgeLearner, optional
+            A learner for both h and q, such as ``KernelBridge()``.
+        propensity : str, float, mapping or classifier, optional
+            A formula for a logit; the known chance of treatment; a mapping from each treated arm
+            to its known chance, or to the column that holds it; or a scikit-learn classifier. By
+            default, a logit on the covariates of `effect`, which a classifier also gets.
+        effect_learner : regressor, optional
+            A scikit-learn regressor of the index on those covariates, fitted in each arm. By
+            default, the `effect` regression.
+        clip : float
+            The floor on estimated propensities. For a rare arm it is a tenth of the arm's share.
+        cov_type, groups
+            As for `fit`. Folds keep clusters whole.
+        n_jobs : int, optional
+            The number of processes, or -1 for all cores. It does not change the result.
+        progress : bool
+            Whether a run that takes over two seconds shows a progress bar.
+
+        Returns
+        -------
+        CrossfitResults
+
+        Raises
+        ------
+        ProxsurrError
+            As for `fit`, and if a solver does not converge, naming the fold.
+        """
+        for frame in self._frames:
+            frame.require_memory("fit_crossfit")
+        clusters, namespace = (
+            cluster_columns(cov_type, groups, self._frames),
+            Namespace(self._frames),
+        )
+        h, treatment = self._bridge, self.treatment
+        q = parse_surrogate_bridge(
+            surrogate_formula, surrogate_instruments, h, treatment, namespace
+        )
+        later = [
+            treatment,
+            *own_columns(h.outcome, h.shared),
+            *own_columns(h.instruments, h.shared),
+        ]
+        chances = Propensity.parse(propensity, clip, namespace, later)
+        options = Nuisances(q, surrogate_link, bridges, chances, effect_learner)
+        also = (
+            q.index_columns + chances.columns + fold_columns(folds),
+            q.columns + fold_columns(folds),
+        )
+        observed, experiment = self._read("2sls", clusters, also)
+        linear = LinearResults(FittedIndex(observed), experiment, self)
+        run = ProximalRun(experiment, observed.sample, options)
+        samples, arms = [experiment.sample, observed.sample], [run.data.trial.arm, None]
+        plan = FoldPlan.of(samples, arms, folds, repeats, seed, options.has_learners)
+        return CrossfitResults(linear, options, run, plan, n_jobs, progress)
 
     def _read(
         self, method: str, clusters: list[str | None], also: tuple[list[str], list[str]] = ([], [])
-    ) -> tuple[FittedIndex, Experiment]:
+    ) -> tuple[Observed, Experiment]:
         """Fit the bridge and read the experiment, on rows that `also` have some more columns."""
         trial, records = self._frames
         sample = read_sample(records, self._bridge.columns + also[1], self._weights[1], clusters[1])
@@ -139,4 +236,4 @@ class ProximalSurrogateIndex(Model):
             clusters[0],
             also[0],
         )
-        return FittedIndex(observed), experiment
+        return observed, experiment

@@ -72,3 +72,22 @@ def _download() -> str:
             f"The Job Corps data {cause} ({type(error).__name__}). Get {URL} another way, then "
             f"call load_job_corps(path) or set {VARIABLE} to its path."
         ) from None
+
+
+def job_corps_published() -> pd.DataFrame:
+    """Give the figures of Tables 3 and 4 in Hung and Chen (arXiv:2601.17712).
+
+    They come from one random split, which the paper does not publish.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The `estimate` and `se`, indexed by outcome and by the estimator's name in `validate`.
+    """
+    estimators = ["RCT", "Naive (1)", "Naive (2)", "Proximal", "OLS", "IV"]
+    index = pd.MultiIndex.from_product(
+        [["earny4", "pworky4"], estimators], names=["outcome", "estimator"]
+    )
+    estimates = [15.30, 7.05, 7.30, 16.43, 8.603, -0.125, 2.87, 0.80, 0.84, 3.50, 2.117, 0.546]
+    errors = [5.49, 3.70, 3.69, 7.92, 4.286, 9.465, 1.14, 0.67, 0.67, 1.96, 0.933, 1.848]
+    return pd.DataFrame({"estimate": estimates, "se": errors}, index=index)

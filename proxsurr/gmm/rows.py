@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.partitions import Partitions
 
@@ -41,7 +41,7 @@ class BlockSource(Protocol):
 
 
 @dataclass(frozen=True)
-class HeldBlock:
+class _HeldBlock:
     """A partition that is one block in memory."""
 
     block: Block
@@ -50,12 +50,6 @@ class HeldBlock:
     def blocks(self) -> Iterator[Block]:
         """Yield the block."""
         yield self.block
-
-    def select(self, rows: Mask) -> HeldBlock:
-        """Keep some of the rows."""
-        values, clusters = self.block
-        kept = Block(values.compress(rows, axis=1), None if clusters is None else clusters[rows])
-        return HeldBlock(kept, self.cluster_labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +65,19 @@ class Rows:
     factored: int
     nobs: int
     parts: Partitions[BlockSource]
+
+    @classmethod
+    def held(
+        cls,
+        label: str,
+        names: list[str],
+        block: Block,
+        cluster_labels: pd.Index | None = None,
+        factored: int | None = None,
+    ) -> Rows:
+        """Make a sample of one block in memory."""
+        parts: Partitions[BlockSource] = Partitions([_HeldBlock(block, cluster_labels)])
+        return cls(label, names, factored or len(names), block.values.shape[1], parts)
 
     @cached_property
     def _cross_product(self) -> Floats:

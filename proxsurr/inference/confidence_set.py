@@ -75,9 +75,13 @@ class ConfidenceSet:
         return any(low <= value <= high for low, high in self._intervals)
 
     def __str__(self) -> str:
+        return self.format(significant)
+
+    def format(self, number: Callable[[float], str]) -> str:
+        """Write the set, with `number` formatting each finite end."""
         pieces = [
-            ("(-inf" if math.isinf(low) else f"[{significant(low)}")
-            + (", inf)" if math.isinf(high) else f", {significant(high)}]")
+            ("(-inf" if math.isinf(low) else f"[{number(low)}")
+            + (", inf)" if math.isinf(high) else f", {number(high)}]")
             for low, high in self._intervals
         ]
         return " or ".join(pieces) or "empty"

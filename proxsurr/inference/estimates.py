@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -49,6 +49,12 @@ def tabulate(estimate: Estimate, alpha: float = 0.05) -> dict[str, Floats]:
     """Give those columns for an estimate."""
     errors = np.sqrt(np.maximum(np.diag(estimate.covariance), 0))
     return inference_table(estimate.values, errors, estimate.df, alpha)
+
+
+def stacked_frames(parts: Mapping[str, Estimates], alpha: float) -> pd.DataFrame:
+    """Tabulate several estimates of the same effects. Several arms add an index level."""
+    table = pd.concat({name: part.summary_frame(alpha) for name, part in parts.items()})
+    return table.droplevel(1) if len(table) == len(parts) else table
 
 
 class Estimates:

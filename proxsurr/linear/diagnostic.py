@@ -16,7 +16,7 @@ from proxsurr.formula.treatment import Arms, level_counts
 from proxsurr.gmm.covariance import Estimate
 from proxsurr.gmm.regression import find_collinear
 from proxsurr.gmm.rows import CONSTANT, Rows
-from proxsurr.inference.estimates import Estimates
+from proxsurr.inference.estimates import Estimates, stacked_frames
 from proxsurr.linear.bridge import BridgeProblem
 from proxsurr.report.sections import DIAGNOSTIC_NOTE, coefficient_table
 from proxsurr.report.table import Summary, Table
@@ -41,14 +41,18 @@ class IVDiagnostic:
         }
 
     @property
+    def fits(self) -> dict[str, Estimates]:
+        """The "OLS" and "IV" coefficients, as results of their own."""
+        return dict(self._fits)
+
+    @property
     def table(self) -> pd.DataFrame:
         """Rows "OLS" and "IV", with 95% intervals. Several arms add an index level."""
         return self.summary_frame()
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Give `table` with intervals at level ``1 - alpha``."""
-        table = pd.concat({name: fit.summary_frame(alpha) for name, fit in self._fits.items()})
-        return table.droplevel(1) if len(table) == len(self._fits) else table
+        return stacked_frames(self._fits, alpha)
 
     def section(self, alpha: float = 0.05) -> Table:
         """Give the table that summaries print."""

@@ -173,7 +173,9 @@ class LinearResults(ArmResults):
             weight = design.sample.parts.parts[0].row_weights()
             columns = {"value": values, "weight": 1.0 if weight is None else weight}
             frames.append(pd.DataFrame({"sample": design.sample.frame.name, **columns}))
-        return pd.concat(frames, ignore_index=True)
+        rows = pd.concat(frames, ignore_index=True)
+        rows.attrs["label"] = term or f"Index of {self._outcome}"
+        return rows
 
     def instrument_sensitivity(
         self, instrument: str | None = None, sizes: Any = None, alpha: float = 0.05, arm: Any = None

@@ -2,6 +2,11 @@
 
 import math
 
+import numpy as np
+
+from proxsurr.arrays import Floats
+from proxsurr.errors import check_count
+
 
 class Number(str):
     """A formatted number. Tables escape every other cell as text."""
@@ -26,6 +31,15 @@ def fixed(value: float, decimals: int) -> Number:
     if math.isnan(value):
         return Number("")
     return Number(f"{value:.{decimals}f}" if abs(value) < 1e15 else f"{value:.{decimals}e}")
+
+
+def decimals_for(errors: Floats, digits: int | None) -> int:
+    """Give `digits`, or else the decimals that show three digits of the median of `errors`."""
+    if digits is not None:
+        check_count("digits", digits, 0)
+        return digits
+    sizes = np.abs(errors[np.isfinite(errors) & (errors != 0)])
+    return max(2 - math.floor(math.log10(np.median(sizes))), 0) if len(sizes) else 3
 
 
 def statistic(value: float) -> Number:

@@ -148,3 +148,28 @@ def first_stage_section(first_stage: pd.DataFrame, j_stat: HypothesisTest) -> Ta
             f"H0: {j_stat.null}"
         )
     return Table(header, rows, "First stage", notes, width=WIDTH)
+
+
+def weights_section(sizes: pd.Series, balance: pd.DataFrame) -> Table:
+    """Show what the surrogate bridges' weights cost, and the balance that they reach."""
+    worst = balance.max()
+    rows = [
+        [str(arm), fixed(size, 0), fixed(worst["before", arm], 3), fixed(worst["after", arm], 3)]
+        for arm, size in sizes.items()
+    ]
+    note = (
+        "A gap is the difference in a term's mean between the observational sample and the arm, "
+        "in SDs. Each row is weighted by a q that was fitted without it."
+    )
+    header = ["Arm", "Effective rows", "Largest gap before", "Largest gap after"]
+    return Table(header, rows, "Surrogate bridge weights (q)", [note], width=WIDTH)
+
+
+def propensity_section(overlap: pd.DataFrame) -> Table:
+    """Show each arm's propensities and what weighting by them costs."""
+    rows = [
+        [str(arm), count(size), fixed(effective, 0), fixed(low, 3), fixed(high, 3)]
+        for arm, size, effective, low, high in overlap.itertuples()
+    ]
+    header = ["Arm", "Rows", "Effective rows", "Lowest chance", "Highest chance"]
+    return Table(header, rows, "Overlap", width=WIDTH)

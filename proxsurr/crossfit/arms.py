@@ -1,0 +1,200 @@
+"""The nuisances of a sample with arms: the propensity and the regression on covariates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.crossfit.held import PURPOSE, Held, Units, checked_values
+from proxsurr.crossfit.learners import fit_learner, fit_regressor, predict_mean
+from proxsurr.crossfit.propensity import Logit, Propensity
+from proxsurr.crossfit.solvers import cross, spanned
+from proxsurr.errors import ProxsurrError
+from proxsurr.formula.sample import Sample
+from proxsurr.formula.terms import Terms, learn
+from proxsurr.formula.treatment import Arms
+
+
+@dataclass(frozen=True, eq=False)
+class ArmData:
+    """Rows with arms. `under` stacks the regression's whitened terms as they are under each arm.
+
+    `assignment` holds what the propensity needs: known probabilities, or a model's inputs.
+    """
+
+    arm: Positions
+    weights: Floats
+    under: Floats
+    covariates: Floats
+    assignment: Floats
+    propensity: Propensity
+    regressor: Any
+
+    @staticmethod
+    def parts(sample: Sample, covariates: Terms, propensity: Propensity) -> dict[str, Terms]:
+        """Give the parts that `build` expects in the design."""
+        own = covariates if propensity.formula is None else learn(sample, [propensity.formula])[0]
+        return {"covariates": covariates, "propensity": own}
+
+    @classmethod
+    def build(
+        cls, held: Held, arms: Arms, under: Floats, propensity: Propensity, regressor: Any
+    ) -> ArmData:
+        """Collect the arrays."""
+        design, sample = held.design, held.design.sample
+        covariates = held.mapped(design["covariates"], held.selection(design["covariates"]))
+        if not covariates.shape[1] and (regressor is not None or propensity.classifier is not None):
+            raise ProxsurrError(
+                f"A learner needs covariates, and the model has none that vary in {sample.label}. "
+                "Name them in the formula, which for the surrogate index is effect=."
+            )
+        if propensity.known is not None:
+            assignment = propensity.known_probabilities(sample, arms)
+        elif propensity.classifier is None:
+            assignment = held.mapped(design["propensity"])
+        else:
+            assignment = covariates
+        arm, weights = arms.codes(sample.in_memory(PURPOSE)), Units.of(sample).weights
+        return cls(arm, weights, under, covariates, assignment, propensity, regressor)
+
+    @property
+    def parametric(self) -> bool:
+        """Whether both nuisances have estimating equations."""
+        return self.regressor is None and self.propensity.classifier is None
+
+    @cached_property
+    def regressors(self) -> Floats:
+        """The regression's terms under each row's own arm."""
+        return self.own(self.under.swapaxes(0, 1))
+
+    def own(self, by_arm: Floats) -> Floats:
+        """Pick each row's entry for its own arm."""
+        return by_arm[np.arange(len(self.arm)), self.arm]
+
+    def take(self, rows: Mask) -> ArmData:
+        """Keep some rows, with weights that add up to one again."""
+        arrays = {name: getattr(self, name)[rows] for name in ("arm", "covariates", "assignment")}
+        weights = self.weights[rows] / self.weights[rows].sum()
+        return replace(self, **arrays, weights=weights, under=self.under.compress(rows, axis=1))
+
+
+class ArmFold:
+    """Nuisances fitted on the training rows, for the mean of an outcome under each arm.
+
+    The mean is estimated by outcome regression ("OR"), by weighting ("IPW") or both ("AIPW").
+    """
+
+    def __init__(self, data: ArmData, held_out: Mask, seed: int) -> None:
+        self.train, self.test, self._seed = data.take(~held_out), data.take(held_out), seed
+        train, self.arms = self.train, len(data.under)
+        self._model: Any = None
+        if data.propensity.classifier is not None:
+            learner = data.propensity.classifier
+            self._model = fit_learner(learner, train.assignment, train.arm, train.weights, seed)
+        elif data.propensity.known is None:
+            self._model = Logit(train.assignment, train.arm, train.weights, self.arms)
+        # A fixed floor would distort an arm that is rare by design, such as a small holdout.
+        shares = np.bincount(train.arm, train.weights, self.arms)
+        self._floor = 0.0 if self._model is None else np.minimum(data.propensity.clip, shares / 10)
+        unclipped = self._probabilities(self.test)
+        self.clipped = unclipped < self._floor
+        self.propensity = np.maximum(unclipped, self._floor)
+        self.inverse = np.eye(self.arms)[self.test.arm] / self.propensity
+
+    def regress(self, outcome: Floats) -> Floats:
+        """Fit the outcome on the training rows, and predict the held-out ones under each arm."""
+        train = self.train
+        if train.regressor is None:
+            return self.linear(outcome, self.test)
+        models = [
+            fit_regressor(
+                train.regressor, train.covariates[own], outcome[own], train.weights[own], self._seed
+            )
+            for own in np.arange(self.arms)[:, None] == train.arm
+        ]
+        return np.column_stack([predict_mean(model, self.test.covariates) for model in models])
+
+    def augmented(self, outcome: Floats, fitted: Floats) -> Floats:
+        """Give the held-out rows' AIPW scores."""
+        return fitted + self.inverse * (outcome[:, None] - fitted)
+
+    def representer(self, kind: str) -> Floats:
+        """Give training weights whose mean product with an outcome is the linear estimate."""
+        inverse = 0.0 if kind == "OR" else self._train_inverse
+        return inverse + self.train.regressors @ self._balance(kind)
+
+    def correction(self, kind: str, trained: Floats, held_out: Floats) -> Floats:
+        """Give the held-out rows' influence through the errors of the parametric nuisances."""
+        train, test = self.train, self.test
+        correction = np.zeros((len(held_out), self.arms))
+        if kind != "IPW":
+            residual = held_out - test.own(self.linear(trained, test))
+            correction += test.regressors @ self._balance(kind) * residual[:, None]
+            trained = trained - train.own(self.linear(trained, train))
+        if kind != "OR" and isinstance(self._model, Logit):
+            slopes = -cross(self._train_scores, train.weights * trained, self._train_inverse)
+            correction += self._test_influence @ slopes
+        return correction
+
+    def _probabilities(self, data: ArmData) -> Floats:
+        if self._model is None:
+            return data.assignment
+        if isinstance(self._model, Logit):
+            return self._model.probabilities(data.assignment)
+        predicted = self._model.predict_proba(data.assignment)
+        return checked_values(predicted, [(len(data.arm), self.arms)], type(self._model).__name__)
+
+    @cached_property
+    def _train_inverse(self) -> Floats:
+        train = self.train
+        if train.propensity.classifier is None:
+            chances = self._probabilities(train)
+        else:
+            chances = self._inner_probabilities()
+        return np.eye(self.arms)[train.arm] / np.maximum(chances, self._floor)
+
+    def _inner_probabilities(self) -> Floats:
+        """Predict the training rows from each other, since a classifier may memorise its own."""
+        train = self.train
+        chances = np.zeros((len(train.arm), self.arms))
+        half = np.argsort(np.argsort(train.arm, kind="stable")) % 2 == 0
+        for seen in (half, ~half):
+            given = train.assignment[seen], train.arm[seen], train.weights[seen]
+            model = fit_learner(train.propensity.classifier, *given, self._seed)
+            predicted = model.predict_proba(train.assignment[~seen])
+            chances[~seen] = checked_values(predicted, [chances[~seen].shape], type(model).__name__)
+        return chances
+
+    @cached_property
+    def _train_scores(self) -> Floats:
+        train = self.train
+        free = train.own(self._probabilities(train) >= self._floor)  # Clipped rows do not move.
+        return self._model.scores(train.assignment, train.arm) * free[:, None]
+
+    @cached_property
+    def _test_influence(self) -> Floats:
+        return self._model.scores(self.test.assignment, self.test.arm) @ self._model.bread
+
+    @cached_property
+    def _inverse_gram(self) -> Floats:
+        basis = spanned(self.train.regressors, self.train.weights)
+        return basis @ basis.T
+
+    def _balance(self, kind: str) -> Floats:
+        """Give the coefficients of the weights that the regression implies."""
+        train = self.train
+        gap = (train.weights @ train.under).T
+        if kind == "AIPW":
+            gap = gap - cross(train.regressors, train.weights, self._train_inverse)
+        return self._inverse_gram @ gap * (kind != "IPW")
+
+    def linear(self, outcome: Floats, data: ArmData) -> Floats:
+        """Fit the linear regression on the training rows, and predict `data` under each arm."""
+        train = self.train
+        mean = train.weights @ outcome
+        coefficients = self._inverse_gram @ ((train.weights * (outcome - mean)) @ train.regressors)
+        return mean + (data.under @ coefficients).T

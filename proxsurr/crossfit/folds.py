@@ -1,0 +1,176 @@
+"""Draw folds, and run a function on every fold of every repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.crossfit.held import PURPOSE, Units
+from proxsurr.errors import ProxsurrError, check_count, counted
+from proxsurr.formula.sample import Sample
+from proxsurr.parallel import run_tasks
+
+Outputs = list[
+    dict[str, Floats]
+]  # For each sample, named arrays with one row for each of its rows.
+
+INNER_FOLDS = 3
+_MOST_REPEATS = 25
+_MOST_REPEATS_WITH_LEARNERS = 5
+_FEWEST_REPEATS = 3
+_ROWS_OVER_ALL_REPEATS = 500_000
+
+
+class Fold(NamedTuple):
+    """For each sample, the rows held out, and finer folds for tuning within the others."""
+
+    name: str
+    held_out: list[Mask]
+    inner: list[Positions]
+    seed: int
+
+
+@dataclass(frozen=True)
+class FoldPlan:
+    """How to split some samples. `arms` has each row's arm, or None for a sample without."""
+
+    samples: Sequence[Sample]
+    arms: Sequence[Positions | None]
+    folds: int | str
+    repeats: int
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        samples: Sequence[Sample],
+        arms: Sequence[Positions | None],
+        folds: int | str,
+        repeats: int | None,
+        seed: int,
+        learners: bool,
+    ) -> FoldPlan:
+        """Check the options. Fold noise fades with the rows, and so does the default `repeats`."""
+        check_count("seed", seed, 0)
+        if isinstance(folds, str):
+            if repeats not in (None, 1):
+                raise ProxsurrError("Folds given in a column cannot be repeated. Drop repeats=.")
+            return cls(samples, arms, folds, 1, seed)
+        check_count("folds", folds, 2)
+        if repeats is None:
+            most = _MOST_REPEATS_WITH_LEARNERS if learners else _MOST_REPEATS
+            affordable = _ROWS_OVER_ALL_REPEATS // sum(sample.nobs for sample in samples)
+            repeats = min(max(affordable, _FEWEST_REPEATS), most) | 1
+        check_count("repeats", repeats, 1)
+        return cls(samples, arms, folds, repeats, seed)
+
+    def run(
+        self, fit_fold: Callable[[Fold], Outputs], n_jobs: int | None, progress: bool
+    ) -> Iterator[tuple[list[Positions], Outputs]]:
+        """Yield each repeat's folds and its out-of-fold outputs."""
+        dealer = Dealer([Units.of(sample) for sample in self.samples], self.arms)
+        streams = [np.random.default_rng([self.seed, repeat]) for repeat in range(self.repeats)]
+        assignments = [self._assign(dealer, rng) for rng in streams]
+        count = 1 + max(int(part.max()) for part in assignments[0])
+
+        def tasks() -> Iterator[tuple[Callable[[Fold], Outputs], Fold]]:
+            for repeat, (assignment, rng) in enumerate(zip(assignments, streams, strict=True)):
+                inner = dealer.deal(INNER_FOLDS, rng)
+                for fold in range(count):
+                    held_out = [part == fold for part in assignment]
+                    name = f"fold {fold} of repeat {repeat}"
+                    yield fit_fold, Fold(name, held_out, inner, int(rng.integers(2**31)))
+
+        results = run_tasks(_fit_fold, tasks(), self.repeats * count, "fold", n_jobs, progress)
+        for assignment in assignments:
+            yield assignment, _assemble(assignment, list(islice(results, count)))
+        next(results, None)  # Lets the workers and the progress bar close.
+
+    def _assign(self, dealer: Dealer, rng: np.random.Generator) -> list[Positions]:
+        if isinstance(self.folds, str):
+            assignment = self._given(self.folds)
+            dealer.check_whole(assignment, self.folds)
+        else:
+            assignment = dealer.deal(self.folds, rng)
+        count = self.folds if not isinstance(self.folds, str) else 1 + max(map(max, assignment))
+        for sample, arm, part in zip(self.samples, self.arms, assignment, strict=True):
+            spread = pd.Series(part).groupby(0 * part if arm is None else arm).nunique()
+            if len(np.unique(part)) < count or spread.min() < 2:
+                raise ProxsurrError(
+                    f"With {counted(int(count), 'fold')}, {sample.label} has an empty fold or an "
+                    "arm in one fold only. Use fewer folds, or more rows or clusters."
+                )
+        return assignment
+
+    def _given(self, column: str) -> list[Positions]:
+        parts = [sample.in_memory(PURPOSE) for sample in self.samples]
+        values = [np.asarray(part.chunk([column])[column]) for part in parts]
+        codes = pd.factorize(np.concatenate(values), sort=True)[0]
+        return np.split(codes, np.cumsum([len(part) for part in values])[:-1])
+
+
+class Dealer:
+    """Deal rows, or whole clusters, into folds that are balanced by sample and arm."""
+
+    def __init__(self, samples: Sequence[Units], arms: Sequence[Positions | None]) -> None:
+        self._members: list[Positions] = []
+        known, numbers, count = pd.Index([]), np.array([], dtype=int), 0
+        for units in samples:
+            own = count + np.arange(len(units.weights if units.labels is None else units.labels))
+            count += len(own)
+            if units.labels is not None:
+                match = known.get_indexer(units.labels)
+                own[match >= 0] = numbers[match[match >= 0]]
+                known, numbers = units.labels, own
+            self._members.append(own if units.clusters is None else own[units.clusters])
+        # A unit's stratum is its mean arm in each sample, or -1 where it has no rows.
+        self._strata = np.full((len(samples), count), -1.0)
+        for stratum, members, arm in zip(self._strata, self._members, arms, strict=True):
+            sizes = np.bincount(members, minlength=count)
+            totals = np.bincount(members, 0 * members if arm is None else arm, count)
+            stratum[sizes > 0] = np.round(totals[sizes > 0] / sizes[sizes > 0])
+        # Shared units go between the others, so that each sample's units are dealt in one run.
+        self._side = (self._strata[-1] >= 0).astype(int) - (self._strata[0] >= 0)
+        self._present = np.flatnonzero((self._strata >= 0).any(axis=0))
+
+    def deal(self, folds: int, rng: np.random.Generator) -> list[Positions]:
+        """Give each sample's rows their fold."""
+        shuffled = rng.permutation(self._present)
+        order = shuffled[np.lexsort([*self._strata[::-1, shuffled], self._side[shuffled]])]
+        fold = np.zeros(self._strata.shape[1], dtype=np.int32)
+        fold[order] = np.arange(len(order)) % folds
+        return [fold[members] for members in self._members]
+
+    def check_whole(self, assignment: list[Positions], column: str) -> None:
+        """Refuse folds that cut a cluster."""
+        members, folds = np.concatenate(self._members), np.concatenate(assignment)
+        if pd.Series(folds).groupby(members).nunique().max() > 1:
+            raise ProxsurrError(
+                f"The folds in {column!r} split a cluster. Give all rows of a cluster one fold."
+            )
+
+
+def fold_columns(folds: object) -> list[str]:
+    """List the column that the `folds` option names, if it names one."""
+    return [folds] if isinstance(folds, str) else []
+
+
+def _fit_fold(fit_fold: Callable[[Fold], Outputs], fold: Fold) -> Outputs:
+    try:
+        return fit_fold(fold)
+    except ProxsurrError as error:
+        raise ProxsurrError(f"In {fold.name}: {error}") from error.__cause__
+
+
+def _assemble(assignment: list[Positions], folds: list[Outputs]) -> Outputs:
+    outputs = []
+    for part, *pieces in zip(assignment, *folds, strict=True):
+        places = np.argsort(np.argsort(part, kind="stable"))
+        outputs.append({key: np.concatenate([p[key] for p in pieces])[places] for key in pieces[0]})
+    return outputs

@@ -1,0 +1,67 @@
+"""Small numerical tools for nuisance models on whitened columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from proxsurr.arrays import Floats
+from proxsurr.errors import ProxsurrError
+
+_TARGET = 1e-13
+_ACCEPTED = 1e-9
+
+
+def cross(left: Floats, weights: Floats, right: Floats) -> Floats:
+    """Give the weighted sum of outer products of two matrices' rows."""
+    return left.T @ (weights[:, None] * right)
+
+
+def spanned(columns: Floats, weights: Floats) -> Floats:
+    """Whiten some columns on training rows, leaving out directions that those rows lack.
+
+    A rare level can fall wholly in the held-out fold. Its rows then get the mean prediction.
+    """
+    spectrum, axes = np.linalg.eigh(cross(columns, weights, columns))
+    present = spectrum > 1e-10 * spectrum[-1]
+    return axes[:, present] / np.sqrt(spectrum[present])
+
+
+def newton(
+    equations: Callable[[Floats], Floats],
+    jacobian: Callable[[Floats], Floats],
+    size: int,
+    failure: str,
+) -> Floats:
+    """Solve equations of order one from zero, halving steps that do not help."""
+    solution: Floats = np.zeros(size)
+    residual = equations(solution)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(100):
+            distance = np.linalg.norm(residual)
+            if distance < _TARGET:
+                break
+            step = np.linalg.lstsq(jacobian(solution), -residual, rcond=None)[0]
+            for length in 0.5 ** np.arange(30 if distance > _ACCEPTED else 1):
+                trial = equations(solution + length * step)
+                if np.linalg.norm(trial) < distance:
+                    solution, residual = solution + length * step, trial
+                    break
+            else:
+                break
+    if not np.linalg.norm(residual) < _ACCEPTED:
+        raise ProxsurrError(failure)
+    return solution
+
+
+def exponential_balance(
+    features: Floats, tests: Floats, weights: Floats, target: Floats, failure: str
+) -> Floats:
+    """Solve mean(exp(features @ b) * tests) = target."""
+    return newton(
+        lambda b: (weights * np.exp(features @ b)) @ tests - target,
+        lambda b: cross(tests, weights * np.exp(features @ b), features),
+        features.shape[1],
+        failure,
+    )

@@ -1,0 +1,50 @@
+"""Tables 3 and 4 of Hung and Chen: on one split, then over 1,000."""
+
+import proxsurr as ps
+
+COVARIATES = "female + age + white + black + hispanic + educ + mwearn"
+LABELS = {"earny4": "Weekly earnings", "pworky4": "Percent of weeks employed"}
+
+data = ps.datasets.load_job_corps()
+
+
+def validate(splits):
+    return ps.validate(
+        f"earny4 + pworky4 ~ earny2 + earny3 + pworky2 + pworky3 + {COVARIATES} | geddegree",
+        instruments="english",
+        treatment="assignment",
+        effect=f"assignment + {COVARIATES}",
+        data=data,
+        splits=splits,
+        seed=0,
+    )
+
+
+print("The paper does not publish its random split, so its digits cannot be reproduced.")
+print("The first two tables use the split from seed 0.\n")
+one = validate(1)
+print(
+    one.effects_table(labels=LABELS, digits=2, title="Table 3: the effects in year 4"), end="\n\n"
+)
+print(one.diagnostic_table(labels=LABELS, digits=3, title="Table 4: the IV diagnostic"), end="\n\n")
+
+many = validate(1000)
+beside = {"labels": LABELS, "published": ps.datasets.job_corps_published()}
+print(
+    many.effects_table(title="Table 3 as published, and over splits", digits=2, **beside),
+    end="\n\n",
+)
+print(
+    many.diagnostic_table(title="Table 4 as published, and over splits", digits=3, **beside),
+    end="\n\n",
+)
+
+strength = many.first_stage.query("outcome == 'earny4'")["f_stat"]
+earnings = many.estimates.query("outcome == 'earny4'")
+by_split = earnings.pivot(index="split", columns="estimator", values="estimate")
+miss = by_split.sub(by_split["RCT"], axis=0).abs()
+print(
+    f"For earnings, the proximal estimate is closer to the RCT's than Naive (1) in "
+    f"{(miss['Proximal'] < miss['Naive (1)']).mean():.0%}\nof splits. But the proxy is weak: "
+    f"the first-stage F is under 3.84 in {(strength < 3.84).mean():.0%} of them."
+)

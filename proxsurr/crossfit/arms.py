@@ -77,7 +77,10 @@ class ArmData:
 
     def take(self, rows: Mask) -> ArmData:
         """Keep some rows, with weights that add up to one again."""
-        arrays = {name: getattr(self, name)[rows] for name in ("arm", "covariates", "assignment")}
+        arrays = {
+            name: getattr(self, name).compress(rows, axis=0)
+            for name in ("arm", "covariates", "assignment")
+        }
         weights = self.weights[rows] / self.weights[rows].sum()
         return replace(self, **arrays, weights=weights, under=self.under.compress(rows, axis=1))
 
@@ -125,7 +128,7 @@ class ArmFold:
     def representer(self, kind: str) -> Floats:
         """Give training weights whose mean product with an outcome is the linear estimate."""
         inverse = 0.0 if kind == "OR" else self._train_inverse
-        return inverse + self.train.regressors @ self._balance(kind)
+        return inverse + self.train.regressors @ self._balance[kind]
 
     def correction(self, kind: str, trained: Floats, held_out: Floats) -> Floats:
         """Give the held-out rows' influence through the errors of the parametric nuisances."""
@@ -133,7 +136,7 @@ class ArmFold:
         correction = np.zeros((len(held_out), self.arms))
         if kind != "IPW":
             residual = held_out - test.own(self.linear(trained, test))
-            correction += test.regressors @ self._balance(kind) * residual[:, None]
+            correction += test.regressors @ self._balance[kind] * residual[:, None]
             trained = trained - train.own(self.linear(trained, train))
         if kind != "OR" and isinstance(self._model, Logit):
             slopes = -cross(self._train_scores, train.weights * trained, self._train_inverse)
@@ -184,13 +187,13 @@ class ArmFold:
         basis = spanned(self.train.regressors, self.train.weights)
         return basis @ basis.T
 
-    def _balance(self, kind: str) -> Floats:
-        """Give the coefficients of the weights that the regression implies."""
+    @cached_property
+    def _balance(self) -> dict[str, Floats]:
+        """The coefficients of the weights that the regression adds to each kind of estimate."""
         train = self.train
-        gap = (train.weights @ train.under).T
-        if kind == "AIPW":
-            gap = gap - cross(train.regressors, train.weights, self._train_inverse)
-        return self._inverse_gram @ gap * (kind != "IPW")
+        wanted = self._inverse_gram @ (train.weights @ train.under).T
+        reached = self._inverse_gram @ cross(train.regressors, train.weights, self._train_inverse)
+        return {"OR": wanted, "IPW": 0 * wanted, "AIPW": wanted - reached}
 
     def linear(self, outcome: Floats, data: ArmData) -> Floats:
         """Fit the linear regression on the training rows, and predict `data` under each arm."""

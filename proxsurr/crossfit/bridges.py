@@ -109,10 +109,9 @@ class SurrogateBridges:
         self._targets, self._log = targets, link == "log"
         basis = spanned(terms, weights)
         self._inverse_gram = basis @ basis.T
-        projection = self._inverse_gram @ cross(terms, weights, tests)
-        self._test_basis = spanned(tests, weights)
-        self._projection = projection @ self._test_basis
-        features, whitened = terms @ self._projection, tests @ self._test_basis
+        self._test_basis = basis if tests is terms else spanned(tests, weights)
+        related = cross(terms, weights, tests) @ self._test_basis
+        self._projection = self._inverse_gram @ related
         wanted = self._test_basis.T @ targets
         if self._log:
             failure = (
@@ -120,16 +119,15 @@ class SurrogateBridges:
                 "weights cannot make the observational sample look like an arm. The proxies may be "
                 'weak or the overlap poor. Use surrogate_link="linear" or fewer terms.'
             )
-            solved = [
-                exponential_balance(features, whitened, weights, t, failure) for t in wanted.T
-            ]
-            self._index = np.column_stack(solved)
-        else:
-            gap = wanted - (weights @ whitened)[:, None]
-            self._index = np.linalg.lstsq(cross(whitened, weights, features), gap, rcond=1e-13)[0]
-        if not np.allclose(
-            cross(tests, weights, self.predict(terms)).T @ self._test_basis, wanted.T, atol=1e-5
-        ):
+            columns = terms @ self._projection, tests @ self._test_basis, weights
+            self._index = np.column_stack(
+                [exponential_balance(*columns, t, failure) for t in wanted.T]
+            )
+            return
+        jacobian = related.T @ self._projection
+        gap = wanted - (weights @ tests @ self._test_basis)[:, None]
+        self._index = np.linalg.lstsq(jacobian, gap, rcond=1e-13)[0]
+        if not np.allclose(jacobian @ self._index, gap, atol=1e-5):
             raise ProxsurrError(
                 "The surrogate bridge's equations have no solution: on the training rows, the "
                 "instruments say nothing about a proxy. Use stronger instruments or fewer folds."

@@ -98,10 +98,11 @@ class FoldPlan:
             dealer.check_whole(assignment, self.folds)
         else:
             assignment = dealer.deal(self.folds, rng)
-        count = self.folds if not isinstance(self.folds, str) else 1 + max(map(max, assignment))
+        count = self.folds if not isinstance(self.folds, str) else 1 + max(map(np.max, assignment))
         for sample, arm, part in zip(self.samples, self.arms, assignment, strict=True):
-            spread = pd.Series(part).groupby(0 * part if arm is None else arm).nunique()
-            if len(np.unique(part)) < count or spread.min() < 2:
+            filled = np.zeros((count, 1 if arm is None else arm.max() + 1), dtype=bool)
+            filled[part, 0 if arm is None else arm] = True
+            if not filled.any(axis=1).all() or filled.sum(axis=0).min() < 2:
                 raise ProxsurrError(
                     f"With {counted(int(count), 'fold')}, {sample.label} has an empty fold or an "
                     "arm in one fold only. Use fewer folds, or more rows or clusters."
@@ -150,7 +151,9 @@ class Dealer:
     def check_whole(self, assignment: list[Positions], column: str) -> None:
         """Refuse folds that cut a cluster."""
         members, folds = np.concatenate(self._members), np.concatenate(assignment)
-        if pd.Series(folds).groupby(members).nunique().max() > 1:
+        last = np.zeros(self._strata.shape[1], dtype=folds.dtype)
+        last[members] = folds
+        if (last[members] != folds).any():
             raise ProxsurrError(
                 f"The folds in {column!r} split a cluster. Give all rows of a cluster one fold."
             )

@@ -13,7 +13,7 @@ from proxsurr.errors import ProxsurrError, check_count
 
 _PENALTIES = 10.0 ** np.arange(-7, 1.1, 0.5)
 _TEST_RIDGE = 1e-4
-_SMOOTHNESS = 0.25
+_SMOOTHNESS = 0.1
 
 
 class KernelBridge:
@@ -27,7 +27,7 @@ class KernelBridge:
     n_components : int
         The number of Nystrom features.
     gamma : float, optional
-        The kernel is ``exp(-gamma * distance**2)`` on standardised columns. The default is 0.25
+        The kernel is ``exp(-gamma * distance**2)`` on standardised columns. The default is 0.1
         over the number of columns.
     penalty : float, optional
         The weight on the function's squared norm. By default it is chosen, within each training

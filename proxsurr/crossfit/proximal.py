@@ -16,7 +16,6 @@ from proxsurr.crossfit.learners import check_learner
 from proxsurr.crossfit.propensity import Propensity
 from proxsurr.crossfit.repeats import Split, against_control, by_arm
 from proxsurr.crossfit.scores import ESTIMATORS, ProximalData, Records
-from proxsurr.crossfit.solvers import cross
 from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.formula.design import Design
 from proxsurr.formula.experiment import Experiment
@@ -30,6 +29,9 @@ from proxsurr.gmm.regression import find_collinear
 from proxsurr.linear.bridge import check_transports
 
 THEOREM_6 = "Theorem 6"
+
+_H_TERMS, _H_TESTS = ("shared", "proxies"), ("shared", "instruments")
+_Q_TERMS, _Q_TESTS = ("q shared", "q z"), ("q shared", "q proxies")
 
 
 @dataclass(frozen=True)
@@ -107,97 +109,104 @@ class ProximalRun:
         )
         parts = ArmData.parts(experiment.sample, experiment.covariates, options.propensity)
         trial = Held(experiment.design(**tests, **parts))
-        h_terms, q_tests = ("shared", "proxies"), ("q shared", "q proxies")
-        roles = [h_terms, ("shared", "instruments"), ("q shared", "q z"), q_tests]
+        self.balance = Balance(trial, observed, self.units)
+        # By default q's terms are h's tests and the reverse, so equal sets share one array.
+        roles = [tuple(observed.design[role]) for role in (_H_TERMS, _H_TESTS, _Q_TERMS, _Q_TESTS)]
         prepare = observed.whitening if options.bridges is None else observed.selection
-        maps = {role: prepare(observed.design[role]) for role in roles}
-        if maps[roles[2]].shape[1] < maps[q_tests].shape[1]:
+        maps = {columns: prepare(np.array(columns)) for columns in set(roles)}
+        arrays = {columns: observed.mapped(np.array(columns), maps[columns]) for columns in maps}
+        self.h_map, _, q_map, test_map = (maps[columns] for columns in roles)
+        if q_map.shape[1] < test_map.shape[1]:
             raise ProxsurrError(
                 "The surrogate bridge has fewer terms after its '|' than it has instruments. Add "
                 "terms to surrogate_formula, or list fewer in surrogate_instruments."
             )
-        self._tests = [with_constant(held.design[q_tests]) for held in (trial, observed)]
-        collinearity = find_collinear(observed.design.rows, self._tests[1])
-        check_transports(collinearity, trial.design.rows, self._tests[0])
-        self._tests = [columns[collinearity.kept][1:] for columns in self._tests]
-        self._held = trial, observed
-        self.test_names = observed.design.rows.named(self._tests[1])
-        self.h_map = maps[h_terms]
+        h_terms = q_tests = trial.mapped(trial.design[_H_TERMS], self.h_map)
+        if test_map is not self.h_map:
+            q_tests = trial.mapped(trial.design[_Q_TESTS], test_map)
         whitening = trial.whitening(trial.design["effect"])
         under = np.array([trial.mapped(columns, whitening) for columns in trial.design.under])
         self.data = ProximalData(
             Records(
-                observed["outcome"][:, 0],
-                self.units[1].weights,
-                *(observed.mapped(observed.design[role], maps[role]) for role in roles),
+                observed["outcome"][:, 0], self.units[1].weights, *map(arrays.__getitem__, roles)
             ),
             ArmData.build(trial, self.arms, under, options.propensity, options.regressor),
-            trial.mapped(trial.design[h_terms], maps[h_terms]),
-            trial.mapped(trial.design[q_tests], maps[q_tests]),
+            h_terms,
+            q_tests,
             options.link,
             options.bridges,
         )
 
     def split(self, folds: list[Positions], outputs: Outputs) -> Split:
         """Average one repeat's scores. The estimates come by estimator, then Theorem 6's."""
-        levels, names = self.arms.levels, self.arms.names
+        levels, (trial, records) = self.arms.levels, outputs
         values, deviations = {}, {}
         for name in ESTIMATORS:
-            scores = [
-                _part(found, name, units, len(levels)) for found, units in self._each(outputs)
-            ]
-            values[name] = sum(u.mean(part) for part, u in zip(scores, self.units, strict=True))
+            scores = self._scores(outputs, name)
+            values[name] = sum(map(Units.mean, self.units, scores))
+            totals = map(np.add, scores, self._scores(outputs, f"{name} correction"))
             deviations[name] = [
-                (total := part + _part(found, f"{name} correction", units, len(levels)))
-                - units.mean(total)
-                for part, (found, units) in zip(scores, self._each(outputs), strict=True)
+                t - units.mean(t) for t, units in zip(totals, self.units, strict=True)
             ]
+        in_trial, in_records = self._scores(outputs, "MR")
         values[THEOREM_6], deviations[THEOREM_6] = (
             values["MR"],
-            [scores[0] - values["MR"], scores[1]],
+            [in_trial - values["MR"], in_records],
         )
-        valid = self.data.carried | {"MR": True, THEOREM_6: True}
         if not self.data.carried["MR"]:
             deviations["MR"] = deviations[THEOREM_6]
-        stacked = [np.hstack(parts) for parts in zip(*deviations.values(), strict=True)]
-        influences = [
-            units.influence(part) for part, units in zip(stacked, self.units, strict=True)
-        ]
+        stacked = map(np.hstack, zip(*deviations.values(), strict=True))
+        influences = list(map(Units.influence, self.units, stacked))
         estimate = sandwich(np.concatenate(list(values.values())), influences)
+        valid = self.data.carried | {"MR": True, THEOREM_6: True}
         unknown = ~np.repeat(list(valid.values()), len(levels))
         estimate.covariance[unknown], estimate.covariance[:, unknown] = np.nan, np.nan
-        trial, records = outputs
+        in_arms = by_arm("hbar", levels, trial["hbar"]) | by_arm(
+            "propensity", levels, trial["propensity"]
+        )
         predictions = [
-            {"h": trial["h"]}
-            | by_arm("hbar", levels, trial["hbar"])
-            | by_arm("propensity", levels, trial["propensity"]),
+            {"h": trial["h"]} | in_arms,
             {"h": records["h"]} | by_arm("q", levels, records["q"]),
         ]
         influence = [
-            dict(zip(names, units.weights * part[:, 1:].T, strict=True))
+            dict(zip(self.arms.names, units.weights * part[:, 1:].T, strict=True))
             for part, units in zip(deviations["MR"], self.units, strict=True)
         ]
         return Split(
             estimate, folds, predictions, influence, int(trial["clipped"].any(axis=1).sum())
         )
 
-    def balance(self, outputs: Outputs) -> tuple[Floats, Floats, Floats]:
-        """Give each test's standardised gap to each arm, before and after q, and q's sizes."""
-        observed = self._held[1]
-        spread = observed.design.rows.deviations[self._tests[1]]
-        centre = observed.design.rows.means[self._tests[1]]
-        wanted, found = (
-            (held.matrix[:, columns] - centre) / spread
-            for held, columns in zip(self._held, self._tests, strict=True)
+    def _scores(self, outputs: Outputs, key: str) -> list[Floats]:
+        """Give each sample's part of a score, which is zero where it has none."""
+        shapes = [(len(units.weights), len(self.arms.levels)) for units in self.units]
+        return [
+            against_control(found[key]) if key in found else np.zeros(shape)
+            for found, shape in zip(outputs, shapes, strict=True)
+        ]
+
+
+class Balance:
+    """How well q makes the observational sample look like each arm, on the terms it balances."""
+
+    def __init__(self, trial: Held, observed: Held, units: list[Units]) -> None:
+        ours, theirs = (with_constant(held.design[_Q_TESTS]) for held in (trial, observed))
+        rows, self._units = observed.design.rows, units
+        collinearity = find_collinear(rows, theirs)
+        check_transports(collinearity, trial.design.rows, ours)
+        ours, theirs = ours[collinearity.kept][1:], theirs[collinearity.kept][1:]
+        self.names, self._terms = (
+            rows.named(theirs),
+            [(trial.matrix, ours), (observed.matrix, theirs)],
         )
-        inverse = np.eye(len(self.arms.levels))[self.data.trial.arm] / outputs[0]["propensity"]
-        target = cross(wanted, self.units[0].weights, inverse / self.units[0].mean(inverse))
-        weights = self.units[1].weights[:, None] * outputs[1]["q"]
-        return -target, found.T @ weights - target, effective_size(weights)
+        self._centre, self._spread = rows.means[theirs, None], rows.deviations[theirs, None]
 
-    def _each(self, outputs: Outputs) -> list[tuple[dict[str, Floats], Units]]:
-        return list(zip(outputs, self.units, strict=True))
-
-
-def _part(found: dict[str, Floats], key: str, units: Units, arms: int) -> Floats:
-    return against_control(found[key]) if key in found else np.zeros((len(units.weights), arms))
+    def reached(self, arm: Positions, outputs: Outputs) -> tuple[Floats, Floats, Floats]:
+        """Give each term's standardised gap to each arm, before and after q, and q's sizes."""
+        chances = outputs[0]["propensity"]
+        inverse = self._units[0].weights[:, None] * np.eye(chances.shape[1])[arm] / chances
+        both = inverse / inverse.sum(axis=0), self._units[1].weights[:, None] * outputs[1]["q"]
+        target, found = (
+            ((matrix.T @ weights)[columns] - self._centre * weights.sum(axis=0)) / self._spread
+            for (matrix, columns), weights in zip(self._terms, both, strict=True)
+        )
+        return -target, found - target, effective_size(both[1])

@@ -48,7 +48,7 @@ class CrossfitResults(ArmResults, CrossFitted):
         self._splits, self._split_samples, balances = [], plan.samples, []
         for folds, outputs in plan.run(run.data.fit_fold, n_jobs, progress):
             self._splits.append(run.split(folds, outputs))
-            balances.append(run.balance(outputs))
+            balances.append(run.balance.reached(run.data.trial.arm, outputs))
         # Signed gaps would cancel between repeats, and hide what each split reaches.
         self._before, self._after, self._sizes = (
             np.median(np.abs(part), axis=0) for part in zip(*balances, strict=True)
@@ -88,7 +88,7 @@ class CrossfitResults(ArmResults, CrossFitted):
     @property
     def balance(self) -> pd.DataFrame:
         """Each term's absolute gap to each arm, in SDs, "before" and "after" held-out q weights."""
-        index, arms = self._run.test_names, list(self._arms.levels)
+        index, arms = self._run.balance.names, list(self._arms.levels)
         gaps = {"before": self._before, "after": self._after}
         return pd.concat(
             {k: pd.DataFrame(v, index, arms, copy=True) for k, v in gaps.items()}, axis=1

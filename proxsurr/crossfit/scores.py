@@ -34,7 +34,9 @@ class Records(NamedTuple):
 
     def take(self, rows: Mask) -> Records:
         """Keep some rows, with weights that add up to one again."""
-        taken = Records(*(array[rows] for array in self))
+        distinct = {id(array): array for array in self}  # By default q mirrors h's arrays.
+        kept = {key: array.compress(rows, axis=0) for key, array in distinct.items()}
+        taken = Records(*(kept[id(array)] for array in self))
         return taken._replace(weights=taken.weights / taken.weights.sum())
 
     def outcome_equation(self, folds: Positions, seed: int) -> BridgeEquation:
@@ -73,7 +75,7 @@ class ProximalData:
         out_trial, out_records = fold.held_out
         arms = ArmFold(self.trial, out_trial, fold.seed)
         train, test = self.records.take(~out_records), self.records.take(out_records)
-        balancing, targets = arms.representer("AIPW"), self.q_tests[~out_trial]
+        balancing, targets = arms.representer("AIPW"), self.q_tests.compress(~out_trial, axis=0)
         h: OutcomeBridge | LearnedBridge
         q: SurrogateBridges | LearnedBridge
         if self.learner is None:

@@ -9,13 +9,18 @@ import numpy as np
 from proxsurr.arrays import Floats
 from proxsurr.errors import ProxsurrError
 
+_BLOCK_ROWS = 8192  # Keeps the weighted copy in the processor's cache.
 _TARGET = 1e-13
 _ACCEPTED = 1e-9
 
 
 def cross(left: Floats, weights: Floats, right: Floats) -> Floats:
     """Give the weighted sum of outer products of two matrices' rows."""
-    return left.T @ (weights[:, None] * right)
+    total = np.zeros((left.shape[1], right.shape[1]))
+    for start in range(0, len(weights), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        total += left[rows].T @ (weights[rows, None] * right[rows])
+    return total
 
 
 def spanned(columns: Floats, weights: Floats) -> Floats:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from proxsurr.errors import counted
+from proxsurr.arrays import Mask
+from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.design import Design
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.prediction import count_extrapolated
@@ -57,8 +58,23 @@ class Experiment:
 
     @property
     def covariates(self) -> Terms:
-        """The terms of the effect regression that are free of the treatment."""
-        return self.effect.without(self.arms.column)
+        """The effect's terms with the treatment struck out, so that `A:x` makes x a covariate."""
+        treatment = self.arms.column
+        terms = [
+            tuple(f for f in t if treatment not in f.expression.columns) for t in self.effect.terms
+        ]
+        return Terms(tuple({frozenset(term): term for term in [(), *terms]}.values()))
+
+    def check_surrogates(self, kept: Mask) -> None:
+        """Refuse a bridge whose `kept` columns hold no surrogate, so that its effect is noise."""
+        shared = self.bridge.shared
+        surrogates = own_columns(shared, self.effect)
+        reads = [any(map(p.reads, surrogates)) for p in shared.products for _ in p.names]
+        if not kept[: len(reads)][reads].any():
+            raise ProxsurrError(
+                f"The model has no surrogate: {listing(surrogates)} is constant or collinear with "
+                "the covariates in the observational sample. Add a short-term outcome that varies."
+            )
 
     def roles(self) -> dict[str, Any]:
         """Say what each column does. Only `effect` tells covariates from surrogates."""

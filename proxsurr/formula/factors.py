@@ -64,7 +64,9 @@ class Factor:
         if self.levels is None:
             return self.expression.numbers(chunk, partition)
         codes, labels = _coded(self.expression, chunk, partition)
-        positions = np.array([self._positions.get(as_level(label), -1) for label in labels])[codes]
+        known = self._positions
+        places = [known[x] if x in known else known.get(as_level(x), -1) for x in labels.tolist()]
+        positions = np.array(places)[codes]
         if positions.min() < 0:
             counts = count_levels(self.expression, partition)
             unseen = [level for level in counts if level not in self._positions]

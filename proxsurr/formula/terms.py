@@ -88,12 +88,6 @@ class Terms:
         written = " + ".join(_term_name(term) for term in self.terms if term)
         return written if () in self.terms else f"0 + {written}"
 
-    def without(self, column: str) -> Terms:
-        """Keep the terms that do not read a column."""
-        return Terms(
-            tuple(t for t in self.terms if not any(column in f.expression.columns for f in t))
-        )
-
     def after(self, others: Terms) -> Terms:
         """Code these terms as additions to `others`."""
         return replace(self, beside=others.terms)

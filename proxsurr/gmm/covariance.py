@@ -131,11 +131,16 @@ def _partition_scores(plan: list[tuple[Floats | None, Floats]], source: BlockSou
     sums = np.zeros((edges[-1], 0 if labels is None else len(labels)))
     seen = np.zeros(sums.shape[1], dtype=bool)
     for values, clusters in source.blocks():
+        factors = [
+            (values if rotation is None else rotation @ values, error)
+            for (rotation, _), error in zip(plan, residuals @ values, strict=True)
+        ]
+        if clusters is None and len(factors) == 1:
+            meat += _outer_product(factors[0][0].T, factors[0][1][:, None])
+            continue
         scores = np.empty((edges[-1], values.shape[1]))
-        for i, error in enumerate(residuals @ values):
-            rotation = plan[i][0]
-            instruments = values if rotation is None else rotation @ values
-            np.multiply(instruments, error, out=scores[edges[i] : edges[i + 1]])
+        for (instruments, error), start, stop in zip(factors, edges, edges[1:], strict=False):
+            np.multiply(instruments, error, out=scores[start:stop])
         if clusters is None:
             meat += _outer_product(scores.T)
         else:
@@ -161,9 +166,10 @@ def _add_by_cluster(sums: Floats, clusters: Positions, scores: Floats) -> None:
         np.add.at(total, clusters, column)
 
 
-def _outer_product(scores: Floats) -> Floats:
+def _outer_product(scores: Floats, residual: Floats | None = None) -> Floats:
     # Importing linearmodels takes longer than all the rest of the package.
     from linearmodels.iv.gmm import HeteroskedasticWeightMatrix
 
     estimator = HeteroskedasticWeightMatrix()
-    return len(scores) * estimator.weight_matrix(scores, scores, np.ones((1, 1)))
+    residual = np.ones((1, 1)) if residual is None else residual
+    return len(scores) * estimator.weight_matrix(scores, scores, residual)

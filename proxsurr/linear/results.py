@@ -43,6 +43,7 @@ class LinearResults(ArmResults):
         self._bridge, self._source, self._experiment = bridge, bridge._source, experiment
         samples = [experiment.sample, self._source.sample]
         check_cluster_types([sample for sample in samples if isinstance(sample, Sample)])
+        experiment.check_surrogates(self._source.fit.collinearity.kept)
         self._design = design = experiment.design()
         self._index = design["shared", "proxies"]
         self._regression = EffectRegression(design.rows, design["effect"], design.under)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import dask.dataframe as dd
 from distributed import Client, LocalCluster
-
-import proxsurr as ps
 from resampled import model, resample
 from simulation import print_header, print_row
+
+import proxsurr as ps
 
 PARTITION_ROWS = 500_000
 

@@ -1,6 +1,8 @@
 """Data and models that several test files use."""
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import proxsurr as ps
 
@@ -49,3 +51,13 @@ def model(exp, obs, formula="Y ~ S + X | W", **options):
     return ps.ProximalSurrogateIndex.from_formula(
         formula, experimental=exp, observational=obs, **defaults | options
     )
+
+
+def doubleml_case(name):
+    """Data with folds, a regressor and a classifier. The neighbours' propensities get clipped."""
+    data = ps.datasets.simulate_gaussian(1000, 1, reveal=True).experimental
+    learners = {
+        "linear": (Ridge(), LogisticRegression(solver="newton-cholesky", tol=1e-12)),
+        "neighbours": (KNeighborsRegressor(10), KNeighborsClassifier(7)),
+    }
+    return data.assign(fold=data.index % 5), *learners[name]

@@ -102,10 +102,11 @@ class ArmFold:
             self._model = Logit(train.assignment, train.arm, train.weights, self.arms)
         # A fixed floor would distort an arm that is rare by design, such as a small holdout.
         shares = np.bincount(train.arm, train.weights, self.arms)
-        self._floor = 0.0 if self._model is None else np.minimum(data.propensity.clip, shares / 10)
+        self._floor = np.minimum(data.propensity.clip, shares / 10) * (self._model is not None)
+        self._ceiling = 1 - (self._floor.sum() - self._floor)
         unclipped = self._probabilities(self.test)
         self.clipped = unclipped < self._floor
-        self.propensity = np.maximum(unclipped, self._floor)
+        self.propensity = np.clip(unclipped, self._floor, self._ceiling)
         self.inverse = np.eye(self.arms)[self.test.arm] / self.propensity
 
     def regress(self, outcome: Floats) -> Floats:
@@ -158,7 +159,7 @@ class ArmFold:
             chances = self._probabilities(train)
         else:
             chances = self._inner_probabilities()
-        return np.eye(self.arms)[train.arm] / np.maximum(chances, self._floor)
+        return np.eye(self.arms)[train.arm] / np.clip(chances, self._floor, self._ceiling)
 
     def _inner_probabilities(self) -> Floats:
         """Predict the training rows from each other, since a classifier may memorise its own."""
@@ -175,7 +176,8 @@ class ArmFold:
     @cached_property
     def _train_scores(self) -> Floats:
         train = self.train
-        free = train.own(self._probabilities(train) >= self._floor)  # Clipped rows do not move.
+        chances = self._probabilities(train)
+        free = train.own((self._floor <= chances) & (chances <= self._ceiling))  # Not clipped.
         return self._model.scores(train.assignment, train.arm) * free[:, None]
 
     @cached_property

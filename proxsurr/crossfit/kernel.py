@@ -13,6 +13,7 @@ from proxsurr.errors import ProxsurrError, check_count
 
 _PENALTIES = 10.0 ** np.arange(-7, 1.1, 0.5)
 _TEST_RIDGE = 1e-4
+_LINEAR_RIDGE = 1e-8  # Settles a term that is constant in the rows at hand, and moves no other.
 _SMOOTHNESS = 0.1
 
 
@@ -60,7 +61,7 @@ class KernelBridge:
         target_psi = psi if same_rows else tests(equation.target_instruments)
         # Centring keeps the outcome's level out of the tuning.
         self._mean = equation.target_weights @ values
-        self._ridge = np.diag(np.where(np.arange(psi.shape[1]) < tests.linear, 1e-10, _TEST_RIDGE))
+        self._ridge = _TEST_RIDGE * np.eye(psi.shape[1])
         self._penalised = np.arange(phi.shape[1]) >= self._features.linear
         folds = [
             _sums(psi, phi, weights, equation.folds, label, self._mean)
@@ -85,7 +86,7 @@ class KernelBridge:
     def _solve(self, sums: list[Any], penalties: Floats) -> Floats:
         gram, jacobian, target = _means(sums)
         weighted = np.linalg.solve(gram + self._ridge, jacobian).T
-        ridges = np.where(self._penalised, penalties[:, None], 1e-12)
+        ridges = np.where(self._penalised, penalties[:, None], _LINEAR_RIDGE)
         systems = weighted @ jacobian + ridges[:, :, None] * np.eye(len(weighted))
         return np.linalg.solve(systems, (weighted @ target)[None])
 

@@ -48,7 +48,7 @@ class Criterion:
         return values.min(axis=1), directions[np.arange(len(values)), values.argmin(axis=1)]
 
     def _variance(self, weights: Floats) -> Floats:
-        pairs = (weights[..., :, None] * weights[..., None, :]).reshape(*weights.shape[:-1], -1)
+        pairs = (weights[..., :, None] * weights[..., None, :]).reshape(-1, self._dimension**2)
         flat = pairs @ self._covariance.reshape(self._dimension**2, -1)
         return flat.reshape(*weights.shape[:-1], self._size, self._size) + self._ridge
 

@@ -22,7 +22,7 @@ from proxsurr.linear import checks
 from proxsurr.linear.diagnostic import IVDiagnostic, lacking_columns, run_diagnostic
 from proxsurr.linear.effect import EffectRegression
 from proxsurr.linear.index_file import StoredIndex
-from proxsurr.linear.sensitivity import Sensitivity, sensitivity
+from proxsurr.linear.sensitivity import InstrumentLeak, Sensitivity, sensitivity
 from proxsurr.linear.subgroups import subgroup_effects
 from proxsurr.linear.weak import RobustTest, robust_tests
 from proxsurr.report.sections import note_section, robust_set_section
@@ -179,7 +179,12 @@ class LinearResults(ArmResults):
         return rows
 
     def instrument_sensitivity(
-        self, instrument: str | None = None, sizes: Any = None, alpha: float = 0.05, arm: Any = None
+        self,
+        instrument: str | None = None,
+        sizes: Any = None,
+        alpha: float = 0.05,
+        arm: Any = None,
+        response: float = 0.0,
     ) -> Sensitivity:
         """Trace the effect as an instrument gets a direct effect on the outcome.
 
@@ -194,44 +199,31 @@ class LinearResults(ArmResults):
             One minus the level of the intervals.
         arm : optional
             The treated arm, where there are several.
+        response : float
+            The treatment's effect on the instrument, which a direct effect passes on to the
+            outcome. Zero is right for an instrument that is fixed before treatment.
 
         Returns
         -------
         Sensitivity
         """
         observed, position = self._observed("instrument_sensitivity"), self._arm_position(arm)
-        problem, solver, rows = observed.problem, observed.solver, observed.problem.rows
-        names = rows.named(problem.instruments)
-        if not names:
-            raise ProxsurrError("This model has no instrument. See treatment_sensitivity().")
-        name = names[0] if instrument is None and len(names) == 1 else instrument
-        if name not in names:
-            raise ProxsurrError(f"Choose an instrument with instrument=, one of {listing(names)}.")
-        column = problem.instruments[names.index(name)]
-        direct = rows.combination(np.array([column]))[:, 0]
-        bridges = [(solver, problem.outcome, self._kept), (solver, -direct, self._kept)]
-        joint = self._regression.of_indices(rows, bridges)
+        leak = InstrumentLeak(observed.problem, instrument)
+        bridges = [
+            (observed.solver, y, self._kept) for y in (observed.problem.outcome, -leak.column)
+        ]
+        joint = self._regression.of_indices(observed.problem.rows, bridges)
         line = joint.take(np.array([0, len(self._arms.levels)]) + position + 1)
-        regression, reduced = problem.regression, observed.reduced
-        # A direct effect moves the outcome's slopes on the instruments and leaves all residuals.
-        shift = np.zeros_like(reduced.slopes)
-        shift[:, 0] = regression.projection(direct)[len(problem.shared) :]
+        line = line._replace(values=line.values + np.array([0, response]))
 
         def robust_pvalue(size: float) -> float:
-            test = self._robust_tests[position].with_slopes(reduced.slopes - size * shift)
-            return float(test.pvalues(np.zeros(1))[0])
+            test = self._robust_tests[position].with_slopes(leak.slopes(observed.reduced, size))
+            return float(test.pvalues(np.array([-size * response]))[0])
 
-        association = regression.coefficients(problem.outcome)[
-            len(problem.shared) + names.index(name)
-        ]
-        units = {
-            f"{self._outcome} per unit of {name}": 1.0,
-            f"SDs of {self._outcome} per SD of {name}": (
-                self._source.fit.outcome_sd / rows.deviations[column]
-            ),
-            "Share of their adjusted association": association,
-        }
-        violation = f"direct effect of {name} on {self._outcome}"
+        violation, units = (
+            f"direct effect of {leak.name} on {self._outcome}",
+            leak.units(self._outcome),
+        )
         return sensitivity(violation, self._outcome, line, units, sizes, alpha, robust_pvalue)
 
     def treatment_sensitivity(

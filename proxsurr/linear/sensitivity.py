@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.arrays import Floats
-from proxsurr.errors import ProxsurrError, check_share
+from proxsurr.errors import ProxsurrError, check_share, listing
 from proxsurr.gmm.covariance import Estimate
 from proxsurr.inference.estimates import inference_table
 from proxsurr.inference.hypothesis import critical_value
+from proxsurr.linear.bridge import BridgeProblem, ReducedForm
 from proxsurr.report.numbers import significant
 from proxsurr.report.sections import WIDTH
 from proxsurr.report.table import Table
@@ -72,6 +73,37 @@ class Sensitivity:
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
+
+
+class InstrumentLeak:
+    """One instrument's direct effect on the outcome."""
+
+    def __init__(self, problem: BridgeProblem, instrument: str | None) -> None:
+        names = problem.rows.named(problem.instruments)
+        if not names:
+            raise ProxsurrError("This model has no instrument. See treatment_sensitivity().")
+        self.name = names[0] if instrument is None and len(names) == 1 else str(instrument)
+        if self.name not in names:
+            raise ProxsurrError(f"Choose an instrument with instrument=, one of {listing(names)}.")
+        self._problem, self._position = problem, len(problem.shared) + names.index(self.name)
+        self.column = problem.rows.combination(problem.exogenous)[:, self._position]
+
+    def slopes(self, reduced: ReducedForm, size: float) -> Floats:
+        """Take the direct effect out of the outcome's slopes. It changes no residual."""
+        problem, slopes = self._problem, reduced.slopes.copy()
+        slopes[:, 0] -= size * problem.regression.projection(self.column)[len(problem.shared) :]
+        return slopes
+
+    def units(self, outcome: str) -> dict[str, float]:
+        """Give the size of each unit in which a reader may judge the direct effect."""
+        problem = self._problem
+        spreads = problem.rows.deviations @ problem.outcome, problem.rows.deviations @ self.column
+        association = problem.regression.coefficients(problem.outcome)[self._position]
+        return {
+            f"{outcome} per unit of {self.name}": 1.0,
+            f"SDs of {outcome} per SD of {self.name}": float(spreads[0] / spreads[1]),
+            "Share of their adjusted association": association,
+        }
 
 
 def sensitivity(

@@ -1,0 +1,358 @@
+"""The cross-fitted estimators, against exact populations and direct computations."""
+
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pytest
+from models import model, samples
+from numpy.testing import assert_allclose
+from oracles import columns, m_estimator_covariance
+from scipy import optimize
+from scipy.linalg import block_diag
+from scipy.special import expit
+from sklearn.base import BaseEstimator
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import proxsurr as ps
+
+exp, obs = samples()
+
+
+def twice(frame):
+    """Two folds that are copies of each other, so that cross-fitting equals no splitting."""
+    return pd.concat([frame.assign(fold=0), frame.assign(fold=1)], ignore_index=True)
+
+
+def population_fit(h=True, hbar=True, e=True, q=True, **options):
+    population = ps.datasets.discrete_population()
+    w, z = (f"{v} + {v}:S + {v}:X + {v}:S:X" for v in "WZ")
+    fit = model(
+        twice(population.experimental),
+        twice(population.observational),
+        f"Y ~ S * X | {w}" if h else "Y ~ S",
+        instruments=z if h else None,
+        effect="A * X" if hbar else "A",
+        weights="weight",
+    ).fit_crossfit(
+        folds="fold",
+        propensity="X" if e else "1",
+        surrogate_formula=f"S * X | {z}" if q else "S",
+        surrogate_instruments=w if q else None,
+        **options,
+    )
+    return (fit.estimators["estimate"] - population.true_effect).abs()
+
+
+def test_all_four_formulas_are_exact_on_the_discrete_population():
+    assert (population_fit() < 1e-10).all()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "biased"),
+    [
+        (("e", "q"), ["OB-IPW", "SB"]),
+        (("hbar", "q"), ["OB-OR", "SB"]),
+        (("h", "hbar"), ["OB-OR", "OB-IPW"]),
+        (("h", "e"), ["OB-OR", "OB-IPW"]),
+    ],
+)
+def test_each_case_of_theorem_3(wrong, biased):
+    errors = population_fit(**dict.fromkeys(wrong, False))
+    assert errors["MR"] < 1e-10
+    assert (errors[biased] > 0.01).all()
+
+
+def test_both_bridges_wrong_is_biased():
+    assert population_fit(h=False, q=False)["MR"] > 0.01
+
+
+def test_without_proxies_q_is_the_density_ratio_of_appendix_b():
+    population = ps.datasets.discrete_population()
+    trial, records = twice(population.experimental), twice(population.observational)
+    built = model(trial, records, "Y ~ S * X", effect="A * X", weights="weight")
+
+    def mass(frame, *keys):
+        return frame.groupby(list(keys))["weight"].sum()
+
+    ratio = (
+        mass(trial, "A", "S", "X")
+        / mass(trial, "A", "X")
+        * mass(trial, "X")
+        / mass(records, "S", "X")
+    )
+    ratio = ratio.reorder_levels(["A", "S", "X"])
+    for link in ("linear", "log"):
+        found = built.fit_crossfit(folds="fold", surrogate_link=link).predictions["observational"][
+            0
+        ]
+        for arm in (0, 1):
+            assert_allclose(
+                found[f"q[{arm}]"],
+                [ratio[arm, s, x] for s, x in zip(records.S, records.X, strict=True)],
+            )
+
+
+@pytest.mark.parametrize("link", ["linear", "log"])
+def test_errors_equal_the_sandwich_of_the_stacked_equations(link):
+    """With a wrong h and two instruments for q, no nuisance's term drops out."""
+    trial, records = samples(800, curvature=0.25)
+    fit = model(twice(trial), twice(records), "Y ~ S + X | W").fit_crossfit(
+        folds="fold", surrogate_link=link, surrogate_formula="S | Z + Z2", surrogate_instruments="W"
+    )
+    y, a = records["Y"].to_numpy(), trial["A"].to_numpy()
+    h, z, phi, g = (
+        columns(records, *names.split()) for names in ("S X W", "S X Z", "S Z Z2", "S W")
+    )
+    h_trial, g_trial, x = (
+        columns(trial, "S", "X", "W"),
+        columns(trial, "S", "W"),
+        columns(trial, "X"),
+    )
+    d, under = columns(trial, "A", "X"), [columns(trial.assign(A=arm), "A", "X") for arm in (0, 1)]
+    sizes = {"beta": 4, "alpha": 2, "gamma": 3, "big": 9, "pi": 12, "lam": 6, "b": 6, "tau": 5}
+
+    def equations(p):
+        beta, alpha, gamma, big, pi, lam, b, tau = np.split(p, np.cumsum(list(sizes.values()))[:-1])
+        big, pi, lam, b = big.reshape(3, 3), pi.reshape(4, 3), lam.reshape(2, 3), b.reshape(2, 3)
+        e, index, residual = expit(x @ alpha), h_trial @ beta, y - h @ beta
+        inverse = (1 - a) / (1 - e), a / e
+        q = [np.exp(phi @ pi @ row) if link == "log" else phi @ pi @ row for row in lam]
+        regression, weighting = (under[1] - under[0]) @ gamma, inverse[1] - inverse[0]
+        in_trial = [x * (a - e)[:, None], d * (index - d @ gamma)[:, None]]
+        in_trial += [d * column[:, None] for column in (g_trial - d @ big).T]
+        in_trial += [
+            under[k] @ big + inverse[k][:, None] * (g_trial - d @ big) - b[k] for k in (0, 1)
+        ]
+        in_trial += [
+            np.column_stack(
+                [regression, weighting * index, regression + weighting * (index - d @ gamma)]
+            )
+            - tau[:3]
+        ]
+        in_records = [
+            z * residual[:, None],
+            *(phi * column[:, None] for column in (g - phi @ pi).T),
+        ]
+        in_records += [q[k][:, None] * g - b[k] for k in (0, 1)]
+        in_records += [(q[1] - q[0])[:, None] * np.column_stack([y, residual]) - tau[3:]]
+        return block_diag(np.hstack(in_trial), np.hstack(in_records))
+
+    start = np.zeros(sum(sizes.values()))
+    start[18:30] = np.linalg.lstsq(phi, g, rcond=None)[0].ravel()
+    solution = optimize.root(lambda p: equations(p).mean(axis=0), start, method="lm", tol=1e-14).x
+    pick = np.array([[1, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0, 0, 0, 1, 0], [0, 0, 1, 0, 1]])
+    variances = np.diag(pick @ m_estimator_covariance(equations, solution)[-5:, -5:] @ pick.T)
+    assert_allclose(fit.estimators["estimate"], pick @ solution[-5:], rtol=1e-7)
+    assert_allclose(fit.estimators["se"], np.sqrt(variances / 2), rtol=1e-5)
+
+
+def test_estimates_and_theorem_6_follow_from_the_predictions():
+    fit = model(exp, obs).fit_crossfit(repeats=1)
+    trial, records = (frame[0] for frame in fit.predictions.values())
+    e, gap = trial["propensity[1]"], trial["hbar[1]"] - trial["hbar[0]"]
+    weight, q = (exp.A - e) / (e * (1 - e)), records["q[1]"] - records["q[0]"]
+    in_trial = weight * (trial.h - np.where(exp.A, trial["hbar[1]"], trial["hbar[0]"])) + gap
+    in_records = q * (obs.Y - records.h)
+    tau = in_trial.mean() + in_records.mean()
+    assert_allclose(
+        fit.estimators["estimate"], [gap.mean(), (weight * trial.h).mean(), (q * obs.Y).mean(), tau]
+    )
+    variance = ((in_trial - tau) ** 2).sum() / len(exp) ** 2 + (in_records**2).sum() / len(obs) ** 2
+    assert_allclose(fit.theorem6.bse**2, variance)
+    assert_allclose(fit.bse**2, sum((frame[0, "A"] ** 2).sum() for frame in fit.influence.values()))
+
+
+def test_repeats_are_combined_by_the_median():
+    fit = model(exp, obs).fit_crossfit(repeats=5)
+    variances = sum((frame**2).sum() for frame in fit.influence.values()).to_numpy()
+    each = fit.repeats["A"]
+    assert each.nunique() == 5
+    assert_allclose(
+        [*fit.params, *fit.bse**2],
+        [each.median(), np.median(variances + (each - each.median()) ** 2)],
+    )
+
+
+class Spy(BaseEstimator):
+    """Fails if asked about a row that it was fitted on. Rows are known by their values."""
+
+    predicted: ClassVar[list] = []
+
+    def fit(self, rows, target, sample_weight=None):
+        self.seen_ = set(rows[:, -1])
+        return self
+
+    def predict(self, rows):
+        assert not self.seen_ & set(rows[:, -1])
+        self.predicted.append(type(self))
+        return np.ones(len(rows))
+
+
+class ClassifierSpy(Spy):
+    def predict_proba(self, rows):
+        return np.outer(self.predict(rows), [0.5, 0.5])
+
+
+class BridgeSpy(Spy):
+    def fit(self, equation):
+        self.width_ = equation.target_values.shape[1]
+        self.seen_ = set(equation.features[:, -1])
+        self.seen_rows_ = set(equation.features[:, 0]) | set(equation.target_instruments[:, 0])
+        BridgeSpy.training.append((equation.kind, self.seen_rows_))
+
+    def predict(self, rows):
+        return np.outer(super().predict(rows), np.ones(self.width_))
+
+
+def test_no_row_is_predicted_by_a_model_that_saw_it():
+    BridgeSpy.training = []
+    fit = model(exp, obs).fit_crossfit(
+        repeats=1, bridges=BridgeSpy(), propensity=ClassifierSpy(), effect_learner=Spy()
+    )
+    assert set(Spy.predicted) == {Spy, ClassifierSpy, BridgeSpy}
+    assert [kind for kind, _ in BridgeSpy.training] == ["outcome", "surrogate"] * 5
+    for position, (_, seen) in enumerate(BridgeSpy.training):
+        for frame, folds in zip((exp, obs), fit.folds.values(), strict=True):
+            assert not seen & set(frame.S[folds[0] == position // 2])
+
+
+def test_formula_nuisances_ignore_their_own_fold():
+    base = model(exp, obs).fit_crossfit(repeats=1)
+    first = [folds[0].to_numpy(dtype=int) == 0 for folds in base.folds.values()]
+    frames = [exp.copy(), obs.copy()]
+    for frame, rows in zip(frames, first, strict=True):
+        frame.loc[np.flatnonzero(rows)[:10], ["S", "X", "Y"]] += 1
+    moved = model(*frames).fit_crossfit(repeats=1)
+    for name, rows in zip(base.predictions, first, strict=True):
+        before, after = (fit.predictions[name] for fit in (base, moved))
+        assert_allclose(before[rows][10:], after[rows][10:], atol=1e-9)
+        assert not np.allclose(before[~rows], after[~rows])
+
+
+def test_folds_balance_arms_and_keep_clusters_whole_across_samples():
+    folds = model(exp, obs).fit_crossfit(repeats=2).folds["experimental"]
+    assert (pd.crosstab(folds[0], exp.A).agg(np.ptp) <= 1).all()
+    assert not folds[0].equals(folds[1])
+    fit = model(exp, obs).fit_crossfit(repeats=2, cov_type="cluster", groups="site")
+    both, sites = pd.concat(fit.folds.values()), np.r_[exp.site, obs.site]
+    assert (both.groupby(sites).nunique() == 1).all().all()
+    assert fit.df_resid == 39
+
+
+def test_weights_clusters_and_arms_agree_with_the_joint_gmm_fit():
+    """Without covariates or splitting, all four are the linear estimator."""
+    frames = [twice(frame).assign(site=lambda f: f.site + 100 * f.fold) for frame in (exp, obs)]
+    built = model(*frames, treatment="arm", control="none", effect="arm", weights="weight")
+    options = {"cov_type": "cluster", "groups": "site"}
+    fit, linear = built.fit_crossfit(folds="fold", **options), built.fit(**options)
+    for name in ("OB-OR", "OB-IPW", "SB", "MR"):
+        assert_allclose(fit.estimators.loc[name], linear.summary_frame(), rtol=1e-7)
+    assert_allclose(fit.cov_params(), linear.cov_params(), rtol=1e-7)
+    assert_allclose(fit.arm_means.bse, linear.arm_means.bse, rtol=1e-7)
+
+
+def test_learners_equal_the_formulas_that_they_copy():
+    built = model(exp, obs, effect="A * X", weights="weight")
+    logit = make_pipeline(StandardScaler(), LogisticRegression(C=1e12, tol=1e-10))
+    learned = built.fit_crossfit(repeats=1, propensity=logit, effect_learner=LinearRegression())
+    assert_allclose(
+        learned.predictions["experimental"],
+        built.fit_crossfit(repeats=1).predictions["experimental"],
+        atol=1e-6,
+    )
+    assert learned.estimators["se"].isna().tolist() == [True, True, True, False]
+    assert_allclose(learned.bse, learned.theorem6.bse)
+    assert "No valid one exists for OB-OR, OB-IPW, SB" in " ".join(str(learned.summary()).split())
+
+
+def test_known_probabilities_and_clipping():
+    built = model(exp.assign(p=expit(0.5 * exp.X)), obs)
+    for known, expected in ((0.4, 0.4), ({1: "p"}, expit(0.5 * exp.X))):
+        fit = built.fit_crossfit(repeats=1, propensity=known)
+        assert_allclose(fit.predictions["experimental"][0, "propensity[1]"], expected)
+    steep = exp.assign(A=1 * (np.random.default_rng(0).logistic(size=len(exp)) < 4 * exp.X))
+    fit = model(steep, obs).fit_crossfit(repeats=1)
+    floored = (fit.predictions["experimental"][0].filter(like="propensity") == 0.01).any(axis=1)
+    assert fit.clipped == floored.sum() > 0
+    assert f"{fit.clipped} rows" in str(fit.summary())
+
+
+def test_any_number_of_jobs_gives_the_same_digits():
+    options = {
+        "repeats": 2,
+        "folds": 2,
+        "effect_learner": RandomForestRegressor(5),
+        "bridges": ps.KernelBridge(20),
+    }
+    one, two, other = (
+        model(exp, obs).fit_crossfit(**options, **more) for more in ({}, {"n_jobs": 2}, {"seed": 1})
+    )
+    pd.testing.assert_frame_equal(one.estimators, two.estimators, check_exact=True)
+    assert one.params["A"] != other.params["A"]
+
+
+def test_kernel_bridges_remove_the_bias_of_linear_ones():
+    data = ps.datasets.simulate_gaussian(8000, 8000, curvature=0.5)
+    frames = data.experimental, data.observational
+    built, right = model(*frames), model(*frames, "Y ~ S + I(S**2) + X | W").fit()
+    kernel = built.fit_crossfit(bridges=ps.KernelBridge(), repeats=1)
+    assert abs(kernel.params["A"] - data.true_effect) < 3 * kernel.bse["A"]
+    assert abs(kernel.params["A"] - right.params["A"]) < kernel.bse["A"]
+    assert data.true_effect - built.fit().params["A"] > 4 * kernel.bse["A"]
+    trial = data.experimental
+    assert (
+        np.median(np.abs(kernel.predict() - (trial.S + 0.5 * trial.S**2 + 1.5 * trial.W + trial.X)))
+        < 0.15
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"bridges": ps.KernelBridge(20)}])
+def test_units_and_a_level_with_one_row_do_no_harm(options):
+    frames = [
+        frame.assign(region=frame.region.where(frame.index > 0, "west")) for frame in (exp, obs)
+    ]
+    scaled = [f.assign(Y=1e6 * f.Y + 1e7, S=1e-6 * f.S, X=f.X + 1e4) for f in frames]
+    fits = [
+        model(*f, "Y ~ S + X + region | W", effect="A + X + region").fit_crossfit(
+            repeats=1, **options
+        )
+        for f in (frames, scaled)
+    ]
+    assert_allclose(fits[1].params / 1e6, fits[0].params, rtol=1e-4)
+    assert abs(fits[0].params["A"] - fits[0].linear.params["A"]) < fits[0].bse["A"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"folds": 1}, "at least 2"),
+        ({"folds": 1000}, "fewer folds"),
+        ({"folds": "site", "repeats": 2}, "cannot be repeated"),
+        ({"folds": "region", "cov_type": "cluster", "groups": "site"}, "split a cluster"),
+        ({"surrogate_link": "logit"}, "Choose from"),
+        ({"surrogate_formula": "S + X | W"}, "without 'W'"),
+        ({"surrogate_instruments": "W + W2"}, "fewer terms"),
+        ({"propensity": 50}, "not percentages"),
+        ({"propensity": "A + X"}, "pre-treatment"),
+        ({"propensity": np.full(600, 0.5)}, "column"),
+        ({"propensity": LinearRegression()}, "predict_proba"),
+        ({"bridges": LinearRegression()}, "cannot be a regressor"),
+        ({"bridges": ps.KernelBridge}, "must be an object"),
+        ({"effect_learner": LogisticRegression()}, "is a classifier"),
+        ({"effect_learner": KNeighborsRegressor()}, "sample_weight"),
+        ({"n_jobs": 0}, "n_jobs"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(ps.ProxsurrError, match=message):
+        model(exp, obs, weights="weight").fit_crossfit(**options)
+
+
+def test_a_solver_that_fails_names_its_fold():
+    with pytest.raises(ps.ProxsurrError, match=r"In fold 0 of repeat 0: .* log link"):
+        model(exp.assign(S=exp.S + 20), obs).fit_crossfit(surrogate_link="log")

@@ -1,0 +1,205 @@
+"""Saved indices and pickles."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from models import model, samples
+from numpy.testing import assert_allclose
+
+import proxsurr as ps
+from proxsurr.linear import index_file
+
+exp, obs = samples()
+FORMULA = "Y ~ bs(S, df=4) + standardize(X) + C(region, Treatment('north')) + I(2 * X) | W"
+VERSION_1 = Path(__file__).parent / "data" / "index_v1.json"
+
+
+def numbers(result):
+    tables = (
+        result.summary_frame(),
+        result.weak_robust_set().intervals,
+        result.first_stage,
+        result.predict(),
+    )
+    return np.r_[np.concatenate([np.ravel(table) for table in tables]), result.j_stat.statistic]
+
+
+def in_new_process(folder, code):
+    lines = f"import joblib, pickle, proxsurr as ps\n{code}\njoblib.dump(found, 'found')"
+    environment = os.environ | {"PYTHONPATH": str(Path(ps.__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", lines], cwd=folder, check=True, env=environment)
+    return joblib.load(folder / "found")
+
+
+def test_a_saved_index_reproduces_the_two_frame_fit_in_a_new_process(tmp_path):
+    separate = exp.assign(site=exp.site + 1000)
+    options = {"method": "gmm", "cov_type": "cluster", "groups": "site"}
+    expected = model(
+        separate, obs, FORMULA, instruments="Z + Z2", effect="A * X", weights="weight"
+    ).fit(**options)
+    ps.fit_index(
+        FORMULA, instruments="Z + Z2", observational=obs, weights="weight", **options
+    ).save(tmp_path / "index.json")
+    joblib.dump(separate, tmp_path / "exp")
+    found = in_new_process(
+        tmp_path,
+        "found = ps.load_index('index.json').estimate(joblib.load('exp'), treatment='A', "
+        "effect='A * X', weights='weight', cov_type='cluster', groups='site'); found.summary()",
+    )
+    assert_allclose(numbers(found), numbers(expected), rtol=1e-10)
+    assert_allclose(found.iv_diagnostic().table, expected.iv_diagnostic().table, rtol=1e-10)
+    assert found.bridge.omitted == ["I(2 * X)"]
+    with pytest.raises(ps.ProxsurrError, match="both frames"):
+        found.overlap_test()
+
+
+def test_the_version_1_file_still_opens():
+    """It was saved from these samples. Never regenerate it: users hold files like it."""
+    found = ps.load_index(VERSION_1).estimate(exp, treatment="A", effect="A + X")
+    expected = model(exp, obs, FORMULA, instruments="Z + Z2").fit()
+    assert_allclose(numbers(found), numbers(expected), rtol=1e-8)
+
+
+def test_the_standard_index_saves_and_saves_again(tmp_path):
+    knots = np.array([0.0, 1.0])  # noqa: F841
+    index = ps.fit_index(
+        "Y ~ cr(S, knots=knots, constraints='center') + I(region == 'east')", observational=obs
+    )
+    expected = index.estimate(exp, treatment="A", effect="A + X")
+    index.save(tmp_path / "first")
+    ps.load_index(tmp_path / "first").save(tmp_path / "second")
+    found = ps.load_index(tmp_path / "second").estimate(exp, treatment="A", effect="A + X")
+    assert_allclose(found.summary_frame(), expected.summary_frame(), rtol=1e-10)
+
+
+def test_the_file_holds_no_rows(tmp_path):
+    sizes = []
+    for rows in (600, 6000):
+        records = samples(rows)[1].assign(site=lambda f: "person " + f.index.astype(str))
+        ps.fit_index(
+            "Y ~ S + X | W",
+            instruments="Z",
+            observational=records,
+            cov_type="cluster",
+            groups="site",
+        ).save(tmp_path / "i")
+        text = (tmp_path / "i").read_text()
+        assert "person" not in text
+        assert not any(
+            repr(value) in text for value in records[["Y", "S"]].to_numpy().ravel().tolist()
+        )
+        sizes.append(text.count("\n"))
+    assert sizes[0] == sizes[1]
+
+
+def test_terms_off_the_allow_list_cannot_be_saved(tmp_path):
+    def bend(x):
+        return x**3
+
+    for term in ("bend(S)", "S.clip(0, 1)"):
+        with pytest.raises(ps.ProxsurrError, match="may not hold"):
+            ps.fit_index(f"Y ~ S + {term}", observational=obs).save(tmp_path / "index")
+    assert not list(tmp_path.iterdir())
+
+
+def rewritten(tmp_path, change):
+    """A file that someone edited, and gave a matching checksum."""
+    document = json.loads(VERSION_1.read_text())
+    change(document["index"])
+    document["sha256"] = index_file._digest(document["index"])
+    (tmp_path / "edited").write_text(json.dumps(document))
+    return tmp_path / "edited"
+
+
+@pytest.mark.parametrize("field", ["code", "contrast"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "Q('S') + open('MARK', 'w').write('x')",
+        "Q('S').to_csv('MARK')",
+        "np.save('MARK', Q('S'))",
+        "fixed_bs(Q('S'), knots=open('MARK', 'w'))",
+        "Treatment(open('MARK', 'w'))",
+        "Q('S') == (lambda: open('MARK', 'w'))()",
+        "Q('S').__class__",
+        "Q('S') + 9**9**9",
+        "Q('S') * 'text'",
+    ],
+)
+def test_a_file_cannot_run_code(tmp_path, field, code):
+    mark = tmp_path / "mark"
+    path = rewritten(
+        tmp_path,
+        lambda index: index["terms"]["shared"][3][0].update(
+            {field: code.replace("MARK", mark.as_posix())}
+        ),
+    )
+    with pytest.raises(ps.ProxsurrError, match="may not hold"):
+        ps.load_index(path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_damaged_and_newer_files_get_clear_errors(tmp_path):
+    text = VERSION_1.read_text()
+    cases = {
+        text[: len(text) // 2]: "damaged",
+        "[]": "not an index file",
+        text.replace('"nobs": 700', '"nobs": 600'): "checksum",
+        text.replace('"version": 1', '"version": 2'): "Upgrade proxsurr",
+    }
+    for content, message in cases.items():
+        (tmp_path / "index").write_text(content)
+        with pytest.raises(ps.ProxsurrError, match=message):
+            ps.load_index(tmp_path / "index")
+    for change in (
+        lambda index: index["bridge"]["coefficients"].pop(),
+        lambda index: index.pop("terms"),
+    ):
+        with pytest.raises(ps.ProxsurrError, match="damaged"):
+            ps.load_index(rewritten(tmp_path, change))
+
+
+def test_a_file_resaved_on_windows_opens(tmp_path):
+    (tmp_path / "index").write_text(VERSION_1.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert ps.load_index(tmp_path / "index").params.equals(ps.load_index(VERSION_1).params)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "index").write_text("old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        model(exp, obs).fit().bridge.save(tmp_path / "index")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_results_predict_after_pickle_and_joblib_in_a_new_process(tmp_path):
+    bend = lambda x: np.tanh(x)  # noqa: E731, F841
+    built = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ bs(S, df=4) + bend(X) + C(region, Sum) | W",
+        instruments="Z",
+        treatment="A",
+        experimental=exp,
+        observational=obs,
+    )
+    fits = [built.fit(), built.fit_crossfit(repeats=1, bridges=ps.KernelBridge(10))]
+    fits[0].summary()
+    (tmp_path / "pickled").write_bytes(pickle.dumps((fits, obs)))
+    joblib.dump((fits, obs), tmp_path / "dumped")
+    found = in_new_process(
+        tmp_path,
+        "both = pickle.load(open('pickled', 'rb')), joblib.load('dumped')\n"
+        "found = [(f.predict(obs), str(f.summary())) for fits, obs in both for f in fits]",
+    )
+    for (predicted, summary), fit in zip(found, fits * 2, strict=True):
+        assert_allclose(predicted, fit.predict(obs), rtol=1e-8)
+        assert summary == str(fit.summary())

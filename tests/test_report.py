@@ -1,0 +1,181 @@
+"""Summaries, tables and plots."""
+
+import csv
+import io
+import re
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+import statsmodels.formula.api as smf
+from matplotlib.figure import Figure
+from models import model, samples
+from numpy.testing import assert_allclose
+from statsmodels.iolib.summary import Summary
+from statsmodels.iolib.summary2 import summary_col
+
+import proxsurr as ps
+
+exp, obs = samples()
+HOSTILE = r"=1+1 <b>50%_of_$x$ & y|z</b> \input{a} #[*"
+
+
+@pytest.fixture(scope="module")
+def fits():
+    built = model(exp, obs)
+    return {
+        "RCT": smf.ols("Y ~ A + X", exp).fit(),
+        "Proximal": built.fit(),
+        "MR": built.fit_crossfit(repeats=1),
+        "AIPW": ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=exp).fit(repeats=1),
+    }
+
+
+@pytest.mark.parametrize("scale", [-3e-5, -0.003, 1, 3e6, -3e12])
+def test_summaries_fit_80_columns_and_keep_their_digits(scale):
+    name = "assigned_to_the_intensive_residential_training_programme_in_wave_two"
+    names = {
+        "A": name,
+        "S": "s_" + name,
+        "W": "w_" + name,
+        "Y": "y_" + name,
+        "site": "g_" + name,
+        "weight": "p_" + name,
+    }
+    frames = [frame.assign(Y=frame.Y * scale).rename(columns=names) for frame in (exp, obs)]
+    built = model(
+        *frames,
+        f"y_{name} ~ s_{name} * X | w_{name}",
+        treatment=name,
+        effect=None,
+        weights="p_" + name,
+    )
+    options = {"cov_type": "cluster", "groups": "g_" + name}
+    for fit in (built.fit(**options), built.fit_crossfit(repeats=1, **options)):
+        summary = fit.summary()
+        assert isinstance(summary, Summary)
+        assert max(map(len, str(summary).splitlines())) <= 80
+        printed = summary.tables[2].data[-1]
+        assert_allclose([float(printed[1]), float(printed[2])], [*fit.params, *fit.bse], rtol=5e-4)
+        assert printed[1] in str(summary)
+
+
+def test_the_summary_says_who_is_in_it():
+    result = model(exp.assign(S=exp.S.where(exp.index >= 7)), obs, "Y ~ S + X + I(2 * X) | W").fit()
+    text = re.sub(r"[ |]+", " ", str(result.summary(alpha=0.1)))
+    lines = (
+        "Experimental 593 7",
+        "S is missing (7)",
+        "Surrogates S",
+        "Covariates X",
+        "Instruments (Z) Z",
+        "[90% conf.",
+        "I(2 * X) 0 (omitted)",
+    )
+    assert [line for line in lines if line not in text] == []
+
+
+def test_compare_shows_the_effect_beside_statsmodels(fits):
+    table = ps.compare({"Panel A": fits}, labels={"A": "Treated"}, digits=2, stars=[0.9, 0.8, 0.7])
+    text = re.sub(r"[ |]+", " ", table.as_text())
+    assert "Treated " + " ".join(f"{fit.params['A']:.2f}***" for fit in fits.values()) in text
+    assert " ".join(f"({fit.bse['A']:.2f})" for fit in fits.values()) in text
+    assert "[{:.2f}, {:.2f}]".format(*fits["Proximal"].weak_robust_set().intervals[0]) in text
+    assert "Intercept" not in text
+    assert table.as_frame()["estimate"].tolist() == [fit.params["A"] for fit in fits.values()]
+    assert list(ps.compare(fits["Proximal"].iv_diagnostic()).as_frame()["model"]) == [
+        "(1) OLS",
+        "(1) IV",
+    ]
+
+
+def test_compare_never_leaves_a_column_empty(fits):
+    pair = [smf.ols("Y ~ C(A)", exp).fit(), fits["Proximal"]]
+    with pytest.raises(ps.ProxsurrError, match="labels="):
+        ps.compare(pair)
+    assert len(ps.compare(pair, labels={"C(A)[T.1]": "A"}).as_frame()) == 2
+
+
+def test_users_text_stays_text(fits):
+    table = ps.compare(
+        {HOSTILE: {HOSTILE: fits["Proximal"]}},
+        labels={"A": HOSTILE},
+        title=HOSTILE,
+        notes=[HOSTILE],
+    )
+    frames = [frame.rename(columns={"A": HOSTILE}) for frame in (exp, obs)]
+    summary = model(*frames, treatment=HOSTILE, effect=None).fit().summary()
+    for output in (table, summary):
+        texts, parser = [], HTMLParser()
+        parser.handle_data = texts.append
+        parser.feed(output.as_html())
+        assert HOSTILE in texts
+        assert "<b>" not in output.as_html()
+        assert r"50\%\_of\_\$x\$ \& y\textbar{}z" in output.as_latex()
+        assert r"\input" not in output.as_latex()
+        cells = [cell for row in csv.reader(io.StringIO(output.as_csv())) for cell in row]
+        assert "'" + HOSTILE in cells
+        assert not any(cell.startswith("=") for cell in cells)
+    rows = [line for line in table.as_markdown().splitlines() if line.startswith("|")]
+    assert {len(re.findall(r"(?<!\\)\|", row)) for row in rows} == {3}
+    assert "<b>" not in table.as_markdown()
+
+
+def test_summary_col_and_maketables(fits):
+    maketables = pytest.importorskip("maketables")
+    results = [*fits.values(), fits["Proximal"].bridge]
+    outputs = (
+        str(summary_col(results, float_format="%.3f")),
+        maketables.ETable(results).df.to_string(),
+    )
+    for output in outputs:
+        assert all(f"{fit.params.iloc[-1]:.3f}" in output for fit in results)
+
+
+def axes():
+    return Figure().subplots()
+
+
+def test_plots_draw_the_results_on_the_axes_given(fits):
+    proximal, ax = fits["Proximal"], axes()
+    assert ps.plot_estimates(fits, ax=ax) is ax
+    assert_allclose(ax.lines[1].get_xdata(), [fit.params["A"] for fit in fits.values()])
+    robust, wald = ps.plot_robust_pvalues(proximal, ax=axes()).lines[:2]
+    inside = robust.get_xdata()[robust.get_ydata() >= 0.05]
+    assert_allclose(
+        [inside.min(), inside.max()], proximal.weak_robust_set().intervals[0], atol=0.01
+    )
+    inside = wald.get_xdata()[wald.get_ydata() >= 0.05]
+    assert_allclose([inside.min(), inside.max()], proximal.conf_int().iloc[0], atol=0.01)
+    for result, term in ((proximal, "S"), (fits["MR"], None), (fits["AIPW"], None)):
+        steps = ps.plot_overlap(result, term, ax=axes()).patches
+        assert_allclose([patch.get_data().values.sum() for patch in steps], [1] * 4)
+    sensitivity = proximal.instrument_sensitivity()
+    assert_allclose(
+        ps.plot_sensitivity(sensitivity, ax=axes()).lines[1].get_ydata(),
+        sensitivity.table["estimate"],
+    )
+
+
+def test_study_plots():
+    design = {"instruments": "Z", "treatment": "A", "effect": "A + X"}
+    splits = ps.validate("Y ~ S + X | W", data=exp, splits=5, **design)
+    assert_allclose(
+        ps.plot_validation(splits, ax=axes()).lines[1].get_xdata(), splits.spread["median"][:4]
+    )
+    curve = ps.horizon_curve(
+        "Y ~ X | W", periods={"$^": "S", "b": "W2"}, experimental=exp, observational=obs, **design
+    )
+    ax = ps.plot_horizon(curve, ax=axes())
+    assert_allclose(ax.lines[-1].get_ydata(), curve.table["estimate"].xs("proximal", level=1))
+    ax.figure.savefig(io.BytesIO())
+
+
+def test_importing_loads_no_heavy_library():
+    heavy = ["sklearn", "matplotlib", "pooch", "rdata", "dask", "linearmodels", "scipy.stats"]
+    code = f"import proxsurr, sys; print([name for name in {heavy} if name in sys.modules])"
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+        == "[]\n"
+    )

@@ -1,6 +1,7 @@
 """Dask frames on two worker processes give pandas' numbers."""
 
 import os
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,7 @@ def client():
 def partitioned(frame, read=lambda part: part):
     """The first partition is empty, and each lacks some regions and shares its sites."""
     edges = [0, 0, 100, 200, 450, 450, 700, len(frame)]
-    parts = [dask.delayed(read)(frame.iloc[a:b]) for a, b in zip(edges, edges[1:], strict=False)]
+    parts = [dask.delayed(read)(frame.iloc[a:b]) for a, b in pairwise(edges)]
     return dd.from_delayed(parts, meta=frame.iloc[:0], verify_meta=False)
 
 

@@ -35,15 +35,12 @@ def latex(table: Layout, floating: bool) -> str:
     lines = [r"\begin{table}[htbp]\centering" if floating else r"\begin{center}"]
     if title:
         lines.append(rf"\caption{{{title}}}" if floating else rf"\textbf{{{title}}}\par\smallskip")
-    if table.rows:
-        lines.append(tabular(table))
+    if table.rows:  # The box lets the notes take the table's width.
+        lines.append(f"\\sbox0{{{tabular(table)}}}\\smallskip\\usebox0\\par\\smallskip")
     if table.notes:
-        notes = "\\par\n".join(_latex(note) for note in table.notes)
-        lines += [
-            r"\par\smallskip\begin{minipage}{0.9\linewidth}\footnotesize",
-            notes,
-            r"\end{minipage}",
-        ]
+        width = r"\wd0" if table.rows else r"0.9\linewidth"
+        lines.append(rf"\begin{{minipage}}{{{width}}}\footnotesize\raggedright")
+        lines += ["\\par\n".join(map(_latex, table.notes)), r"\end{minipage}"]
     return "\n".join([*lines, r"\end{table}" if floating else r"\end{center}"])
 
 
@@ -68,6 +65,7 @@ def _latex(cell: str) -> str:
     if not isinstance(cell, Number):
         return cell.translate(_LATEX).replace("--", "-{}-")
     signed = re.sub(r"(?<!e)-", "$-$", cell.translate(_LATEX).replace("{*}", "*"))
+    signed = signed.replace("inf", r"$\infty$").replace("$$", "")
     return re.sub(r"\*+", r"\\rlap{$^{\g<0>}$}", signed)
 
 
@@ -78,8 +76,10 @@ def html(table: Layout) -> str:
         sides = ["left"] + ["left" if table.prose else "right"] * (len(row) - 1)
         span = f' colspan="{table.columns}"' if len(row) == 1 else ""
         inner = "".join(
-            f'<{tag}{span} style="text-align:{side};padding:0.15em 0.7em{style}">'
-            f"{escape(cell)}</{tag}>"
+            f'<{tag}{span} style="text-align:{side};padding:0.15em 0.7em{style}'
+            + ";white-space:nowrap" * isinstance(cell, Number)
+            + '">'
+            + f"{escape(cell)}</{tag}>"
             for side, cell in zip(sides, row, strict=True)
         )
         return f"<tr>{inner}</tr>"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from proxsurr.errors import counted
-from proxsurr.report.numbers import count, fixed, significant, statistic
+from proxsurr.report.numbers import Number, count, fixed, significant, statistic
 from proxsurr.report.table import Table
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def robust_set_section(
     rows = [
         [
             name,
-            f"[{significant(low)}, {significant(high)}]",
+            Number(f"[{significant(low)}, {significant(high)}]"),
             str(sets[name]),
             fixed(sets[name].pvalue, 3),
         ]

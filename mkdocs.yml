@@ -1,0 +1,43 @@
+site_name: proxsurr
+site_description: Long-term treatment effects from short-term surrogates
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            members_order: source
+            heading_level: 3
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Start:
+      - tutorial.md
+      - which-estimator.md
+      - proxies.md
+  - Guide:
+      - formulas.md
+      - inference.md
+      - crossfit.md
+      - sensitivity.md
+      - reporting.md
+      - saved-index.md
+      - scale.md
+      - troubleshooting.md
+  - Evidence:
+      - method.md
+      - conventions.md
+      - replication.md
+      - simulations.md
+  - reference.md

@@ -6,10 +6,9 @@ from typing import Any
 
 from proxsurr.crossfit.bridges import BridgeLearner
 from proxsurr.crossfit.folds import FoldPlan, fold_columns
-from proxsurr.crossfit.propensity import Propensity
-from proxsurr.crossfit.proximal import Nuisances, ProximalRun, parse_surrogate_bridge
+from proxsurr.crossfit.options import Nuisances, parse_propensity, parse_surrogate_bridge
+from proxsurr.crossfit.proximal import ProximalRun
 from proxsurr.crossfit.results import CrossfitResults
-from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.frames import (
     EXPERIMENTAL,
     OBSERVATIONAL,
@@ -18,11 +17,10 @@ from proxsurr.formula.frames import (
     cluster_columns,
 )
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.roles import BridgeFormula, own_columns, parse_effect
-from proxsurr.formula.sample import read_sample
 from proxsurr.inference.model import Model
-from proxsurr.linear.index import FittedIndex, Observed
+from proxsurr.linear.index import FittedIndex
 from proxsurr.linear.results import LinearResults
+from proxsurr.linear.specification import Specification
 
 
 class ProximalSurrogateIndex(Model):
@@ -31,22 +29,12 @@ class ProximalSurrogateIndex(Model):
     Build it with `from_formula`, then call `fit` or `fit_crossfit`.
     """
 
-    def __init__(
-        self,
-        formula: str,
-        instruments: str | None,
-        treatment: str,
-        effect: str | None,
-        frames: list[Frame],
-        weights: ColumnChoice,
-        control: Any,
-    ) -> None:
-        namespace = Namespace(frames)
-        self._bridge = BridgeFormula.parse(formula, instruments, namespace)
-        self._effect = parse_effect(effect, treatment, self._bridge, namespace)
-        frames[1].require(self._bridge.columns)
-        frames[0].require(self._bridge.index_columns + self._effect.columns)
-        super().__init__(formula, self._bridge.outcome, treatment, control, frames, weights)
+    def __init__(self, specification: Specification, weights: ColumnChoice) -> None:
+        self._specification = given = specification
+        outcome = given.bridge.outcome
+        super().__init__(
+            given.formula, outcome, given.treatment, given.control, given.frames, weights
+        )
 
     @classmethod
     def from_formula(
@@ -97,7 +85,10 @@ class ProximalSurrogateIndex(Model):
             If a formula is malformed or names a column that a frame lacks.
         """
         frames = [Frame(experimental, EXPERIMENTAL), Frame(observational, OBSERVATIONAL)]
-        return cls(formula, instruments, treatment, effect, frames, weights, control)
+        return cls(
+            Specification(formula, instruments, treatment, effect, frames, weights, control),
+            weights,
+        )
 
     def fit(
         self, *, method: str = "2sls", cov_type: str = "HC0", groups: ColumnChoice = None
@@ -125,7 +116,7 @@ class ProximalSurrogateIndex(Model):
             If the data are ambiguous, or do not identify the effect.
         """
         clusters = cluster_columns(cov_type, groups, self._frames)
-        observed, experiment = self._read(method, clusters)
+        observed, experiment = self._specification.read(method, clusters)
         return LinearResults(FittedIndex(observed), experiment, self)
 
     def fit_crossfit(
@@ -197,43 +188,18 @@ class ProximalSurrogateIndex(Model):
             cluster_columns(cov_type, groups, self._frames),
             Namespace(self._frames),
         )
-        h, treatment = self._bridge, self.treatment
+        h, treatment = self._specification.bridge, self.treatment
         q = parse_surrogate_bridge(
             surrogate_formula, surrogate_instruments, h, treatment, namespace
         )
-        later = [
-            treatment,
-            *own_columns(h.outcome, h.shared),
-            *own_columns(h.instruments, h.shared),
-        ]
-        chances = Propensity.parse(propensity, clip, namespace, later)
-        options = Nuisances(q, surrogate_link, bridges, chances, effect_learner)
-        also = (
-            q.index_columns + chances.columns + fold_columns(folds),
-            q.columns + fold_columns(folds),
+        chances = parse_propensity(
+            propensity, clip, h, self._specification.effect, treatment, namespace
         )
-        observed, experiment = self._read("2sls", clusters, also)
+        options = Nuisances(q, surrogate_link, bridges, chances, effect_learner)
+        also = [c + fold_columns(folds) for c in (q.index_columns + chances.columns, q.columns)]
+        observed, experiment = self._specification.read("2sls", clusters, also)
         linear = LinearResults(FittedIndex(observed), experiment, self)
         run = ProximalRun(experiment, observed.sample, options)
         samples, arms = [experiment.sample, observed.sample], [run.data.trial.arm, None]
         plan = FoldPlan.of(samples, arms, folds, repeats, seed, options.has_learners)
-        return CrossfitResults(linear, options, run, plan, n_jobs, progress)
-
-    def _read(
-        self, method: str, clusters: list[str | None], also: tuple[list[str], list[str]] = ([], [])
-    ) -> tuple[Observed, Experiment]:
-        """Fit the bridge and read the experiment, on rows that `also` have some more columns."""
-        trial, records = self._frames
-        sample = read_sample(records, self._bridge.columns + also[1], self._weights[1], clusters[1])
-        observed = Observed(sample, self._bridge.learn(sample), method)
-        experiment = Experiment.read(
-            trial,
-            observed.terms,
-            self._effect,
-            self.treatment,
-            self.control,
-            self._weights[0],
-            clusters[0],
-            also[0],
-        )
-        return observed, experiment
+        return CrossfitResults(linear, experiment, options, run, plan, n_jobs, progress)

@@ -114,6 +114,7 @@ def test_errors_equal_the_sandwich_of_the_stacked_equations(link):
         columns(trial, "X"),
     )
     d, under = columns(trial, "A", "X"), [columns(trial.assign(A=arm), "A", "X") for arm in (0, 1)]
+    level = np.mean(h_trial @ np.linalg.solve(z.T @ h, z.T @ y))
     sizes = {"beta": 4, "alpha": 2, "gamma": 3, "big": 9, "pi": 12, "lam": 6, "b": 6, "tau": 5}
 
     def equations(p):
@@ -130,7 +131,11 @@ def test_errors_equal_the_sandwich_of_the_stacked_equations(link):
         ]
         in_trial += [
             np.column_stack(
-                [regression, weighting * index, regression + weighting * (index - d @ gamma)]
+                [
+                    regression,
+                    weighting * (index - level),
+                    regression + weighting * (index - d @ gamma),
+                ]
             )
             - tau[:3]
         ]
@@ -139,7 +144,7 @@ def test_errors_equal_the_sandwich_of_the_stacked_equations(link):
             *(phi * column[:, None] for column in (g - phi @ pi).T),
         ]
         in_records += [q[k][:, None] * g - b[k] for k in (0, 1)]
-        in_records += [(q[1] - q[0])[:, None] * np.column_stack([y, residual]) - tau[3:]]
+        in_records += [(q[1] - q[0])[:, None] * np.column_stack([y - y.mean(), residual]) - tau[3:]]
         return block_diag(np.hstack(in_trial), np.hstack(in_records))
 
     start = np.zeros(sum(sizes.values()))
@@ -159,9 +164,10 @@ def test_estimates_and_theorem_6_follow_from_the_predictions():
     in_trial = weight * (trial.h - np.where(exp.A, trial["hbar[1]"], trial["hbar[0]"])) + gap
     in_records = q * (obs.Y - records.h)
     tau = in_trial.mean() + in_records.mean()
-    assert_allclose(
-        fit.estimators["estimate"], [gap.mean(), (weight * trial.h).mean(), (q * obs.Y).mean(), tau]
-    )
+    folds = fit.folds["observational"][0]
+    level = np.array([obs.Y[folds != fold].mean() for fold in range(5)])[folds]
+    expected = [gap.mean(), (q * (obs.Y - level)).mean(), tau]
+    assert_allclose(fit.estimators["estimate"][["OB-OR", "SB", "MR"]], expected)
     variance = ((in_trial - tau) ** 2).sum() / len(exp) ** 2 + (in_records**2).sum() / len(obs) ** 2
     assert_allclose(fit.theorem6.bse**2, variance)
     assert_allclose(fit.bse**2, sum((frame[0, "A"] ** 2).sum() for frame in fit.influence.values()))
@@ -345,6 +351,7 @@ def test_units_and_a_level_with_one_row_do_no_harm(options):
         ({"bridges": ps.KernelBridge}, "must be an object"),
         ({"effect_learner": LogisticRegression()}, "is a classifier"),
         ({"effect_learner": KNeighborsRegressor()}, "sample_weight"),
+        ({"propensity": "S + X"}, "every surrogate"),
         ({"n_jobs": 0}, "n_jobs"),
     ],
 )
@@ -356,3 +363,17 @@ def test_bad_options_are_refused(options, message):
 def test_a_solver_that_fails_names_its_fold():
     with pytest.raises(ps.ProxsurrError, match=r"In fold 0 of repeat 0: .* log link"):
         model(exp.assign(S=exp.S + 20), obs).fit_crossfit(surrogate_link="log")
+
+
+def test_the_outcomes_level_changes_no_estimator():
+    fits = [model(exp, obs.assign(Y=obs.Y + shift)).fit_crossfit(repeats=1) for shift in (0, 1e6)]
+    assert_allclose(
+        fits[1].estimators[["estimate", "se"]], fits[0].estimators[["estimate", "se"]], rtol=1e-6
+    )
+
+
+def test_the_linear_model_is_withheld_where_only_the_propensity_adjusts():
+    fit = model(*samples(proxy_strength=0.05), effect="A").fit_crossfit(repeats=1, propensity="X")
+    assert "do not adjust for 'X'" in str(fit.summary())
+    with pytest.raises(ps.ProxsurrError, match="Add that to effect="):
+        fit.weak_robust_set()

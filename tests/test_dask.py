@@ -78,6 +78,7 @@ def test_matches_pandas(client, lazy, options):
     )
     assert_allclose(numbers(found), numbers(expected), rtol=1e-9, atol=1e-12)
     assert str(found.summary()) == str(expected.summary())
+    assert str(ps.compare([found])) == str(ps.compare([expected]))
 
 
 def test_text_clusters_subgroups_and_a_saved_index(client, tmp_path):

@@ -173,6 +173,9 @@ def test_mistakes_are_refused():
         "not among the formula's covariates": lambda: grounding(frames, "site"),
         "without the treatment": lambda: effect(three, "Y ~ A + X"),
         "Choose from 'aipw', 'tmle'": lambda: effect(frames["experimental"]).fit("ipw"),
+        "within an arm": lambda: effect(
+            frames["experimental"].eval("only = A * (X > 0)"), "Y ~ X + only"
+        ).fit(),
         "needs covariates": lambda: effect(frames["experimental"], "Y ~ 1").fit(
             propensity=LogisticRegression()
         ),

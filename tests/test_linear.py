@@ -136,10 +136,13 @@ def test_subgroups_equal_a_fully_interacted_stack():
         )
     terms = ["north", "south", *(f"{v} {r}" for v in "XA" for r in ("east", "north", "south"))]
     oracle = stacked_iv(wide, obs, ["S", "X"], ["W"], ["Z"], terms, groups="site")
-    clusters = exp.groupby("region")["site"].nunique().min()
+    clusters = exp.groupby("region")["site"].nunique().to_numpy()
     assert list(effects.params.index) == ["A:region[east]", "A:region[north]", "A:region[south]"]
     assert_allclose(effects.params, oracle.params[-3:])
-    assert_allclose(effects.cov_params(), oracle.cov.iloc[-3:, -3:] * clusters / (clusters - 1))
+    assert_allclose(
+        effects.cov_params(),
+        oracle.cov.iloc[-3:, -3:] * np.outer(*[np.sqrt(clusters / (clusters - 1))] * 2),
+    )
 
 
 @pytest.mark.parametrize("clustered", [False, True])
@@ -251,7 +254,7 @@ def test_balance_and_overlap_equal_direct_computations():
             ~exp[term].between(obs[term].min(), obs[term].max()), weights=exp["weight"]
         )
         assert_allclose(
-            overlap.loc[term, ["pvalue", "outside_range"]], [oracle.pvalues["trial"], outside]
+            overlap.loc[term, ["pvalue", "outside"]], [oracle.pvalues["trial"], outside]
         )
 
 
@@ -302,3 +305,44 @@ def test_constant_surrogates_are_refused(formula):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ps.ProxsurrError, match=message):
         model(exp, obs).fit(**options)
+
+
+def test_the_effect_is_a_contrast_whatever_the_formula():
+    expected = model(exp, obs).fit().summary_frame()
+    assert_allclose(model(exp, obs, effect="0 + A + X").fit().summary_frame(), expected)
+    with pytest.raises(ps.ProxsurrError, match="term of its own"):
+        model(exp, obs, effect="X + A:X")
+
+
+def test_a_small_subgroup_leaves_the_others_their_degrees_of_freedom():
+    options = {"cov_type": "cluster", "groups": {"experimental": "site"}}
+    effects = model(exp.assign(few=exp.site < 3), obs).fit(**options).subgroup_effects("few")
+    for name, rows in (("A:few[0]", exp.site >= 3), ("A:few[1]", exp.site < 3)):
+        alone = model(exp[rows], obs).fit(**options)
+        assert_allclose(effects.summary_frame().loc[name], alone.summary_frame().loc["A"])
+        assert_allclose(effects.t_test(name).pvalue, alone.pvalues["A"])
+
+
+def test_the_summary_says_when_robust_errors_are_too_small():
+    def notes(result):
+        return " ".join(str(result.summary()).split())
+
+    assert "too small" not in notes(model(exp, obs).fit())
+    assert "cluster on them" in notes(
+        model(exp.assign(block=exp.index // 4), obs, effect="A + C(block)").fit()
+    )
+    frames = exp.assign(top=exp.A * (exp.X > 0)), obs.assign(top=obs.index < 2)
+    assert "leans on top" in notes(model(*frames, "Y ~ S + top + X | W").fit())
+
+
+def test_an_exact_fit_is_not_tested():
+    frames = [frame.assign(Y=2 * frame.S + frame.X) for frame in (exp, obs)]
+    result = model(*frames, instruments="Z + Z2").fit()
+    assert np.isnan(result.j_stat.pvalue)
+    assert result.iv_diagnostic().table["pvalue"].isna().all()
+    assert_allclose(result.params, smf.ols("Y ~ A + X", frames[0]).fit().params["A"])
+
+
+def test_contradictory_restrictions_are_refused():
+    with pytest.raises(ps.ProxsurrError, match="contradict"):
+        model(exp, obs).fit().wald_test("A = 0, A = 1")

@@ -179,3 +179,22 @@ def test_importing_loads_no_heavy_library():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
         == "[]\n"
     )
+
+
+def test_a_column_in_small_units_keeps_its_digits(fits):
+    tiny = model(exp, obs.assign(Y=obs.Y * 1e-6)).fit()
+    assert f"({tiny.bse['A']:.8f})" in ps.compare([fits["RCT"], fits["MR"], tiny]).as_text()
+
+
+def test_mistakes_in_reporting_are_named(fits):
+    result = fits["Proximal"]
+    plots = ps.plot_sensitivity, ps.plot_horizon, ps.plot_validation
+    mistakes = [lambda plot=plot: plot(result) for plot in plots]
+    mistakes += [
+        lambda: ps.plot_overlap(result.model),
+        lambda: ps.plot_robust_pvalues(fits["AIPW"]),
+    ]
+    mistakes += [lambda: ps.compare([result], labels=["B"]), lambda: ps.compare([result.model])]
+    for mistake in mistakes:
+        with pytest.raises(ps.ProxsurrError):
+            mistake()

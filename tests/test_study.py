@@ -85,7 +85,7 @@ def test_the_horizon_curve_uses_the_same_rows_throughout():
     assert_allclose(
         [*curve.benchmark.params, *curve.benchmark.bse], [oracle.params["A"], oracle.bse["A"]]
     )
-    assert "Through late" in str(curve)
+    assert "Benchmark, from the outcome itself" in str(curve)
 
 
 @pytest.mark.parametrize("instruments", ["Z", "Z + Z2"])
@@ -133,3 +133,32 @@ def test_treatment_tipping_points_are_the_interval_and_the_estimate():
     assert_allclose(tips["Units of Y"], [-fit.params["A"], -fit.conf_int(0.1).iloc[0, 0]])
     assert_allclose(tips["SDs of Y"], tips["Units of Y"] / obs.Y.std(ddof=0))
     assert "Estimate reaches zero" in str(fit.treatment_sensitivity())
+
+
+def test_splits_that_identify_nothing_are_counted():
+    data = exp.assign(region=exp.region.where(exp.index >= 4, "west"))
+    found = validate(data, "Y ~ S + X + region | W", splits=60)
+    assert found.splits + len(found.failures) == 60
+    assert f"Left out: {len(found.failures)} more" in str(found)
+    assert "region[T.west]" in found.failures[0]
+    with pytest.raises(ps.ProxsurrError, match="under two rows or clusters"):
+        validate(
+            exp.assign(first=(exp.A == 0) | (exp.site == 0)),
+            splits="first",
+            cov_type="cluster",
+            groups="site",
+        )
+
+
+def test_incomplete_rows_do_not_move_the_split():
+    padded = pd.concat([exp.head(5).assign(S=np.nan), exp])
+    assert_allclose(validate(padded).estimates["estimate"], validate().estimates["estimate"])
+
+
+@pytest.mark.parametrize("outcome", [0, "pending", exp.Y.where(exp.A == 1)])
+def test_an_unusable_outcome_costs_the_horizon_curve_only_its_benchmark(outcome):
+    curve = ps.horizon_curve(
+        "Y ~ X", periods=["S"], treatment="A", experimental=exp.assign(Y=outcome), observational=obs
+    )
+    assert curve.benchmark is None
+    assert "No benchmark" in str(curve)

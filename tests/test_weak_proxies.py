@@ -106,3 +106,12 @@ def test_too_few_clusters_are_explained_in_the_summary():
     exp, obs = (frame.assign(site=frame.index % 3) for frame in samples())
     result = fit(exp, obs, instruments=["Z", "Z2", "Z3"], cov_type="cluster", groups="site")
     assert "needs more than 4 clusters" in str(result.summary())
+
+
+def test_a_rare_instrument_level_cannot_fake_strength():
+    exp, obs = samples(proxy_strength=0)
+    result = fit(exp, obs.assign(Z2=obs.index == 0), instruments=["Z", "Z2"])
+    assert result.first_stage["f_stat"].isna().all()
+    assert "no valid F" in str(result.summary())
+    with pytest.raises(ps.ProxsurrError, match="Merge the level"):
+        result.weak_robust_set()

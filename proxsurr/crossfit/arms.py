@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from proxsurr.arrays import Floats, Mask, Positions
-from proxsurr.crossfit.held import PURPOSE, Held, Units, checked_values
-from proxsurr.crossfit.learners import fit_learner, fit_regressor, predict_mean
+from proxsurr.crossfit.held import PURPOSE, Held, Units
+from proxsurr.crossfit.learners import checked_values, fit_learner, fit_regressor, predict_mean
 from proxsurr.crossfit.propensity import Logit, Propensity
 from proxsurr.crossfit.solvers import cross, spanned
 from proxsurr.errors import ProxsurrError

@@ -16,9 +16,8 @@ from proxsurr.errors import ProxsurrError, check_count, counted
 from proxsurr.formula.sample import Sample
 from proxsurr.parallel import run_tasks
 
-Outputs = list[
-    dict[str, Floats]
-]  # For each sample, named arrays with one row for each of its rows.
+# For each sample, named arrays with one row for each of its rows.
+Outputs = list[dict[str, Floats]]
 
 INNER_FOLDS = 3
 _MOST_REPEATS = 25
@@ -169,6 +168,8 @@ def _fit_fold(fit_fold: Callable[[Fold], Outputs], fold: Fold) -> Outputs:
         return fit_fold(fold)
     except ProxsurrError as error:
         raise ProxsurrError(f"In {fold.name}: {error}") from error.__cause__
+    except ValueError as error:
+        raise ProxsurrError(f"In {fold.name}, a nuisance model failed: {error}") from error
 
 
 def _assemble(assignment: list[Positions], folds: list[Outputs]) -> Outputs:

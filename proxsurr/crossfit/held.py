@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from proxsurr.arrays import Floats, Positions
-from proxsurr.errors import ProxsurrError
 from proxsurr.formula.design import Design
 from proxsurr.formula.sample import Sample
 from proxsurr.gmm.covariance import Scores
@@ -86,14 +84,3 @@ def with_constant(columns: Positions) -> Positions:
 def effective_size(weights: Floats) -> Floats:
     """Give Kish's effective sample size for each column of weights."""
     return weights.sum(axis=0) ** 2 / np.sum(weights**2, axis=0)
-
-
-def checked_values(values: object, shapes: Sequence[tuple[int, ...]], source: str) -> Floats:
-    """Refuse a learner's predictions unless they are finite and have one of some shapes."""
-    array = np.asarray(values, dtype=float)
-    if array.shape not in shapes or not np.isfinite(array).all():
-        raise ProxsurrError(
-            f"{source} must predict finite values of shape {shapes[0]}, but gave shape "
-            f"{array.shape} with {int((~np.isfinite(array)).sum())} that are not finite."
-        )
-    return array.reshape(shapes[0])

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from proxsurr.arrays import Floats
-from proxsurr.crossfit.held import checked_values
 from proxsurr.errors import ProxsurrError
 
 
@@ -60,6 +60,17 @@ def predict_mean(model: Any, features: Floats) -> Floats:
     else:
         values = model.predict(features)
     return checked_values(values, [(len(features),), (len(features), 1)], type(model).__name__)
+
+
+def checked_values(values: object, shapes: Sequence[tuple[int, ...]], source: str) -> Floats:
+    """Refuse a learner's predictions unless they are finite and have one of some shapes."""
+    array = np.asarray(values, dtype=float)
+    if array.shape not in shapes or not np.isfinite(array).all():
+        raise ProxsurrError(
+            f"{source} must predict finite values of shape {shapes[0]}, but gave shape "
+            f"{array.shape} with {int((~np.isfinite(array)).sum())} that are not finite."
+        )
+    return array.reshape(shapes[0])
 
 
 def _is_classifier(learner: Any) -> bool:

@@ -2,99 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 
 from proxsurr.arrays import Floats, Positions
 from proxsurr.crossfit.arms import ArmData
-from proxsurr.crossfit.bridges import BridgeLearner
 from proxsurr.crossfit.folds import Outputs
 from proxsurr.crossfit.held import Held, Units, effective_size, with_constant
-from proxsurr.crossfit.learners import check_learner
-from proxsurr.crossfit.propensity import Propensity
+from proxsurr.crossfit.options import Nuisances
 from proxsurr.crossfit.repeats import Split, against_control, by_arm
 from proxsurr.crossfit.scores import ESTIMATORS, ProximalData, Records
-from proxsurr.errors import ProxsurrError, check_choice, listing
+from proxsurr.errors import ProxsurrError
 from proxsurr.formula.design import Design
 from proxsurr.formula.experiment import Experiment
-from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.roles import BridgeFormula, check_proxy_roles, own_columns
 from proxsurr.formula.sample import Sample
-from proxsurr.formula.syntax import split_bar
-from proxsurr.formula.terms import Part, learn
+from proxsurr.formula.terms import learn
 from proxsurr.gmm.covariance import sandwich
 from proxsurr.gmm.regression import find_collinear
-from proxsurr.linear.bridge import check_transports
 
 THEOREM_6 = "Theorem 6"
 
 _H_TERMS, _H_TESTS = ("shared", "proxies"), ("shared", "instruments")
 _Q_TERMS, _Q_TESTS = ("q shared", "q z"), ("q shared", "q proxies")
-
-
-@dataclass(frozen=True)
-class Nuisances:
-    """The options of `fit_crossfit` that choose nuisance models. `q` mirrors the bridge."""
-
-    q: BridgeFormula
-    link: str
-    bridges: BridgeLearner | None
-    propensity: Propensity
-    regressor: Any
-
-    def __post_init__(self) -> None:
-        check_choice("surrogate_link", self.link, ["linear", "log"])
-        if self.regressor is not None:
-            check_learner("effect_learner", self.regressor, "predict", "RandomForestRegressor()")
-        if self.bridges is not None:
-            check_learner("bridges", self.bridges, "predict", "KernelBridge()")
-            if hasattr(self.bridges, "score"):
-                raise ProxsurrError(
-                    "bridges cannot be a regressor, which would bring the confounding back. Use "
-                    "KernelBridge(), or a class that follows the BridgeLearner protocol."
-                )
-            if self.link != "linear":
-                raise ProxsurrError("surrogate_link is for formula bridges. Drop it or bridges=.")
-
-    @property
-    def has_learners(self) -> bool:
-        """Whether any nuisance is more than a formula."""
-        return any(
-            x is not None for x in (self.bridges, self.propensity.classifier, self.regressor)
-        )
-
-
-def parse_surrogate_bridge(
-    formula: str | None,
-    instruments: str | None,
-    h: BridgeFormula,
-    treatment: str,
-    namespace: Namespace,
-) -> BridgeFormula:
-    """Read q's "S + X | Z" and its instruments "W", as the outcome bridge that it mirrors."""
-    shared, z, w = h.shared, h.instruments, h.proxies
-    if formula is not None:
-        before, after = split_bar(formula, "surrogate_formula")
-        shared = Part.parse(before, "surrogate_formula", namespace)
-        z = Part() if after is None else Part.parse(after, "surrogate_formula", namespace, False)
-        w = w if after else Part()
-    if instruments is not None:
-        w = Part.parse(instruments, "surrogate_instruments", namespace, False)
-    swapped = set(own_columns(h.proxies, h.shared)) & set(z.columns)
-    misplaced = swapped | {treatment, *own_columns(h.outcome, h.shared)} & {
-        *shared.columns,
-        *z.columns,
-        *w.columns,
-    }
-    if misplaced or bool(z.terms) != bool(w.terms):
-        raise ProxsurrError(
-            'Write surrogate_formula as "S + X | Z" and surrogate_instruments as "W"'
-            + (f", without {listing(sorted(misplaced))} there." if misplaced else ".")
-        )
-    check_proxy_roles(shared, w, z)
-    return BridgeFormula(h.outcome, shared, w, z)
 
 
 class ProximalRun:
@@ -192,7 +120,7 @@ class Balance:
         ours, theirs = (with_constant(held.design[_Q_TESTS]) for held in (trial, observed))
         rows, self._units = observed.design.rows, units
         collinearity = find_collinear(rows, theirs)
-        check_transports(collinearity, trial.design.rows, ours)
+        collinearity.check_holds(trial.design.rows, ours)
         ours, theirs = ours[collinearity.kept][1:], theirs[collinearity.kept][1:]
         self.names, self._terms = (
             rows.named(theirs),

@@ -14,6 +14,8 @@ from proxsurr.formula.prediction import aligned
 from proxsurr.formula.sample import Sample
 from proxsurr.gmm.covariance import Estimate
 
+_MANY_CLIPPED = 0.02
+
 
 class Split(NamedTuple):
     """One repeat: its estimate and, for each sample, what its rows contributed."""
@@ -108,4 +110,10 @@ class CrossFitted:
         """Give the summary's lines on folds and clipping."""
         folds, repeats = 1 + int(self._splits[0].folds[0].max()), len(self._splits)
         over = f", {centre} of {repeats} repeats" if repeats > 1 else ""
-        return {"Cross-fitting": f"{folds} folds{over}", "Clipped": f"{counted(self.clipped)}"}
+        clipped = counted(self.clipped)
+        if self.clipped > _MANY_CLIPPED * self._split_samples[0].nobs:
+            clipped += (
+                ". The arms overlap poorly or the strata are small, so do not rely on the "
+                "estimate. In an experiment, pass the known propensity."
+            )
+        return {"Cross-fitting": f"{folds} folds{over}", "Clipped": clipped}

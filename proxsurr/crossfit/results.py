@@ -10,9 +10,12 @@ import pandas as pd
 
 from proxsurr.crossfit.bridges import LearnedBridge
 from proxsurr.crossfit.folds import INNER_FOLDS, Dealer, FoldPlan
-from proxsurr.crossfit.proximal import THEOREM_6, Nuisances, ProximalRun
+from proxsurr.crossfit.options import Nuisances
+from proxsurr.crossfit.proximal import THEOREM_6, ProximalRun
 from proxsurr.crossfit.repeats import CrossFitted, median_estimate
 from proxsurr.crossfit.scores import ESTIMATORS
+from proxsurr.errors import ProxsurrError, listing
+from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.prediction import NewRows
 from proxsurr.inference.confidence_set import ConfidenceSet
 from proxsurr.inference.estimates import Estimates, stacked_frames
@@ -24,6 +27,7 @@ from proxsurr.report.sections import (
     coefficient_table,
     first_stage_section,
     is_weak,
+    note_section,
     weights_section,
 )
 from proxsurr.report.table import Table
@@ -38,6 +42,7 @@ class CrossfitResults(ArmResults, CrossFitted):
     def __init__(
         self,
         linear: LinearResults,
+        experiment: Experiment,
         options: Nuisances,
         run: ProximalRun,
         plan: FoldPlan,
@@ -45,6 +50,7 @@ class CrossfitResults(ArmResults, CrossFitted):
         progress: bool,
     ) -> None:
         self._linear, self._options, self._run, self._seed = linear, options, run, plan.seed
+        self._experiment = experiment
         self._splits, self._split_samples, balances = [], plan.samples, []
         for folds, outputs in plan.run(run.data.fit_fold, n_jobs, progress):
             self._splits.append(run.split(folds, outputs))
@@ -59,7 +65,7 @@ class CrossfitResults(ArmResults, CrossFitted):
             for i, name in enumerate([*ESTIMATORS, THEOREM_6])
         }
         title = linear.title.replace("joint GMM", "cross-fitted")
-        outcome = linear._outcome
+        outcome = experiment.bridge.outcome_name
         super().__init__(title, outcome, run.arms, self._each["MR"], plan.samples, linear.model)
 
     @property
@@ -97,6 +103,8 @@ class CrossfitResults(ArmResults, CrossFitted):
     @property
     def linear(self) -> LinearResults:
         """The joint GMM fit on the same rows, with its specification tests and sensitivity."""
+        if self._unadjusted:
+            raise ProxsurrError(self._unadjusted)
         return self._linear
 
     @property
@@ -111,7 +119,7 @@ class CrossfitResults(ArmResults, CrossFitted):
 
     def weak_robust_set(self, alpha: float = 0.05, arm: Any = None) -> ConfidenceSet:
         """Give the linear model's weak-proxy set; see `LinearResults.weak_robust_set`."""
-        return self._linear.weak_robust_set(alpha, arm)
+        return self.linear.weak_robust_set(alpha, arm)
 
     def iv_diagnostic(self, data: Any = None) -> IVDiagnostic:
         """Run the linear model's IV diagnostic; see `LinearResults.iv_diagnostic`."""
@@ -125,7 +133,7 @@ class CrossfitResults(ArmResults, CrossFitted):
         """Compute the index for a frame, by default the experiment, from h fitted on all rows."""
         if self._options.bridges is None:
             return self._linear.predict(data)
-        experiment = self._linear._experiment
+        experiment = self._experiment
         new = NewRows(
             experiment.sample.frame.data if data is None else data, experiment.bridge.index_parts
         )
@@ -141,6 +149,19 @@ class CrossfitResults(ArmResults, CrossFitted):
         equation = self._run.data.records.outcome_equation(folds, self._seed)
         return LearnedBridge(self._options.bridges, equation)
 
+    @property
+    def _unadjusted(self) -> str:
+        """Why the linear model would be confounded where these estimators are not, if it is."""
+        adjusted = self._experiment.effect.columns
+        lacking = [column for column in self._options.propensity.columns if column not in adjusted]
+        return (
+            f"The linear model and its weak-proxy set do not adjust for {listing(lacking)}, on "
+            "which the propensity depends. Add that to effect= to get them."
+        ) * bool(lacking)
+
+    def _footer(self) -> dict[str, float]:
+        return self._linear._footer()
+
     def _effects(self, name: str) -> Estimates:
         effects = self._each[name].take(slice(1, None))
         return Estimates(name, self._outcome, self._names, effects, self.nobs)
@@ -154,15 +175,15 @@ class CrossfitResults(ArmResults, CrossFitted):
         nuisances = {
             "Bridges": formulas if options.bridges is None else type(options.bridges).__name__,
             "Effect regression": (
-                linear._experiment.effect.formula
+                self._experiment.effect.formula
                 if options.regressor is None
                 else f"{type(options.regressor).__name__} in each arm"
             ),
             "Propensity": options.propensity.description,
         }
-        roles = {**linear._experiment.roles(), **nuisances, **self._splitting()}
+        roles = {**self._experiment.roles(), **nuisances, **self._splitting()}
         sections = [
-            *self._opening(roles, linear._experiment.extrapolation_notes()),
+            *self._opening(roles, self._experiment.extrapolation_notes()),
             coefficient_table(
                 "Long-term effect",
                 self._outcome,
@@ -175,7 +196,9 @@ class CrossfitResults(ArmResults, CrossFitted):
         ]
         if len(first_stage := self.first_stage):
             sections.append(first_stage_section(first_stage, linear.j_stat))
-            if is_weak(first_stage):
+            if is_weak(first_stage) and self._unadjusted:
+                sections.append(note_section(self._unadjusted))
+            elif is_weak(first_stage):
                 sections += linear._robust_sections(
                     alpha, "The linear model, robust to weak proxies"
                 )

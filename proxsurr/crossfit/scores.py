@@ -90,20 +90,22 @@ class ProximalData:
             q = LearnedBridge(self.learner, BridgeEquation("surrogate", *rows, *target, fold.seed))
         index = h.predict(self.h_terms)[:, 0]
         fitted = arms.regress(index[~out_trial])
+        # Weights add up to one only in expectation, so they would also scale the outcome's level.
+        levels = arms.train.weights @ index[~out_trial], train.weights @ train.outcome
         trial = {
             "h": index[out_trial],
             "hbar": fitted,
             "propensity": arms.propensity,
             "clipped": arms.clipped,
             "OB-OR": fitted,
-            "OB-IPW": arms.inverse * index[out_trial, None],
+            "OB-IPW": levels[0] + arms.inverse * (index[out_trial, None] - levels[0]),
             "MR": arms.augmented(index[out_trial], fitted),
         }
         weights, imputed = q.predict(test.q_terms), h.predict(test.h_terms)
         records = {
             "h": imputed[:, 0],
             "q": weights,
-            "SB": weights * test.outcome[:, None],
+            "SB": levels[1] + weights * (test.outcome[:, None] - levels[1]),
             "MR": weights * (test.outcome[:, None] - imputed),
         }
         if isinstance(h, OutcomeBridge) and isinstance(q, SurrogateBridges):
@@ -125,15 +127,16 @@ class ProximalData:
         train, test = records
         in_trial = np.zeros((int(held_out.sum()), arms.arms))
         in_records = np.zeros((len(test.outcome), arms.arms))
-        weighted = train.outcome
+        weighted = train.outcome - train.weights @ train.outcome
         if name != "SB":
             kind = {"OB-OR": "OR", "OB-IPW": "IPW", "MR": "AIPW"}[name]
             index = h.predict(self.h_terms)[:, 0]
+            index -= arms.train.weights @ index[~held_out]
             in_trial += arms.correction(kind, index[~held_out], index[held_out])
             slopes = cross(arms.representer(kind), arms.train.weights, self.h_terms[~held_out])
             if name == "MR":
                 slopes -= cross(q.predict(train.q_terms), train.weights, train.h_terms)
-                weighted = weighted - h.predict(train.h_terms)[:, 0]
+                weighted = train.outcome - h.predict(train.h_terms)[:, 0]
             residual = test.outcome - h.predict(test.h_terms)[:, 0]
             in_records += h.correction(slopes, test.h_tests, residual)
         if name in ("SB", "MR"):

@@ -74,6 +74,16 @@ class Frame:
         return Partitions([self.data])
 
 
+def check_column_name(option: str, name: object) -> str:
+    """Refuse an option that is not the name of one column."""
+    if not isinstance(name, str):
+        raise ProxsurrError(
+            f"{option} must be the name of a column, and of one only, not a {type(name).__name__}. "
+            "Add the values to the frame and pass their column's name."
+        )
+    return name
+
+
 def per_sample(option: str, choice: ColumnChoice, frames: Sequence[Frame]) -> list[str | None]:
     """Resolve an option that names a column of every frame, or of each by a mapping."""
     if isinstance(choice, Mapping):
@@ -83,11 +93,7 @@ def per_sample(option: str, choice: ColumnChoice, frames: Sequence[Frame]) -> li
     for frame, column in zip(frames, columns, strict=True):
         if column is None:
             continue
-        if not isinstance(column, str):
-            raise ProxsurrError(
-                f"{option} must be the name of a column, not a {type(column).__name__}. "
-                "Add the values to the frame and pass their column's name."
-            )
+        check_column_name(option, column)
         holders = [other.name for other in frames if column in other.columns]
         if isinstance(choice, str) and holders and frame.name not in holders:
             raise ProxsurrError(

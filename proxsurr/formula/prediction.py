@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.arrays import Floats
+from proxsurr.errors import ProxsurrError
 from proxsurr.formula.design import Design
 from proxsurr.formula.expressions import called
 from proxsurr.formula.factors import Factor
@@ -26,7 +27,11 @@ class NewRows:
 
     def __init__(self, data: Any, parts: Mapping[str, Terms]) -> None:
         frame = Frame(data, "data")
-        frame.require_memory("predict")
+        if frame.lazy:
+            raise ProxsurrError(
+                "predict does not take a Dask DataFrame. Apply it to each partition, as in "
+                'frame.map_partitions(index.predict, meta=("index", float)).'
+            )
         columns = [column for terms in parts.values() for column in terms.columns]
         self.design = Design(read_sample(frame, columns, allow_empty=True), parts)
         self._matrix = self.design.matrix("predict")

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxsurr.errors import ProxsurrError, listing
+from proxsurr.formula.frames import check_column_name
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.sample import Sample
 from proxsurr.formula.syntax import split_formula
 from proxsurr.formula.terms import Part, Terms, as_outcome, learn
-from proxsurr.formula.treatment import check_column_name, column_expression
+from proxsurr.formula.treatment import column_expression
 
 
 @dataclass(frozen=True)
@@ -171,10 +172,10 @@ def parse_effect(
     if effect is None:
         return Part(((), (column_expression(treatment),)))
     part = Part.parse(effect, "effect", namespace)
-    if treatment not in part.columns:
+    if not any(Part((term,)).columns == [treatment] for term in part.terms):
         raise ProxsurrError(
-            f"effect={effect!r} does not contain the treatment {treatment!r}. Add it, as in "
-            f"effect='{treatment} + age'."
+            f"effect={effect!r} does not contain the treatment {treatment!r} as a term of its own. "
+            f"Add it, as in effect='{treatment} + age' or effect='{treatment} * age'."
         )
     for role, other in (("outcome", bridge.outcome), ("instrument", bridge.instruments)):
         misplaced = [c for c in own_columns(other, bridge.shared) if c in part.columns]
@@ -188,4 +189,5 @@ def parse_effect(
             f"The model has no surrogate: effect={effect!r} controls for every column of the "
             "bridge, which forces the effect to zero. Keep short-term outcomes out of effect=."
         )
-    return part
+    # Without an intercept, the treatment's coefficient would be a level and not an effect.
+    return Part(tuple(dict.fromkeys([(), *part.terms])))

@@ -21,13 +21,6 @@ from proxsurr.formula.terms import Part, Terms, learn
 MAX_LEVELS = 100
 
 
-def check_column_name(option: str, name: object) -> str:
-    """Refuse an option that is not the name of a column."""
-    if not isinstance(name, str):
-        raise ProxsurrError(f"{option} must be the name of a column, not a {type(name).__name__}.")
-    return name
-
-
 def column_expression(name: str) -> Expression:
     """Give the expression that is one column."""
     return Expression(name, f"Q({name!r})", (name,))

@@ -24,7 +24,6 @@ from proxsurr.formula.terms import Terms
 from proxsurr.formula.treatment import Arms
 from proxsurr.fusion.one_sample import OutcomeFormula
 from proxsurr.gmm.regression import Collinearity, find_collinear
-from proxsurr.gmm.rows import Block, Rows
 from proxsurr.inference.estimates import Estimates, inference_table
 from proxsurr.inference.model import Model
 from proxsurr.inference.results import Results
@@ -71,13 +70,6 @@ class TwoSampleModel(Model):
         return samples
 
 
-def rows_of(label: str, names: Sequence[str], weights: Floats, *columns: Floats) -> Rows:
-    """Make a sample for the GMM solver: a constant, then `columns`. Unnamed ones are numbered."""
-    values = np.column_stack([np.ones(len(weights)), *columns]).T * np.sqrt(weights)
-    numbered = [f"column {i}" for i in range(len(names) + 1, len(values))]
-    return Rows.held(label, ["Intercept", *names, *numbered], Block(values, None))
-
-
 @dataclass(frozen=True, eq=False)
 class LinearPart:
     """Some terms, of which those not collinear in the sample that they are fitted on count."""
@@ -104,12 +96,9 @@ class LinearPart:
     def values(self, source: Held | NewRows) -> Floats:
         """Give those columns on some rows, for which the omitted ones must be redundant too."""
         design = source.design
-        if design.sample.nobs and (
-            broken := self.collinearity.broken_in(design.rows, design[self.name])
-        ):
-            raise ProxsurrError(
-                f"{listing(broken)} is constant or collinear where it is fitted but not in "
-                f"{design.sample.label}, so the effect is not identified there. Remove the term."
+        if design.sample.nobs:
+            self.collinearity.check_holds(
+                design.rows, design[self.name], "the sample it is fitted on"
             )
         return source[self.name][:, self.collinearity.kept]
 

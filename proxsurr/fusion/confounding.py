@@ -8,20 +8,22 @@ import numpy as np
 
 from proxsurr.arrays import Floats, Positions
 from proxsurr.crossfit.folds import FoldPlan, Outputs
+from proxsurr.crossfit.held import effective_size
 from proxsurr.crossfit.repeats import Split
 from proxsurr.crossfit.solvers import exponential_balance, spanned
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.terms import learn
-from proxsurr.fusion.conditional import ConditionalResults, LinearPart, TwoSampleModel, rows_of
-from proxsurr.fusion.one_sample import OneSample, learner_name
+from proxsurr.fusion.conditional import ConditionalResults, LinearPart, TwoSampleModel
+from proxsurr.fusion.one_sample import OneSample, learner_name, rows_of
 from proxsurr.gmm.covariance import sandwich
 from proxsurr.gmm.regression import LinearIV, find_collinear
 from proxsurr.inference.hypothesis import HypothesisTest
 from proxsurr.report.sections import note_section
 from proxsurr.report.table import Table
 
+_PRIOR_ROWS_PER_TERM = 10  # How hard an arm's variance is pulled towards the pooled one.
 _VARIANCE_RANGE = 5  # Fitted variances stay within this factor of their arm's mean.
 
 
@@ -181,7 +183,7 @@ def _split(
         np.pad(modifiers, ((0, 0), (0, len(bias.names)))),
         np.hstack([effect.values(records.held), bias.values(records.held)]),
     ]
-    pieces = [_equation(*each) for each in zip(samples, terms, outputs, strict=True)]
+    pieces = [_equation(*each) for each in zip(samples, terms, outputs, folds, strict=True)]
     weights = np.concatenate([one.units.weights * one.sample.nobs for one in samples])
     names = [f"{part.name}:{name}" for part in (effect, bias) for name in part.names]
     rows = rows_of(
@@ -216,34 +218,36 @@ def _split(
 
 
 def _equation(
-    one: OneSample, terms: Floats, found: dict[str, Floats]
+    one: OneSample, terms: Floats, found: dict[str, Floats], folds: Positions
 ) -> tuple[Floats, Floats, Floats]:
     """Give one sample's regressors, instruments and outcome."""
-    chances, arm = (
-        found["propensity"] / found["propensity"].sum(axis=1, keepdims=True),
-        one.data.arm,
-    )
-    precision = 1 / _variances(one, (one.outcome - one.data.own(found["fitted"])) ** 2)
+    chances, arm = found["propensity"], one.data.arm
+    squares = (one.outcome - one.data.own(found["fitted"])) ** 2
+    modifiers, precision = one.held.mapped(one.held.design["effect"]), np.zeros_like(chances)
+    # Out of fold, since a weight that depends on the row's own outcome biases the estimate.
+    for held_out in np.unique(folds)[:, None] == folds:
+        weights = one.units.weights * ~held_out
+        pooled = weights @ squares / weights.sum()
+        for position in (0, 1):
+            own = ~held_out & (arm == position)
+            given = modifiers[own], squares[own], weights[own] / weights[own].sum()
+            precision[held_out, position] = 1 / _variance(*given, pooled, modifiers[held_out])
     centre = chances[:, 1] * precision[:, 1] / np.sum(chances * precision, axis=1)
     instrument = (arm - centre) * one.data.own(precision)
     outcome = one.outcome - np.sum(chances * found["fitted"], axis=1)
     return terms * (arm - chances[:, 1])[:, None], terms * instrument[:, None], outcome
 
 
-def _variances(one: OneSample, squares: Floats) -> Floats:
-    """Model the outcome's variance in each arm as log-linear in the modifiers."""
-    terms, variances = one.held.mapped(one.held.design["effect"]), []
-    floor = 1e-3 * one.units.mean(
-        squares
-    )  # An arm with a constant outcome must not take all weight.
-    for own in (one.data.arm == 0, one.data.arm == 1):
-        weights = one.units.weights[own] / one.units.weights[own].sum()
-        features, padded = terms @ spanned(terms[own], weights), squares[own] + floor
-        target = (weights * padded) @ features[own] / (weights @ padded)
-        failure = "The model of the outcome's variance did not converge. Use fewer modifiers."
-        index = features @ exponential_balance(
-            features[own], features[own], weights, target, failure
-        )
-        limit = np.log(_VARIANCE_RANGE)
-        variances.append(weights @ padded * np.exp(np.clip(index, -limit, limit)))
-    return np.column_stack(variances)
+def _variance(terms: Floats, squares: Floats, weights: Floats, pooled: float, at: Floats) -> Floats:
+    """Fit one arm's variance as log-linear in some terms, and evaluate it `at` other rows."""
+    # A rare or skewed outcome has few rows that say anything about its variance.
+    informative = effective_size(weights * (squares + 1e-6 * pooled))
+    trust = informative / (informative + _PRIOR_ROWS_PER_TERM * terms.shape[1])
+    shrunk, basis = trust * squares + (1 - trust) * pooled, spanned(terms, weights)
+    features, mean = terms @ basis, weights @ shrunk
+    failure = "The model of the outcome's variance did not converge. Use fewer modifiers."
+    slopes = exponential_balance(
+        features, features, weights, (weights * shrunk) @ features / mean, failure
+    )
+    limit = np.log(_VARIANCE_RANGE)
+    return mean * np.exp(np.clip(at @ basis @ slopes, -limit, limit))

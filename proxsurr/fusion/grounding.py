@@ -11,19 +11,19 @@ from proxsurr.crossfit.folds import FoldPlan
 from proxsurr.crossfit.held import PURPOSE, Held, Units
 from proxsurr.crossfit.learners import fit_regressor
 from proxsurr.crossfit.repeats import Split
-from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.design import Design
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, Frame
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.terms import as_outcome, learn
+from proxsurr.formula.sample import Sample
+from proxsurr.formula.terms import Terms, as_outcome, learn
+from proxsurr.formula.treatment import Arms
 from proxsurr.fusion.conditional import (
     ConditionalResults,
     LearnedContrast,
     LinearPart,
     TwoSampleModel,
-    rows_of,
 )
-from proxsurr.fusion.one_sample import OneSample, learner_name
+from proxsurr.fusion.one_sample import OneSample, check_overlap, learner_name, rows_of
 from proxsurr.gmm.covariance import Scores, sandwich
 from proxsurr.gmm.regression import LinearIV, find_collinear
 from proxsurr.gmm.rows import CONSTANT
@@ -113,76 +113,62 @@ class ExperimentalGrounding(TwoSampleModel):
         chances = self._propensity(propensity, clip)
         samples = trial, records = self._read(cov_type, groups, [(chances, folds), None])
         outcome, terms = learn(records, [self._parts.outcome, self._parts.covariates])
-        (bias_terms,) = learn(trial, [self._bias])
-        one = OneSample(
-            trial,
-            self._parts,
-            self.control,
-            chances,
-            outcome_learner,
-            observational=terms,
-            bias=bias_terms,
-        )
+        parts = {"observational": terms, "bias": learn(trial, [self._bias])[0]}
+        one = OneSample(trial, self._parts, self.control, chances, outcome_learner, **parts)
         plan = FoldPlan.of([trial], [one.data.arm], folds, repeats, seed, not one.data.parametric)
-        held = Held(
-            Design(records, {"outcome": as_outcome(outcome, records), "observational": terms})
-        )
-        confounded, bias = (
-            LinearPart.of("observational", terms, held),
-            LinearPart.of("bias", bias_terms, one.held),
-        )
-        arm, units = one.arms.codes(records.in_memory(PURPOSE)), Units.of(records)
-        effect, learned = [bias], None
-        if outcome_learner is None:
-            effect.insert(0, confounded)
-            grounding = _Grounding(
-                one, bias, *_linear_contrast(held, confounded, arm, units, one.held)
-            )
-        else:
-            varying = np.flatnonzero(
-                held.design["observational"][confounded.collinearity.kept] != CONSTANT
-            )
-            features, y = confounded.values(held)[:, varying], held["outcome"][:, 0]
-            models = [
-                fit_regressor(outcome_learner, features[own], y[own], units.weights[own], seed)
-                for own in (arm == 0, arm == 1)
-            ]
-            learned = LearnedContrast(confounded, varying, models)
-            grounding = _Grounding(
-                one,
-                bias,
-                learned.values(one.held)[:, None],
-                np.ones(1),
-                units.influence(np.zeros((len(y), 1))),
-            )
-        splits = [
-            grounding.split(f, found, learned is None)
-            for f, (found,) in plan.run(one.task, n_jobs, progress)
-        ]
+        confounded = _Confounded(records, as_outcome(outcome, records), terms, one.arms)
+        bias = LinearPart.of("bias", parts["bias"], one.held)
+        learned = None if outcome_learner is None else confounded.learn(outcome_learner, seed)
+        grounding = _Grounding(one, bias, *confounded.contrast(one.held, learned))
+        repeated = plan.run(one.task, n_jobs, progress)
+        splits = [grounding.split(split, found, learned is None) for split, (found,) in repeated]
+        effect = [confounded.part, bias] if learned is None else [bias]
         roles = {"Outcome model": learner_name(outcome_learner), "Propensity": chances.description}
-        return ConditionalResults(
-            "Experimental grounding", self, samples, splits, effect, roles, learned=learned
-        )
+        title = "Experimental grounding"
+        return ConditionalResults(title, self, samples, splits, effect, roles, learned=learned)
 
 
-def _linear_contrast(
-    held: Held, part: LinearPart, arm: Positions, units: Units, trial: Held
-) -> tuple[Floats, Floats, Scores]:
-    """Give the observational CATE's terms in the experiment, its coefficients and their error."""
-    terms, outcome = part.values(held), held["outcome"][:, 0]
-    regressors = np.hstack([terms, terms * arm[:, None]])
-    rows = rows_of(held.design.sample.label, part.names * 2, units.weights, regressors, outcome)
-    columns = 1 + np.arange(regressors.shape[1])
-    if not (kept := find_collinear(rows, columns).kept).all():
-        raise ProxsurrError(
-            f"In {rows.label}, {listing(rows.named(columns[~kept]))} does not vary within one of "
-            "the arms, so its CATE is not identified. Remove the term, or merge its levels."
+class _Confounded:
+    """The observational sample, and the difference between its arms given the covariates."""
+
+    def __init__(self, sample: Sample, outcome: Terms, terms: Terms, arms: Arms) -> None:
+        self.held = held = Held(Design(sample, {"outcome": outcome, "observational": terms}))
+        self.part, self.units = LinearPart.of("observational", terms, held), Units.of(sample)
+        self.arm, self.outcome = arms.codes(sample.in_memory(PURPOSE)), held["outcome"][:, 0]
+        check_overlap(held, "observational", self.arm, self.units.weights)
+
+    def learn(self, learner: Any, seed: int) -> LearnedContrast:
+        """Fit a regressor in each arm."""
+        columns = self.held.design["observational"][self.part.collinearity.kept]
+        varying = np.flatnonzero(columns != CONSTANT)
+        features, weights = self.part.values(self.held)[:, varying], self.units.weights
+        models = [
+            fit_regressor(learner, features[own], self.outcome[own], weights[own], seed)
+            for own in (self.arm == 0, self.arm == 1)
+        ]
+        return LearnedContrast(self.part, varying, models)
+
+    def contrast(
+        self, trial: Held, learned: LearnedContrast | None
+    ) -> tuple[Floats, Floats, Scores]:
+        """Give the CATE's terms in the experiment, their coefficients and the error of those.
+
+        A learned CATE is one term with coefficient one, and no error that can be estimated.
+        """
+        if learned is not None:
+            no_error = self.units.influence(np.zeros((len(self.arm), 1)))
+            return learned.values(trial)[:, None], np.ones(1), no_error
+        terms = self.part.values(self.held)
+        regressors, width = np.hstack([terms, terms * self.arm[:, None]]), terms.shape[1]
+        label, columns = self.held.design.sample.label, 1 + np.arange(2 * width)
+        rows = rows_of(label, self.part.names * 2, self.units.weights, regressors, self.outcome)
+        ols = LinearIV(rows, columns, columns)
+        coefficients = ols.coefficients(np.eye(len(rows.names))[-1])
+        leverage = regressors @ ols.basis[columns] @ ols.bread[width:].T
+        influence = self.units.influence(
+            leverage * (self.outcome - regressors @ coefficients)[:, None]
         )
-    ols = LinearIV(rows, columns, columns)
-    coefficients = ols.coefficients(np.eye(len(rows.names))[-1])
-    leverage = regressors @ ols.basis[columns] @ ols.bread[terms.shape[1] :].T
-    influence = units.influence(leverage * (outcome - regressors @ coefficients)[:, None])
-    return part.values(trial), coefficients[terms.shape[1] :], influence
+        return self.part.values(trial), coefficients[width:], influence
 
 
 class _Grounding:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Mask
+from proxsurr.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.arms import ArmData, ArmFold
 from proxsurr.crossfit.folds import Fold, Outputs
-from proxsurr.crossfit.held import Held, Units, effective_size
+from proxsurr.crossfit.held import PURPOSE, Held, Units, effective_size, with_constant
 from proxsurr.crossfit.learners import check_learner
 from proxsurr.crossfit.propensity import Propensity
 from proxsurr.crossfit.repeats import by_arm
@@ -23,6 +24,8 @@ from proxsurr.formula.sample import Sample
 from proxsurr.formula.syntax import split_formula
 from proxsurr.formula.terms import Part, Terms, as_outcome, learn
 from proxsurr.formula.treatment import Arms
+from proxsurr.gmm.regression import find_collinear
+from proxsurr.gmm.rows import Block, Rows
 from proxsurr.linear.bridge import check_varies
 
 
@@ -94,6 +97,9 @@ class OneSample:
         )
         check_varies(held.design.rows, held.design["outcome"])
         self.outcome = held["outcome"][:, 0]
+        check_overlap(
+            held, "covariates", self.arms.codes(sample.in_memory(PURPOSE)), self.units.weights
+        )
         whitened = held.mapped(held.design["covariates"])
         under = np.array([np.kron(arm, whitened) for arm in np.eye(len(self.arms.levels))])
         self.data = ArmData.build(held, self.arms, under, propensity, learner)
@@ -151,6 +157,30 @@ def _held_out(data: ArmData, outcome: Floats, rows: Mask, seed: int) -> dict[str
         "scores": scores,
         "correction": correction,
     }
+
+
+def rows_of(label: str, names: Sequence[str], weights: Floats, *columns: Floats) -> Rows:
+    """Make a sample for the GMM solver: a constant, then `columns`. Unnamed ones are numbered."""
+    values = np.column_stack([np.ones(len(weights)), *columns]).T * np.sqrt(weights)
+    numbered = [f"column {i}" for i in range(len(names) + 1, len(values))]
+    return Rows.held(label, ["Intercept", *names, *numbered], Block(values, None))
+
+
+def check_overlap(held: Held, part: str, arm: Positions, weights: Floats) -> None:
+    """Refuse a term that only some arms vary, since they cannot be compared along it."""
+    columns = with_constant(held.design[part])[held.independent(held.design[part])][1:]
+    label, names = held.design.sample.label, held.design.rows.named(columns)
+    for own in np.unique(arm)[:, None] == arm:
+        rows = rows_of(
+            f"one arm of {label}", names, weights[own], held.matrix[np.ix_(own, columns)]
+        )
+        kept = find_collinear(rows, np.arange(1 + len(columns))).kept
+        if not kept.all():
+            raise ProxsurrError(
+                f"In {label}, {listing(rows.named(np.flatnonzero(~kept)))} is constant or "
+                "collinear within an arm, as a level that the arm lacks is, so the effect is not "
+                "identified. Remove the term, merge its levels or drop those rows."
+            )
 
 
 def learner_name(learner: Any) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from proxsurr.arrays import Floats, Mask, Positions
 from proxsurr.errors import ProxsurrError, counted, listing
-from proxsurr.gmm.covariance import Estimate, Moment, sandwich, score
+from proxsurr.gmm.covariance import Moment
 from proxsurr.gmm.rows import Rows
 
 # A column is collinear if what the others leave of it is this small, relative to its spread
@@ -23,14 +23,21 @@ class Collinearity(NamedTuple):
     kept: Mask
     relations: Floats
 
-    def broken_in(self, rows: Rows, columns: Positions) -> list[str]:
-        """Name the omitted columns whose relation to the others fails in another sample."""
+    def check_holds(
+        self, rows: Rows, columns: Positions, fitted_on: str = "the observational sample"
+    ) -> None:
+        """Refuse a sample that varies a column which was omitted, and so never estimated."""
         if self.kept.all():
-            return []
+            return
         factor = rows.factor[:, columns]
         tolerance = 10 * negligible(factor) @ np.abs(self.relations)
         broken = np.linalg.norm(factor @ self.relations, axis=0) > tolerance
-        return rows.named(columns[~self.kept][broken])
+        if broken.any():
+            raise ProxsurrError(
+                f"{listing(rows.named(columns[~self.kept][broken]))} is constant or collinear with "
+                f"other terms in {fitted_on} but not in the same way in {rows.label}, so the "
+                "effect is not identified there. Remove the term, or keep only comparable rows."
+            )
 
 
 def negligible(factor: Floats) -> Floats:
@@ -115,6 +122,11 @@ class LinearIV:
         """Give the residual as a combination of the sample's columns."""
         return outcome - self.rows.combination(self.regressors, self.coefficients(outcome))
 
+    def fits_exactly(self, outcome: Floats) -> Mask:
+        """Say whether an outcome's residual, or each column's, is mere rounding."""
+        left = np.linalg.norm(self.rows.factor @ self.residual(outcome), axis=0)
+        return left <= negligible(self.rows.factor @ outcome)
+
     def projection(self, outcome: Floats) -> Floats:
         """Give the summed products of a combination with the orthonormal instruments."""
         return self._instruments.T @ (self.rows.factor @ outcome)
@@ -126,14 +138,6 @@ class LinearIV:
     def influence(self, outcome: Floats, loadings: Floats) -> Moment:
         """Give the influence on `loadings @ coefficients`."""
         return Moment(self.basis @ (loadings @ self.bread).T, self.residual(outcome))
-
-    def small_sample_estimate(self, outcome: Floats, which: Positions) -> Estimate:
-        """Estimate some coefficients with the corrections of Stata's `regress`."""
-        scores = score(self.rows, [self.influence(outcome, np.eye(len(self.regressors))[which])])
-        values, covariance, df = sandwich(self.coefficients(outcome)[which], [scores])
-        residual_df = self.rows.nobs - len(self.regressors)
-        correction = (self.rows.nobs - scores.clustered) / residual_df
-        return Estimate(values, covariance * correction, df if scores.clustered else residual_df)
 
 
 def _inverse_triangle(triangle: Floats) -> Floats:

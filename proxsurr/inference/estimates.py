@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import patsy
 from scipy import special
 
 from proxsurr.arrays import Floats
-from proxsurr.errors import ProxsurrError, check_share, listing
+from proxsurr.errors import ProxsurrError, check_share
+from proxsurr.formula.restrictions import parse_restrictions
 from proxsurr.gmm.covariance import Estimate
+from proxsurr.inference.confidence_set import ConfidenceSet
 from proxsurr.inference.hypothesis import critical_value, quadratic_form
 from proxsurr.report.sections import coefficient_table
 from proxsurr.report.table import Summary, Table
@@ -61,10 +62,17 @@ class Estimates:
     """Some estimates and their joint covariance. Read-only, as are all results."""
 
     def __init__(
-        self, title: str, outcome: str, names: Sequence[str], estimate: Estimate, nobs: int
+        self,
+        title: str,
+        outcome: str,
+        names: Sequence[str],
+        estimate: Estimate,
+        nobs: int,
+        dfs: Floats | None = None,
     ) -> None:
         self._title, self._outcome, self._names = title, outcome, list(names)
         self._estimate, self._nobs = estimate, nobs
+        self._dfs = np.full(len(names), estimate.df) if dfs is None else dfs
 
     @property
     def title(self) -> str:
@@ -108,7 +116,10 @@ class Estimates:
 
     @property
     def df_resid(self) -> float:
-        """The degrees of freedom of the t distribution; infinite for the normal."""
+        """The degrees of freedom of the t distribution; infinite for the normal.
+
+        Where they differ by row, as between subgroups, this is the smallest.
+        """
         return self._estimate.df
 
     def cov_params(self) -> pd.DataFrame:
@@ -121,7 +132,7 @@ class Estimates:
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Give the columns estimate, se, tvalue, pvalue, ci_lower and ci_upper."""
-        return pd.DataFrame(tabulate(self._estimate, alpha), index=self._names)
+        return pd.DataFrame(self._columns(alpha), index=self._names)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the results, with intervals at level ``1 - alpha``.
@@ -148,7 +159,8 @@ class Estimates:
         """
         from statsmodels.stats.contrast import ContrastResults
 
-        restricted, null = self._restrict(r_matrix)
+        matrix, null = parse_restrictions(r_matrix, self._names)
+        restricted = self._restrict(matrix)
         errors = tabulate(restricted)["se"]
         statistic = (restricted.values - null) / errors
         common = {"effect": restricted.values, "sd": errors, "df_denom": restricted.df}
@@ -172,12 +184,13 @@ class Estimates:
         """
         from statsmodels.stats.contrast import ContrastResults
 
-        restricted, null = self._restrict(r_matrix)
+        matrix, null = parse_restrictions(r_matrix, self._names)
+        restricted = self._restrict(matrix)
         value, rank = quadratic_form(restricted.values - null, restricted.covariance)
-        if rank < np.linalg.matrix_rank(self._constraint(r_matrix).coefs) or not rank:
+        if rank < np.linalg.matrix_rank(np.column_stack([matrix, null])):
             raise ProxsurrError(
-                "These restrictions cannot be tested jointly: their covariance is singular, as "
-                "with fewer clusters than restrictions. Test fewer at once."
+                "These restrictions cannot be tested jointly: they contradict each other, or "
+                "outnumber the clusters. Test fewer at once."
             )
         statistic = value if scalar else np.array([[value]])
         if self.use_t:
@@ -202,21 +215,26 @@ class Estimates:
         )
 
     def _column(self, name: str) -> pd.Series:
-        return pd.Series(tabulate(self._estimate)[name], index=self._names, copy=True)
+        return pd.Series(self._columns(0.05)[name], index=self._names, copy=True)
 
-    def _constraint(self, r_matrix: Any) -> Any:
-        try:
-            return patsy.DesignInfo(self._names).linear_constraint(r_matrix)
-        except (patsy.PatsyError, ValueError, TypeError) as error:
-            raise ProxsurrError(
-                f"The restriction {r_matrix!r} cannot be read: {getattr(error, 'message', error)}. "
-                f"Write it with the names {listing(self._names, 8)}, as in '{self._names[-1]} = 0'."
-            ) from None
+    def _columns(self, alpha: float) -> dict[str, Floats]:
+        tables = {df: tabulate(self._estimate._replace(df=df), alpha) for df in set(self._dfs)}
+        keys = tables[self._dfs[0]]
+        return {
+            key: np.array([tables[df][key][i] for i, df in enumerate(self._dfs)]) for key in keys
+        }
 
-    def _restrict(self, r_matrix: Any) -> tuple[Estimate, Floats]:
-        constraint = self._constraint(r_matrix)
-        used = np.flatnonzero(constraint.coefs.any(axis=0))
-        restricted = self._estimate.take(used).combine(constraint.coefs[:, used])
-        if np.isnan(restricted.covariance).any():
-            raise ProxsurrError("The restriction involves a term that has no standard error.")
-        return restricted, constraint.constants[:, 0]
+    def _restrict(self, matrix: Floats) -> Estimate:
+        used = np.flatnonzero(matrix.any(axis=0))
+        restricted = self._estimate.take(used).combine(matrix[:, used])
+        if np.isnan(restricted.covariance).any() or not matrix.any(axis=1).all():
+            raise ProxsurrError("A restriction names no term, or one that has no standard error.")
+        return restricted._replace(df=float(self._dfs[used].min()))
+
+    def _footer(self) -> dict[str, float]:
+        """Give the figures that `compare` prints below this result's column."""
+        return {"Rows": self.nobs}
+
+    def _robust_set(self, term: str, alpha: float) -> ConfidenceSet | None:
+        """Give the weak-proxy set that tables and plots show beside a term, if it has one."""
+        return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,13 +10,15 @@ from scipy import special
 
 from proxsurr.arrays import Floats
 from proxsurr.gmm.covariance import Estimate
+from proxsurr.report.sections import frame_table
+from proxsurr.report.table import Displayed, Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HypothesisTest:
+class HypothesisTest(Displayed):
     """The outcome of a specification test.
 
     Attributes
@@ -30,8 +31,6 @@ class HypothesisTest:
         Both are NaN where the test does not apply.
     df : int
         The number of restrictions.
-    table : pandas.DataFrame or None
-        The estimates behind the test.
     """
 
     name: str
@@ -39,7 +38,7 @@ class HypothesisTest:
     statistic: float = np.nan
     pvalue: float = np.nan
     df: int = 0
-    table: pd.DataFrame | None = None
+    _table: pd.DataFrame | None = None
 
     @classmethod
     def wald(
@@ -49,18 +48,21 @@ class HypothesisTest:
         statistic, rank = quadratic_form(estimate.values, estimate.covariance)
         if not rank or rank >= estimate.df:
             reason = "Does not apply: too few clusters, or nothing that varies, to test."
-            return cls(name, reason, table=table)
+            return cls(name, reason, _table=table)
         return cls(name, null, statistic, float(tail(statistic, rank, estimate.df)), rank, table)
 
-    def __repr__(self) -> str:
-        if np.isnan(self.statistic):
-            lines = [self.name, textwrap.fill(self.null, 78)]
-        else:
-            result = f"Statistic = {self.statistic:.3f}, df = {self.df}, p = {self.pvalue:.4f}"
-            lines = [self.name, textwrap.fill(f"H0: {self.null}", 78), result]
-        if self.table is not None:
-            lines += ["", self.table.to_string(float_format="{:.4g}".format)]
-        return "\n".join(lines)
+    @property
+    def table(self) -> pd.DataFrame | None:
+        """The estimates behind the test, if it has any."""
+        return None if self._table is None else self._table.copy()
+
+    def summary(self) -> Table:
+        """Give the test and its estimates as a table."""
+        notes = [self.null]
+        if self.df:
+            result = f"Statistic = {self.statistic:.2f}, df = {self.df}, p = {self.pvalue:.3f}."
+            notes = [f"H0: {self.null}", result]
+        return frame_table(self.name, self._table, notes)
 
 
 def quadratic_form(values: Floats, covariance: Floats) -> tuple[float, int]:

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
-from proxsurr.formula.frames import ColumnChoice, Frame, per_sample
-from proxsurr.formula.sample import read_sample
+from proxsurr.formula.frames import ColumnChoice, Frame, check_column_name, per_sample
 from proxsurr.formula.terms import Part
-from proxsurr.formula.treatment import Arms, check_column_name
 
 
 class Model:
@@ -27,15 +24,10 @@ class Model:
         self.formula, self.control = formula, control
         self.treatment = check_column_name("treatment", treatment)
         self.endog_names = outcome.expressions[0].column or outcome.expressions[0].name
+        self.exog_names = [self.treatment]
         self._frames = list(frames)
         self._weights = per_sample("weights", weights, frames)
         frames[0].require([treatment])
-
-    @cached_property
-    def exog_names(self) -> list[str]:
-        """The names of the effects."""
-        sample = read_sample(self._frames[0], [self.treatment], self._weights[0])
-        return Arms.read(sample, self.treatment, self.control).names
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.formula}, treatment {self.treatment}>"

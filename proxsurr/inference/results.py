@@ -32,6 +32,8 @@ class Results(Estimates):
     ) -> None:
         super().__init__(title, outcome, names, estimate, sum(sample.nobs for sample in samples))
         self._samples, self._model = list(samples), model
+        if model is not None:
+            model.exog_names = list(names)  # The arms are known only once the data are read.
 
     @property
     def model(self) -> Any:
@@ -58,6 +60,10 @@ class Results(Estimates):
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
+
+    def _footer(self) -> dict[str, float]:
+        counts = [sample.nobs for sample in self._samples]
+        return dict(zip(["Rows", "Observational rows"], counts, strict=False))
 
     def _records(self) -> list[SampleRecord]:
         return [s.record if isinstance(s, Sample) else s for s in self._samples]
@@ -120,4 +126,4 @@ class ArmResults(Results):
         for options in (treated, self._names):
             if arm in options:
                 return options.index(arm)
-        raise ProxsurrError(f"Choose a treated arm with arm=, one of {treated}.")
+        raise ProxsurrError(f"Say which treated arm you mean, one of {treated} (arm=).")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from proxsurr.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.gmm.covariance import Scores, score
 from proxsurr.gmm.regression import Collinearity, LinearIV, find_collinear, negligible
-from proxsurr.gmm.rows import Rows
+from proxsurr.gmm.rows import BlockSource, Rows
 from proxsurr.inference.hypothesis import quadratic_form
+
+_MAX_LEVERAGE = 0.3  # Reached by a level with three rows or fewer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class BridgeFit:
     j_statistic: float
     spare_moments: int
     outcome_sd: float
+    thinness: Floats  # For a 0/1 term, one over the rows that its coefficient rests on; else zero.
 
     def influence(self, loadings: Floats) -> Scores:
         """Give the observational sample's influence on `loadings @ coefficients`."""
@@ -46,6 +49,12 @@ class ReducedForm:
     bread: Floats
     scores: Scores
     partial_r2: Floats
+    leverage: float  # The largest share that one row has of an instrument's own variation.
+
+    @property
+    def fragile(self) -> bool:
+        """Whether a few rows fit themselves, so that robust variances miss their noise."""
+        return self.leverage > _MAX_LEVERAGE
 
     @property
     def slope_loadings(self) -> Floats:
@@ -109,13 +118,13 @@ class BridgeProblem:
         scores = score(self.rows, [iv.moment(self.outcome)])
         spare = iv.spare.T @ scores.meat @ iv.spare
         j_statistic, rank = quadratic_form(iv.spare.T @ iv.projection(self.outcome), spare)
-        if rank < len(spare) or scores.units <= len(spare) + 1:
+        if rank < len(spare) or scores.units <= len(spare) + 1 or iv.fits_exactly(self.outcome):
             j_statistic = np.nan
         if two_step and len(spare):
             if np.isnan(j_statistic):
                 raise ProxsurrError(
-                    f"There are too few clusters in {self.rows.label} to weight this many "
-                    'instruments. Use method="2sls".'
+                    f"The instruments cannot be weighted: {self.rows.label} has too few clusters, "
+                    'or the bridge fits it exactly. Use method="2sls".'
                 )
             # The inverse of the moments' covariance gives the same solution, but need not exist.
             slopes = np.linalg.solve(spare, iv.spare.T @ scores.meat @ iv.identifying)
@@ -124,10 +133,19 @@ class BridgeProblem:
             scores = score(self.rows, [iv.moment(self.outcome)])
         coefficients, bread = self.expand(iv.coefficients(self.outcome)), self.expand(iv.bread)
         spread = float(self.rows.deviations @ self.outcome)
+        test = j_statistic, len(spare)
         fit = BridgeFit(
-            coefficients, bread, scores, self.collinearity, j_statistic, len(spare), spread
+            coefficients, bread, scores, self.collinearity, *test, spread, self._thinness()
         )
         return fit, iv
+
+    def _thinness(self) -> Floats:
+        rows, shared = self.rows, len(self.shared)
+        means, squares = rows.means[self.shared], rows.deviations[self.shared] ** 2
+        binary = (squares > 1e-12) & np.isclose(squares, means * (1 - means), rtol=1e-8, atol=0)
+        variances = np.sum(self.iv.basis[self.shared, :shared] ** 2, axis=1)
+        thinness = binary * variances * rows.total_weight / rows.nobs
+        return self.expand(np.pad(thinness, (0, len(self.proxies))))
 
     @cached_property
     def regression(self) -> LinearIV:
@@ -149,7 +167,13 @@ class BridgeProblem:
             self.expand(np.pad(regression.bread[:shared], ((0, proxies), (0, 0)))),
             score(rows, [regression.moment(column) for column in outcomes.T]),
             explained / (explained + unexplained),
+            max(rows.parts.collect(partial(_largest_leverage, regression.basis[:, shared:].T))),
         )
+
+
+def _largest_leverage(basis: Floats, source: BlockSource) -> float:
+    leverages = (np.sum((basis @ values) ** 2, axis=0).max() for values, _ in source.blocks())
+    return float(max(leverages, default=0))
 
 
 def check_varies(rows: Rows, outcome: Positions) -> None:
@@ -159,15 +183,4 @@ def check_varies(rows: Rows, outcome: Positions) -> None:
         raise ProxsurrError(
             f"The outcome {listing(rows.named(outcome))} has the same value in every row used of "
             f"{rows.label}. Check that the column holds the long-term outcome."
-        )
-
-
-def check_transports(collinearity: Collinearity, rows: Rows, index: Positions) -> None:
-    """Refuse a sample that varies a term which the observational sample could not estimate."""
-    broken = collinearity.broken_in(rows, index)
-    if broken:
-        raise ProxsurrError(
-            f"{listing(broken)} is constant or collinear with other terms in the observational "
-            f"sample but not in the same way in {rows.label}, so the index and the effect are not "
-            "identified there. Remove the term, or keep only comparable rows."
         )

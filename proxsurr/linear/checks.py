@@ -78,11 +78,11 @@ def overlap_test(
     )
     spreads = experiment.deviations[ours], observed.deviations[theirs]
     columns = {
-        "mean_experimental": experiment.means[ours],
-        "mean_observational": observed.means[theirs],
-        "std_difference": difference / np.sqrt((spreads[0] ** 2 + spreads[1] ** 2) / 2),
+        "mean_exp": experiment.means[ours],
+        "mean_obs": observed.means[theirs],
+        "std_diff": difference / np.sqrt((spreads[0] ** 2 + spreads[1] ** 2) / 2),
         "sd_ratio": spreads[0] / spreads[1],
-        "outside_range": outside / experiment.total_weight,
+        "outside": outside / experiment.total_weight,
         "pvalue": tabulate(estimate)["pvalue"],
     }
     null = (

@@ -29,10 +29,11 @@ class Criterion:
     ) -> tuple[Floats, Floats]:
         """Give the minimum and its direction for each of a stack of problems."""
         means, scales = means[:, None], scales[:, None]
-        if starts is None:
+        known = [] if starts is None else [starts]
+        if starts is None or self._dimension > 2:  # Several proxies leave room for local minima.
             order = np.argsort(self._values(means, scales, self._trials[None]), axis=1)
-            starts = self._trials[order[:, :_TRIALS_POLISHED]]
-        directions = np.concatenate([self._homoskedastic(means, scales), starts], axis=1)
+            known.append(self._trials[order[:, : _TRIALS_POLISHED * (self._dimension - 1) ** 2]])
+        directions = np.concatenate([self._homoskedastic(means, scales), *known], axis=1)
         for _ in range(50):
             values, step, decrease = self._newton(means, scales, directions)
             best = values.min(axis=1, keepdims=True)

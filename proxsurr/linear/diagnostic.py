@@ -7,22 +7,22 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Positions
+from proxsurr.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.design import Design
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.treatment import Arms, level_counts
-from proxsurr.gmm.covariance import Estimate
-from proxsurr.gmm.regression import find_collinear
+from proxsurr.gmm.covariance import Estimate, sandwich, score
+from proxsurr.gmm.regression import LinearIV, find_collinear
 from proxsurr.gmm.rows import CONSTANT, Rows
 from proxsurr.inference.estimates import Estimates, stacked_frames
 from proxsurr.linear.bridge import BridgeProblem
 from proxsurr.report.sections import DIAGNOSTIC_NOTE, coefficient_table
-from proxsurr.report.table import Summary, Table
+from proxsurr.report.table import Displayed, Summary, Table
 
 
-class IVDiagnostic:
+class IVDiagnostic(Displayed):
     """The treatment's coefficient in regressions of the outcome on the surrogates and covariates.
 
     If the surrogates carry the whole effect and nothing is confounded, the OLS coefficient is
@@ -63,12 +63,6 @@ class IVDiagnostic:
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the diagnostic, with intervals at level ``1 - alpha``."""
         return Summary([self.section(alpha)])
-
-    def __repr__(self) -> str:
-        return self.section().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.section().as_html()
 
 
 def lacking_columns(experiment: Experiment, frame: Frame) -> list[str]:
@@ -113,7 +107,20 @@ def diagnose(rows: Rows, design: Design) -> dict[str, Estimate]:
     def fit(proxies: Positions, instruments: Positions) -> Estimate:
         problem = BridgeProblem(rows, design["outcome"], shared, proxies, instruments)
         which = np.arange(len(problem.shared))[-len(arms) :]
-        return problem.iv.small_sample_estimate(problem.outcome, which)
+        return _as_stata_regress(problem.iv, problem.outcome, which)
 
     ols = {"OLS": fit(proxies[:0], instruments[:0])}
     return ols | {"IV": fit(proxies, instruments)} if len(proxies) else ols
+
+
+def _as_stata_regress(iv: LinearIV, outcome: Floats, which: Positions) -> Estimate:
+    """Estimate the treatment's coefficients with the small-sample corrections of HC1."""
+    rows, values = iv.rows, iv.coefficients(outcome)[which]
+    residual_df = rows.nobs - len(iv.regressors)
+    if iv.fits_exactly(outcome):  # Any test would be of rounding noise.
+        values[np.abs(values) <= 1e-7 * (rows.deviations @ outcome)] = 0
+        return Estimate(values, np.zeros((len(which), len(which))), residual_df)
+    scores = score(rows, [iv.influence(outcome, np.eye(len(iv.regressors))[which])])
+    _, covariance, df = sandwich(values, [scores])
+    correction = (rows.nobs - scores.clustered) / residual_df
+    return Estimate(values, covariance * correction, df if scores.clustered else residual_df)

@@ -11,7 +11,7 @@ from proxsurr.errors import ProxsurrError, listing
 from proxsurr.gmm.covariance import Estimate, Moment, Scores, sandwich, score
 from proxsurr.gmm.regression import LinearIV, find_collinear, negligible
 from proxsurr.gmm.rows import CONSTANT, Rows
-from proxsurr.linear.bridge import BridgeFit, check_transports
+from proxsurr.linear.bridge import BridgeFit
 
 
 class EffectRegression:
@@ -44,8 +44,7 @@ class EffectRegression:
 
     def explains(self, columns: Positions) -> Mask:
         """Say which columns the regression fits exactly."""
-        left = self.rows.factor @ self._ols.residual(self.rows.combination(columns))
-        return np.linalg.norm(left, axis=0) <= negligible(self.rows.factor[:, columns])
+        return self._ols.fits_exactly(self.rows.combination(columns))
 
     def influence(self, outcomes: Floats) -> Scores:
         """Give this sample's influence on the estimates of each column of `outcomes` in turn."""
@@ -72,7 +71,7 @@ class EffectRegression:
 
     def of_index(self, bridge: BridgeFit, index: Positions) -> Estimate:
         """Estimate the effects on the index, with the error of both samples."""
-        check_transports(bridge.collinearity, self.rows, index)
+        bridge.collinearity.check_holds(self.rows, index)
         outcome = self.rows.combination(index, bridge.coefficients[:, None])
         influences = [bridge.influence(self.loadings(index)), self.influence(outcome)]
         return sandwich(self.estimates(outcome)[:, 0], influences)

@@ -35,6 +35,6 @@ def _f_test(reduced: ReducedForm, proxies: Floats, restrictions: int) -> tuple[f
     influence = reduced.scores.times(np.kron(weights, reduced.slope_loadings))
     slopes, covariance, df = sandwich(reduced.slopes @ weights, [influence])
     statistic, rank = quadratic_form(slopes, covariance)
-    if rank < len(slopes) or df < rank:
+    if rank < len(slopes) or df < rank or reduced.fragile:
         return np.nan, np.nan
     return statistic / restrictions, float(tail(statistic, restrictions, df))

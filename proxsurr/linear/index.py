@@ -20,7 +20,7 @@ from proxsurr.formula.sample import Sample, SampleRecord, read_sample
 from proxsurr.gmm.covariance import Estimate, sandwich
 from proxsurr.inference.hypothesis import HypothesisTest, tail
 from proxsurr.inference.results import Results
-from proxsurr.linear.bridge import BridgeProblem, ReducedForm, check_transports
+from proxsurr.linear.bridge import BridgeProblem, ReducedForm
 from proxsurr.linear.first_stage import first_stage_table
 from proxsurr.linear.index_file import StoredIndex, read_index, write_index
 from proxsurr.linear.results import LinearResults
@@ -94,7 +94,7 @@ class FittedIndex(Results):
         if not fit.spare_moments:
             return HypothesisTest(name, "Does not apply: it needs more instruments than proxies.")
         if np.isnan(fit.j_statistic):
-            return HypothesisTest(name, "Does not apply: there are too few clusters.")
+            return HypothesisTest(name, "Does not apply: too few clusters, or an exact fit.")
         pvalue = float(tail(fit.j_statistic, fit.spare_moments, np.inf))
         null = "all instruments are valid, so they agree on the bridge."
         return HypothesisTest(name, null, fit.j_statistic, pvalue, fit.spare_moments)
@@ -114,7 +114,7 @@ class FittedIndex(Results):
         """
         new, fit = NewRows(data, self._source.terms.index_parts), self._source.fit
         if new.design.sample.nobs:
-            check_transports(fit.collinearity, new.design.rows, new.design["shared", "proxies"])
+            fit.collinearity.check_holds(new.design.rows, new.design["shared", "proxies"])
         return new.series(new["shared", "proxies"] @ fit.coefficients, self._outcome)
 
     def estimate(
@@ -168,6 +168,10 @@ class FittedIndex(Results):
             ),
             path,
         )
+
+    def _footer(self) -> dict[str, float]:
+        strength = self.first_stage["conditional_f"]
+        return super()._footer() | ({"First-stage F": strength.min()} if len(strength) else {})
 
     def _sections(self, alpha: float) -> list[Table]:
         terms = self._source.terms

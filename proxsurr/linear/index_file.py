@@ -99,6 +99,7 @@ def _to_data(index: StoredIndex) -> dict[str, Any]:
             "relations": fit.collinearity.relations.tolist(),
             "bread": fit.bread.tolist(),
             "meat": fit.scores.meat.tolist(),
+            "thinness": fit.thinness.tolist(),
             "outcome_sd": fit.outcome_sd,
             "j_statistic": None if np.isnan(fit.j_statistic) else fit.j_statistic,
         },
@@ -108,6 +109,7 @@ def _to_data(index: StoredIndex) -> dict[str, Any]:
             "bread": reduced.bread.tolist(),
             "meat": reduced.scores.meat.tolist(),
             "partial_r2": reduced.partial_r2.tolist(),
+            "leverage": reduced.leverage,
         },
     }
 
@@ -135,6 +137,7 @@ def _from_data(data: dict[str, Any]) -> StoredIndex:
         np.nan if bridge["j_statistic"] is None else float(bridge["j_statistic"]),
         instruments - equations + 1,
         float(bridge["outcome_sd"]),
+        _array(bridge["thinness"], width),
     )
     reduced_form = ReducedForm(
         _array(reduced["slopes"], instruments, equations),
@@ -142,6 +145,7 @@ def _from_data(data: dict[str, Any]) -> StoredIndex:
         _array(reduced["bread"], width, moments),
         scores(reduced["meat"], moments * equations),
         _array(reduced["partial_r2"], equations - 1),
+        float(reduced["leverage"]),
     )
     return StoredIndex(sample, terms, data["method"], fit, reduced_form)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +31,9 @@ from proxsurr.report.table import Table
 
 if TYPE_CHECKING:
     from proxsurr.linear.index import FittedIndex, Observed
+
+_MOST_TERMS_PER_ROW = 0.1
+_FEWEST_ROWS = 10
 
 
 class LinearResults(ArmResults):
@@ -87,8 +91,6 @@ class LinearResults(ArmResults):
         ConfidenceSet
             Unbounded if the data cannot bound the effect; empty if the instruments disagree.
         """
-        if not self._proximal:
-            raise ProxsurrError("This model has no proxies that could be weak. Use conf_int().")
         return self._robust_tests[self._arm_position(arm)].confidence_set(alpha)
 
     def iv_diagnostic(self, data: Any = None) -> IVDiagnostic:
@@ -175,7 +177,7 @@ class LinearResults(ArmResults):
             columns = {"value": values, "weight": 1.0 if weight is None else weight}
             frames.append(pd.DataFrame({"sample": design.sample.frame.name, **columns}))
         rows = pd.concat(frames, ignore_index=True)
-        rows.attrs["label"] = term or f"Index of {self._outcome}"
+        rows.attrs["label"] = term or f"Linear index of {self._outcome}"
         return rows
 
     def instrument_sensitivity(
@@ -208,6 +210,8 @@ class LinearResults(ArmResults):
         Sensitivity
         """
         observed, position = self._observed("instrument_sensitivity"), self._arm_position(arm)
+        if not isinstance(response, Real) or not np.isfinite(float(response)):
+            raise ProxsurrError(f"response must be a number, not {response!r}.")
         leak = InstrumentLeak(observed.problem, instrument)
         bridges = [
             (observed.solver, y, self._kept) for y in (observed.problem.outcome, -leak.column)
@@ -258,8 +262,7 @@ class LinearResults(ArmResults):
             "Share of the estimated effect": effect,
         }
         violation = f"direct effect of {self._names[position]} on {self._outcome}"
-        robust = robust_pvalue if self._proximal else None
-        return sensitivity(violation, self._outcome, line, units, sizes, alpha, robust)
+        return sensitivity(violation, self._outcome, line, units, sizes, alpha, robust_pvalue)
 
     @property
     def _kept(self) -> Positions:
@@ -267,6 +270,8 @@ class LinearResults(ArmResults):
 
     @cached_property
     def _robust_tests(self) -> list[RobustTest]:
+        if not self._proximal:
+            raise ProxsurrError("This model has no proxies that could be weak. Use conf_int().")
         return robust_tests(self._source.reduced, self._regression, self._index)
 
     def _observed(self, purpose: str) -> Observed:
@@ -277,21 +282,51 @@ class LinearResults(ArmResults):
             )
         return self._source
 
+    def _footer(self) -> dict[str, float]:
+        return self._bridge._footer() | super()._footer()
+
     def _sections(self, alpha: float) -> list[Table]:
         notes = self._experiment.extrapolation_notes()
         if isinstance(self._source, StoredIndex):
             notes.append("The index was loaded from a file: the samples count as independent.")
         roles = self._experiment.roles() | {"Effect regression": self._experiment.effect.formula}
-        errors = ["Standard errors carry the sampling error of both samples."]
-        if self._regression.omitted:
-            errors.append(f"Omitted for collinearity: {', '.join(self._regression.omitted)}.")
         return [
             *self._opening(roles, notes),
-            self._effect_table(alpha, "Long-term effect", errors),
+            self._effect_table(alpha, "Long-term effect", self._error_notes()),
             *self._robust_sections(alpha),
             *self._bridge._bridge_sections(alpha),
             self._diagnostic_section(alpha),
         ]
+
+    def _error_notes(self) -> list[str]:
+        notes, regression = (
+            ["Standard errors carry the sampling error of both samples."],
+            self._regression,
+        )
+        if regression.omitted:
+            notes.append(f"Omitted for collinearity: {', '.join(regression.omitted)}.")
+        terms, rows = int(regression.kept.sum()), regression.rows.nobs
+        if terms > _MOST_TERMS_PER_ROW * rows:
+            notes.append(
+                f"The effect regression has {terms:,} terms for {rows:,} rows, which makes robust "
+                "standard errors too small. For pairs or small blocks, cluster on them and leave "
+                "their dummies out."
+            )
+        fit = self._source.fit
+        noise = fit.outcome_sd**2 * fit.thinness * regression.loadings(self._index)[1:] ** 2
+        matters = (noise > np.diag(self._estimate.covariance)[:, None] / 4).any(axis=0)
+        if thin := regression.rows.named(self._index[matters & (fit.thinness > 1 / _FEWEST_ROWS)]):
+            notes.append(
+                f"The effect leans on {', '.join(thin)}, which fewer than {_FEWEST_ROWS} "
+                "observational rows determine, so the standard error is too small. Merge the level."
+            )
+        return notes
+
+    def _robust_set(self, term: str, alpha: float) -> ConfidenceSet | None:
+        try:
+            return self.weak_robust_set(alpha, term)
+        except ProxsurrError:  # There is none, as the summary explains.
+            return None
 
     def _robust_sections(self, alpha: float, title: str = "Robust to weak proxies") -> list[Table]:
         if not self._proximal:

@@ -17,11 +17,11 @@ from proxsurr.inference.hypothesis import critical_value
 from proxsurr.linear.bridge import BridgeProblem, ReducedForm
 from proxsurr.report.numbers import significant
 from proxsurr.report.sections import WIDTH
-from proxsurr.report.table import Table
+from proxsurr.report.table import Displayed, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sensitivity:
+class Sensitivity(Displayed):
     """The effect as a function of the size of one violation.
 
     Attributes
@@ -30,12 +30,6 @@ class Sensitivity:
         What is allowed to fail.
     outcome : str
         The outcome's name.
-    table : pandas.DataFrame
-        The effect and its Wald interval, indexed by the size of the direct effect in units of the
-        outcome. With proxies, `robust_pvalue` is the weak-proxy p-value for no effect.
-    tipping_points : pandas.DataFrame
-        The smallest direct effects at which the "estimate" reaches zero and at which its
-        "significance" changes, in several units; NaN where no size does that.
     alpha : float
         One minus the level of the intervals.
     robust_pvalue : float
@@ -44,10 +38,26 @@ class Sensitivity:
 
     violation: str
     outcome: str
-    table: pd.DataFrame
-    tipping_points: pd.DataFrame
+    _table: pd.DataFrame
+    _tipping_points: pd.DataFrame
     alpha: float
     robust_pvalue: float
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The effect and its Wald interval, by the direct effect in units of the outcome.
+
+        With proxies, `robust_pvalue` is the weak-proxy p-value for no effect.
+        """
+        return self._table.copy()
+
+    @property
+    def tipping_points(self) -> pd.DataFrame:
+        """The smallest direct effects at which the "estimate" is zero and "significance" changes.
+
+        Each column is one unit. NaN means that no size has that consequence.
+        """
+        return self._tipping_points.copy()
 
     def summary(self) -> Table:
         """Give the tipping points as a table."""
@@ -67,12 +77,6 @@ class Sensitivity:
             )
         header = ["Size of the direct effect", *(labels[row] for row in self.tipping_points.index)]
         return Table(header, rows, f"Sensitivity to a {self.violation}", notes, width=WIDTH)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 class InstrumentLeak:
@@ -113,7 +117,7 @@ def sensitivity(
     units: dict[str, float],
     sizes: Any,
     alpha: float,
-    robust_pvalue: Callable[[float], float] | None,
+    robust_pvalue: Callable[[float], float],
 ) -> Sensitivity:
     """Trace an effect that is `line.values @ (1, size)`. `units` gives each unit's own size."""
     check_share("alpha", alpha)
@@ -130,10 +134,14 @@ def sensitivity(
         inference_table(weights @ line.values, errors, df, alpha),
         pd.Index(grid, name="direct_effect"),
     )
-    if robust_pvalue:
-        table["robust_pvalue"] = [robust_pvalue(size) for size in grid]
+    try:
+        baseline, table["robust_pvalue"] = (
+            robust_pvalue(0.0),
+            [robust_pvalue(size) for size in grid],
+        )
+    except ProxsurrError:  # The model has no weak-proxy test.
+        baseline = np.nan
     points = pd.DataFrame({name: tips / size for name, size in units.items()})
-    baseline = robust_pvalue(0.0) if robust_pvalue else np.nan
     return Sensitivity(violation, outcome, table, points, alpha, baseline)
 
 

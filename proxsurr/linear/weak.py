@@ -27,6 +27,12 @@ def robust_tests(
     reduced: ReducedForm, regression: EffectRegression, index: Positions
 ) -> list[RobustTest]:
     """Set up the test for each treated arm."""
+    if reduced.fragile:
+        raise ProxsurrError(
+            f"One observational row holds {reduced.leverage:.0%} of an instrument's variation, as "
+            "with a rare level or an outlier, so neither the first-stage F nor the weak-proxy set "
+            "would be valid. Merge the level, or transform the instrument."
+        )
     loadings = regression.loadings(index)
     experiment = regression.influence(regression.rows.combination(index, reduced.indices))
     instruments, equations = reduced.slopes.shape
@@ -128,9 +134,8 @@ class RobustTest:
         angles = np.unique(np.r_[np.linspace(-np.pi / 2, np.pi / 2, _ANGLES), self._best_angle])
         statistics, directions = self._statistics(angles)
         for _ in range(8):
-            statistics[0] = statistics[-1] = min(
-                statistics[0], statistics[-1]
-            )  # Both are infinity.
+            # Both ends are the point at infinity.
+            statistics[0] = statistics[-1] = min(statistics[0], statistics[-1])
             distance = np.abs(statistics - critical)[:-1]
             side = (statistics <= critical)[:-1]
             beside = [np.roll(distance, shift) for shift in (1, -1)]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,15 @@ import pandas as pd
 
 from proxsurr.errors import ProxsurrError, check_share, listing
 from proxsurr.report.numbers import Number, count, decimals_for, fixed, statistic
-from proxsurr.report.sections import level
+from proxsurr.report.sections import WEAK_F, level
 from proxsurr.report.table import Table
 
 _STARS = (0.1, 0.05, 0.01)
-_FOOTER = ["First-stage F", "Rows", "Observational rows"]
+_FOOTER: dict[str, Callable[[Any], str]] = {
+    "First-stage F": statistic,
+    "Rows": count,
+    "Observational rows": count,
+}
 
 
 def compare(
@@ -55,46 +60,55 @@ def compare(
     Table
         Call `as_text`, `as_latex`, `as_html`, `as_markdown`, `as_csv` or `as_frame`.
     """
-    nested = (
-        isinstance(results, Mapping)
-        and results
-        and all(isinstance(v, Mapping | list | tuple) for v in results.values())
-    )
+    parts = list(results.values()) if isinstance(results, Mapping) else []
+    nested = parts and all(isinstance(part, Mapping | list | tuple) for part in parts)
     panels = {str(k): named_results(v) for k, v in (results if nested else {"": results}).items()}
     models = list(dict.fromkeys(name for panel in panels.values() for name in panel))
-    thresholds = sorted((_STARS if stars is True else stars) or (), reverse=True)
-    for threshold in thresholds:
-        check_share("each of stars", threshold)
+    thresholds = _thresholds(stars)
     rows: list[list[str]] = []
-    frames = []
+    frames, weak = [], False
     for heading, panel in panels.items():
         tidy = tidy_estimates(panel, keep, labels, alpha)
         frames.append(tidy.assign(panel=heading)[["panel", *tidy]] if nested else tidy)
-        rows += [[heading]] * bool(nested)
+        if nested:
+            rows.append([heading])
         for label, block in tidy.groupby("label", sort=False):
-            decimals = decimals_for(block["se"].fillna(block["estimate"]).to_numpy(), digits)
-            cells = {
-                row.model: _cells(row, panel[row.model], decimals, thresholds, alpha)
-                for row in block.itertuples()
-            }
-            for line, stub in enumerate([label, "", f"{level(alpha)} weak-proxy set"]):
-                rows += _row(stub, {name: found[line] for name, found in cells.items()}, models)
+            lines = _term_cells(block, panel, digits, thresholds, alpha)
+            for stub, cells in zip(
+                [label, "", f"{level(alpha)} weak-proxy set"], lines, strict=True
+            ):
+                rows += _row(stub, cells, models)
         footers = {name: _footer(fit) for name, fit in panel.items()}
-        for stub in sorted(
-            {stub for footer in footers.values() for stub in footer}, key=_FOOTER.index
-        ):
-            rows += _row(
-                stub, {name: footer.get(stub, "") for name, footer in footers.items()}, models
-            )
-    legend = [", ".join(f"{'*' * n} p < {p:g}" for n, p in enumerate(thresholds, 1))] * bool(
-        thresholds
+        weak |= any(footer.get("First-stage F", WEAK_F) < WEAK_F for footer in footers.values())
+        for stub, show in _FOOTER.items():
+            rows += _row(stub, {k: show(v[stub]) for k, v in footers.items() if stub in v}, models)
+    remarks = ["Standard errors in parentheses."]
+    if thresholds:
+        remarks.append(", ".join(f"{'*' * n} p < {p:g}" for n, p in enumerate(thresholds, 1)))
+    if weak:
+        remarks.append(f"Where the first-stage F is under {WEAK_F}, Wald tests are unreliable.")
+    remarks += [notes] if isinstance(notes, str) else notes or []
+    return Table(
+        ["", *models], rows, title or "", remarks, tidy=pd.concat(frames, ignore_index=True)
     )
-    remarks = [
-        "Standard errors in parentheses.",
-        *legend,
-        *([notes] if isinstance(notes, str) else notes),
-    ]
-    return Table(["", *models], rows, title, remarks, tidy=pd.concat(frames, ignore_index=True))
+
+
+def checked_labels(labels: Any) -> Mapping[str, str]:
+    """Refuse labels that are not a mapping."""
+    if labels is not None and not isinstance(labels, Mapping):
+        raise ProxsurrError('labels must map names to labels, as in {"A": "Treated"}.')
+    return labels or {}
+
+
+def checked_published(published: Any) -> pd.DataFrame:
+    """Refuse published figures that are not laid out as `job_corps_published` gives them."""
+    indexed = isinstance(published, pd.DataFrame) and published.index.nlevels == 2
+    if not indexed or not {"estimate", "se"} <= set(published):
+        raise ProxsurrError(
+            "published must be a DataFrame with the columns estimate and se, indexed by outcome "
+            "and estimator, as datasets.job_corps_published() is."
+        )
+    return published[["estimate", "se"]]
 
 
 def named_results(results: Any) -> dict[str, Any]:
@@ -106,13 +120,14 @@ def named_results(results: Any) -> dict[str, Any]:
     for name, fit in results.items():
         parts = getattr(fit, "fits", {"": fit})
         named |= {f"{name} {part}".strip(): each for part, each in parts.items()}
-    needed = "params", "bse", "pvalues", "conf_int"
-    wrong = [name for name, fit in named.items() if not all(hasattr(fit, a) for a in needed)]
-    if wrong or not named:
-        raise ProxsurrError(
-            f"Pass fitted results that have {', '.join(needed)}, as those of proxsurr and "
-            f"statsmodels do. {listing(wrong) or 'An empty list'} does not."
-        )
+    if not named:
+        raise ProxsurrError("There are no results to show.")
+    for name, fit in named.items():
+        if lacking := [a for a in ("params", "bse", "pvalues", "conf_int") if not hasattr(fit, a)]:
+            raise ProxsurrError(
+                f"{name!r} is a {type(fit).__name__}, which has no {listing(lacking)}. Pass fitted "
+                "results of proxsurr or statsmodels."
+            )
     return named
 
 
@@ -124,9 +139,9 @@ def tidy_estimates(
 ) -> pd.DataFrame:
     """Give one row for each result and kept term."""
     check_share("alpha", alpha)
-    labels, records = labels or {}, []
+    labels, records = checked_labels(labels), []
     terms = {name: _term_names(fit) for name, fit in named.items()}
-    ours = [name for name, fit in named.items() if type(fit).__module__.startswith("proxsurr.")]
+    ours = [name for name, fit in named.items() if _is_ours(fit)]
     wanted = (
         [keep] if isinstance(keep, str) else keep or [t for n in ours or named for t in terms[n]]
     )
@@ -152,35 +167,54 @@ def tidy_estimates(
 
 
 def robust_set(fit: Any, term: str, alpha: float) -> Any:
-    """Give the weak-proxy set of a linear proximal fit's effect, or None for any other result."""
-    if not hasattr(fit, "subgroup_effects") or not len(fit.first_stage):
-        return None
-    try:
-        return fit.weak_robust_set(alpha, term)
-    except ProxsurrError:  # Too few clusters, as its summary explains.
-        return None
+    """Give the weak-proxy set of a result's term, or None if it has none."""
+    return fit._robust_set(term, alpha) if _is_ours(fit) else None
+
+
+def _is_ours(fit: Any) -> bool:
+    return type(fit).__module__.startswith("proxsurr.")
+
+
+def _thresholds(stars: Any) -> list[float]:
+    given = (
+        []
+        if stars is None or stars is False
+        else np.ravel(_STARS if stars is True else stars).tolist()
+    )
+    for threshold in given:
+        check_share("each of stars", threshold)
+    return sorted(given, reverse=True)
 
 
 def _term_names(fit: Any) -> list[str]:
     return list(fit.params.index if isinstance(fit.params, pd.Series) else fit.model.exog_names)
 
 
-def _cells(
-    row: Any, fit: Any, decimals: int, thresholds: Sequence[float], alpha: float
-) -> list[str]:
-    marks = "*" * sum(row.pvalue < threshold for threshold in thresholds)
-    error, found = fixed(row.se, decimals), robust_set(fit, row.term, alpha)
-    written = "" if found is None else Number(found.format(lambda end: fixed(end, decimals)))
-    return [Number(fixed(row.estimate, decimals) + marks), Number(error and f"({error})"), written]
+def _term_cells(
+    block: pd.DataFrame,
+    fits: Mapping[str, Any],
+    digits: int | None,
+    thresholds: list[float],
+    alpha: float,
+) -> list[dict[str, str]]:
+    """Write one term's estimates, standard errors and weak-proxy sets, by model."""
+    sizes = block["se"].fillna(block["estimate"]).to_numpy()
+    lines: list[dict[str, str]] = [{}, {}, {}]
+    for row, size in zip(block.itertuples(), sizes[:, None], strict=True):
+        # A column in much smaller units than the others keeps two digits of its own.
+        show = partial(
+            fixed, decimals=max(decimals_for(sizes, digits), decimals_for(size, digits) - 1)
+        )
+        marks = "*" * sum(row.pvalue < threshold for threshold in thresholds)
+        lines[0][row.model] = Number(show(row.estimate) + marks)
+        lines[1][row.model] = Number("" if np.isnan(row.se) else f"({show(row.se)})")
+        if (found := robust_set(fits[row.model], row.term, alpha)) is not None:
+            lines[2][row.model] = Number(found.format(show))
+    return lines
 
 
-def _footer(fit: Any) -> dict[str, str]:
-    sizes = fit.samples["used"].tolist() if hasattr(fit, "row_masks") else [int(fit.nobs)]
-    footer: dict[str, str] = dict(zip(_FOOTER[1:], map(count, sizes), strict=False))
-    first_stage = getattr(fit, "first_stage", None)
-    if isinstance(first_stage, pd.DataFrame) and len(first_stage):
-        footer["First-stage F"] = statistic(first_stage["conditional_f"].min())
-    return footer
+def _footer(fit: Any) -> dict[str, Any]:
+    return fit._footer() if _is_ours(fit) else {"Rows": int(fit.nobs)}
 
 
 def _row(stub: str, cells: Mapping[str, str], models: Sequence[str]) -> list[list[str]]:

@@ -5,13 +5,29 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from html import escape
 
 from proxsurr.report.layout import Layout
 from proxsurr.report.numbers import Number
 
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+# pdfLaTeX stops at these unless they are mathematics.
+_SYMBOLS = {
+    "≥": r"\geq",
+    "≤": r"\leq",
+    "≈": r"\approx",
+    "≠": r"\neq",
+    "∞": r"\infty",
+    "\u2212": "-",
+} | {
+    letter: "\\" + (str.lower if letter.islower() else str.capitalize)(name.replace("MDA", "MBDA"))
+    for letter in _GREEK
+    for name in unicodedata.name(letter).split()[-1:]
+}
 _LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
+    {symbol: f"${command}$" for symbol, command in _SYMBOLS.items()}
+    | {character: f"\\{character}" for character in "&%$#_{}"}
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",

@@ -75,7 +75,10 @@ def _column_widths(table: Layout) -> list[int]:
         return widths
     room = table.width - _GAP * len(widths)
     narrowest = [
-        max([_width(cell) for cell in column if isinstance(cell, Number)] + [min(width, 12)])
+        max(
+            [_width(cell) for cell in column if isinstance(cell, Number)]
+            + [min(width, 12 if column is columns[0] else 9)]
+        )
         for column, width in zip(columns, widths, strict=True)
     ]
     while sum(widths) > room and widths != narrowest:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.errors import ProxsurrError, check_choice, listing
-from proxsurr.report.comparison import named_results, robust_set, tidy_estimates
+from proxsurr.report.comparison import checked_published, named_results, robust_set, tidy_estimates
 from proxsurr.report.sections import level
 
 if TYPE_CHECKING:
@@ -72,7 +72,8 @@ def plot_estimates(
         )
         for side, marker in enumerate("<>"):  # Arrows mark a set that runs off the axes.
             off = ends[:, 1 + side] != shown[:, side]
-            ax.plot(shown[off, side], ends[off, 0] - 0.15, marker, color=ORANGE, clip_on=False)
+            if off.any():
+                ax.plot(shown[off, side], ends[off, 0] - 0.15, marker, color=ORANGE, clip_on=False)
         ax.set_xlim(limits)
     names = tidy["model"] + (": " + tidy["label"] if tidy["label"].nunique() > 1 else "")
     ax.set_yticks(heights, map(_plain, names))
@@ -103,6 +104,7 @@ def plot_robust_pvalues(
     """
     from scipy import stats
 
+    _require(results, "subgroup_effects", "the results of fit() on a model with proxies")
     found, ax = results.weak_robust_set(alpha, arm), _axes(ax)
     estimate, error = results.summary_frame().iloc[results._arm_position(arm)][["estimate", "se"]]
     ends = (np.ravel(found.intervals) - estimate) / error
@@ -125,7 +127,8 @@ def plot_overlap(results: Any, term: str | None = None, *, ax: Axes | None = Non
     results : LinearResults, CrossfitResults or TreatmentEffectResults
         For the last, the plot shows the propensity in each arm.
     term : str, optional
-        A name in ``results.bridge.params``. By default, the index.
+        A name in ``results.bridge.params``, by default the linear index; for the propensity,
+        the treated arm.
     ax : matplotlib.axes.Axes, optional
         Where to draw.
 
@@ -133,6 +136,7 @@ def plot_overlap(results: Any, term: str | None = None, *, ax: Axes | None = Non
     -------
     matplotlib.axes.Axes
     """
+    _require(results, "overlap_data", "the results of a surrogate index or of TreatmentEffect")
     rows, ax = results.overlap_data(term), _axes(ax)
     edges = np.histogram_bin_edges(rows["value"], 40)
     for position, (name, part) in enumerate(rows.groupby("sample", sort=False)):
@@ -161,7 +165,7 @@ def plot_validation(
     outcome : str, optional
         By default, the first.
     published : DataFrame, optional
-        Figures to mark: `estimate`, indexed by outcome and estimator.
+        Figures to mark, as for `ValidationResults.effects_table`.
     ax : matplotlib.axes.Axes, optional
         Where to draw.
 
@@ -169,6 +173,9 @@ def plot_validation(
     -------
     matplotlib.axes.Axes
     """
+    _require(results, "spread", "the results of validate()")
+    if results.splits < 2:
+        raise ProxsurrError("A spread needs many splits. Call validate() with splits=1000, say.")
     estimates = results.estimates.query("estimator not in ['OLS', 'IV']")
     outcome = outcome or estimates["outcome"].iloc[0]
     check_choice("outcome", outcome, list(estimates["outcome"].unique()))
@@ -187,7 +194,9 @@ def plot_validation(
     ax.plot(quantiles["50%"], heights, "o", color="white", markeredgecolor=BLUE, label="Median")
     estimators, several = quantiles.index.get_level_values(0), estimates["term"].nunique() > 1
     if published is not None:
-        marks = published["estimate"].reindex([(outcome, name) for name in estimators])
+        marks = checked_published(published)["estimate"].reindex(
+            [(outcome, name) for name in estimators]
+        )
         ax.plot(marks.to_numpy(), heights + 0.17, "v", color=ORANGE, label="Published")
     ax.set_yticks(heights, [_plain(", ".join(key[: 1 + several])) for key in quantiles.index])
     ax.set_ylim(0.4 - len(heights), 0.6)
@@ -208,6 +217,9 @@ def plot_sensitivity(results: Sensitivity, *, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
     """
+    _require(
+        results, "tipping_points", "what instrument_sensitivity() or treatment_sensitivity() gives"
+    )
     table, ax = results.table.sort_index(), _axes(ax)
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.plot(table.index, table["estimate"], color=BLUE, label="Estimate")
@@ -239,6 +251,7 @@ def plot_horizon(results: HorizonCurve, *, term: str | None = None, ax: Axes | N
     -------
     matplotlib.axes.Axes
     """
+    _require(results, "note", "the results of horizon_curve()")
     table, periods, ax = results.table, list(results.results), _axes(ax)
     terms = list(table.index.unique("term"))
     term = terms[0] if term is None and len(terms) == 1 else term
@@ -267,6 +280,11 @@ def plot_horizon(results: HorizonCurve, *, term: str | None = None, ax: Axes | N
     return _finished(ax, "Surrogates up to", f"Effect on {fits['standard'].model.endog_names}")
 
 
+def _require(results: object, attribute: str, wanted: str) -> None:
+    if attribute not in dir(results):
+        raise ProxsurrError(f"This plot takes {wanted}, not a {type(results).__name__}.")
+
+
 def _axes(ax: Axes | None) -> Axes:
     if ax is not None:
         return ax
@@ -283,12 +301,6 @@ def _plain(text: object) -> str:
 def _finished(ax: Axes, horizontal: str, vertical: str = "") -> Axes:
     ax.set(xlabel=_plain(horizontal), ylabel=_plain(vertical))
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(
-        frameon=False,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=4,
-        fontsize="small",
-        columnspacing=1.2,
-    )
+    # Above the axes, clear of the data, and to the right, clear of any exponent on the y axis.
+    ax.legend(frameon=False, ncols=2, fontsize="small", loc="lower right", bbox_to_anchor=(1, 1))
     return ax

@@ -88,10 +88,27 @@ def coefficient_table(
     rows = []
     for name, estimate, se, tvalue, pvalue, low, high in frame.itertuples():
         error = significant(se) or ("(omitted)" if estimate == 0 else "(none)")
-        label = ": ".join(name) if isinstance(name, tuple) else name
         tests = [statistic(tvalue), fixed(pvalue, 3), significant(low), significant(high)]
-        rows.append([label, significant(estimate), error, *tests])
+        rows.append([_label(name), significant(estimate), error, *tests])
     return Table(header, rows, title, notes, width=WIDTH)
+
+
+def frame_table(title: str, frame: pd.DataFrame | None, notes: Sequence[str]) -> Table:
+    """Show any frame of numbers under its own column names."""
+    if frame is None:
+        return Table([], [], title, notes, width=WIDTH)
+    rows = [
+        [
+            _label(name),
+            *(fixed(v, 3) if key == "pvalue" else significant(v, 4) for key, v in row.items()),
+        ]
+        for name, row in frame.iterrows()
+    ]
+    return Table(["", *frame.columns], rows, title, notes, width=WIDTH)
+
+
+def _label(name: Any) -> str:
+    return ": ".join(name) if isinstance(name, tuple) else name
 
 
 def robust_set_section(
@@ -137,7 +154,9 @@ def first_stage_section(first_stage: pd.DataFrame, j_stat: HypothesisTest) -> Ta
         for name, f, pvalue, r2, conditional, _ in first_stage.itertuples()
     ]
     notes = []
-    if is_weak(first_stage):
+    if first_stage["f_stat"].isna().any():
+        notes.append("There is no valid F: too few clusters, or a few rows dominate an instrument.")
+    elif is_weak(first_stage):
         notes.append(
             f"A proxy is weak ({'conditional ' * several}F under {WEAK_F}): the estimate may be "
             "biased and the Wald interval too short. Report the weak-proxy set."

@@ -77,6 +77,20 @@ class Table(SimpleTable):
         printer.text(self.as_text())  # IPython would otherwise print a list.
 
 
+class Displayed:
+    """A result that the console and Jupyter show as its summary."""
+
+    def summary(self) -> Table | Summary:
+        """Give the summary."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
 class Summary(summary.Summary):
     """A statsmodels `Summary` whose text fits 80 columns and whose markup is escaped."""
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Mask
+from proxsurr.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.held import Units
-from proxsurr.errors import ProxsurrError, check_choice, check_count, check_share
+from proxsurr.errors import ProxsurrError, check_choice, check_count, check_share, counted
 from proxsurr.formula.design import Design
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.frames import Frame, cluster_columns, per_sample
@@ -30,6 +31,8 @@ from proxsurr.linear.effect import EffectRegression
 from proxsurr.linear.first_stage import first_stage_table
 from proxsurr.parallel import run_tasks
 from proxsurr.study.validation_results import ValidationResults
+
+_MOST_FAILED = 0.2
 
 
 def validate(
@@ -54,7 +57,8 @@ def validate(
 
     Each split hides the outcome in one part of the rows and the treatment in the other, and
     gives the estimates of the paper's Tables 3 and 4. Levels and transforms are learned once,
-    from all complete rows.
+    from all complete rows. A split that does not identify an estimate, as when a rare level falls
+    on one side, is left out and counted; it is an error if more than a fifth are.
 
     Parameters
     ----------
@@ -73,7 +77,7 @@ def validate(
     benchmark : {"regression", "aipw", "tmle"}
         The RCT row: the `effect` regression of the true outcome, or `TreatmentEffect`.
     cov_type, groups, n_jobs, progress
-        As for `ProximalSurrogateIndex.fit_crossfit`. Splits keep clusters whole.
+        As for `ProximalSurrogateIndex.fit_crossfit`. Random splits keep clusters whole.
 
     Returns
     -------
@@ -94,15 +98,20 @@ def validate(
         arms = Arms.read(sample, treatment, control)
         experiment = Experiment(sample, arms, bridge.learn(sample), arms.learn_effect(part, sample))
         outcomes.append(_Outcome.of(experiment, bridge.outcome, part, benchmark))
-    splitter = _Splitter.of(frame, group, splits, experimental_share, seed)
+    usable = np.logical_or.reduce([outcome.experiment.sample.mask for outcome in outcomes])
+    splitter = _Splitter.of(frame, usable, group, splits, experimental_share, seed)
     # Batches keep the data's trips to the workers few.
     batches = np.array_split(np.arange(splitter.count), min(splitter.count, 100))
     tasks = ((outcomes, splitter, batch) for batch in batches)
     found = list(run_tasks(_run_splits, tasks, len(batches), "batch", n_jobs, progress))
-    estimates, strengths = (
-        pd.DataFrame([r for batch in part for r in batch]) for part in zip(*found, strict=True)
+    estimates, strengths, failures = (list(chain(*part)) for part in zip(*found, strict=True))
+    if len(failures) > _MOST_FAILED * splitter.count:
+        raise ProxsurrError(
+            f"{len(failures):,} of {counted(splitter.count, 'split')} failed. {failures[0]}"
+        )
+    return ValidationResults(
+        pd.DataFrame(estimates), pd.DataFrame(strengths), failures, benchmark, group
     )
-    return ValidationResults(estimates, strengths, benchmark, group)
 
 
 @dataclass(frozen=True)
@@ -117,7 +126,13 @@ class _Splitter:
 
     @classmethod
     def of(
-        cls, frame: Frame, group: str | None, splits: int | str, share: float, seed: int
+        cls,
+        frame: Frame,
+        usable: Mask,
+        group: str | None,
+        splits: int | str,
+        share: float,
+        seed: int,
     ) -> _Splitter:
         check_share("experimental_share", share)
         check_count("seed", seed, 0)
@@ -130,9 +145,11 @@ class _Splitter:
             return cls(None, 1, share, seed, np.asarray(marks) == 1)
         check_count("splits", splits, 1)
         clusters = read_sample(frame, [], groups=group).in_memory("validate").clusters
-        return cls(
-            np.arange(len(frame.data)) if clusters is None else clusters, splits, share, seed
+        units = np.zeros(len(usable), dtype=int)
+        units[usable] = (
+            np.arange(usable.sum()) if clusters is None else pd.factorize(clusters[usable])[0]
         )
+        return cls(units, splits, share, seed)
 
     def experimental(self, split: int) -> Mask:
         if self.given is not None:
@@ -149,6 +166,7 @@ class _Outcome:
     design: Design
     values: Floats
     units: Units
+    arm: Positions
     parts: OutcomeFormula
     benchmark: str
 
@@ -166,11 +184,13 @@ class _Outcome:
             tuple(e for e in t if arms.column not in e.columns): None for t in ((), *effect.terms)
         }
         parts = OutcomeFormula(outcome, Part(tuple(terms)), arms.column)
-        return cls(experiment, design, values, units, parts, benchmark)
+        arm = arms.codes(experiment.sample.in_memory("validate"))
+        return cls(experiment, design, values, units, arm, parts, benchmark)
 
     def fit(self, experimental: Mask) -> tuple[dict[str, Estimate], pd.DataFrame]:
         """Give each estimator's effects, and the first stage."""
         design, chosen = self.design, experimental[self.experiment.sample.mask]
+        self._check_arms(chosen)
         trial, records = self._rows(chosen, "experimental"), self._rows(~chosen, "observational")
         outcome, shared, proxies, instruments = (
             design[p] for p in ("outcome", "shared", "proxies", "instruments")
@@ -199,6 +219,17 @@ class _Outcome:
         strength = first_stage_table(problem.reduced_form(), records.named(problem.proxies))
         return fits | diagnose(trial, design), strength
 
+    def _check_arms(self, chosen: Mask) -> None:
+        clusters, levels = self.units.clusters, self.experiment.arms.levels
+        units = np.arange(len(chosen)) if clusters is None else clusters
+        for position, level in enumerate(levels):
+            members = units[chosen & (self.arm == position)]
+            if not len(members) or members.min() == members.max():
+                raise ProxsurrError(
+                    f"Arm {level!r} has under two rows or clusters in the experimental part. "
+                    "Raise experimental_share."
+                )
+
     def _rows(self, chosen: Mask, name: str) -> Rows:
         clusters, whole = self.units.clusters, self.design.rows
         block = Block(
@@ -217,25 +248,22 @@ class _Outcome:
 
 
 def _run_splits(
-    outcomes: list[_Outcome], splitter: _Splitter, batch: Any
-) -> tuple[list[Any], list[Any]]:
-    estimates, strengths = [], []
+    outcomes: list[_Outcome], splitter: _Splitter, batch: Positions
+) -> tuple[list[Any], list[Any], list[str]]:
+    estimates, strengths, failures = [], [], []
     for split in batch.tolist():
         experimental = splitter.experimental(split)
-        for outcome in outcomes:
-            try:
-                fits, strength = outcome.fit(experimental)
-            except ProxsurrError as error:
-                raise ProxsurrError(f"In split {split}: {error}") from None
+        try:
+            found = [outcome.fit(experimental) for outcome in outcomes]
+        except ProxsurrError as error:
+            failures.append(f"In split {split}: {error}")
+            continue
+        for outcome, (fits, strength) in zip(outcomes, found, strict=True):
             where = {"split": split, "outcome": outcome.experiment.bridge.outcome_name}
             for estimator, fit in fits.items():
                 columns = tabulate(fit)
-                estimates += [
-                    {**where, "estimator": estimator, "term": term}
-                    | {k: v[i] for k, v in columns.items()}
-                    for i, term in enumerate(outcome.experiment.arms.names)
-                ]
-            strengths += [
-                {**where, "proxy": k, **row} for k, row in strength.to_dict("index").items()
-            ]
-    return estimates, strengths
+                for i, term in enumerate(outcome.experiment.arms.names):
+                    row = {key: values[i] for key, values in columns.items()}
+                    estimates.append({**where, "estimator": estimator, "term": term, **row})
+            strengths += [{**where, "proxy": k, **v} for k, v in strength.to_dict("index").items()]
+    return estimates, strengths, failures

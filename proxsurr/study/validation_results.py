@@ -7,26 +7,38 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from proxsurr.report.comparison import checked_labels, checked_published
 from proxsurr.report.numbers import Number, decimals_for, fixed
 from proxsurr.report.sections import WEAK_F
-from proxsurr.report.table import Summary, Table
+from proxsurr.report.table import Displayed, Summary, Table
 
 EFFECTS = ("RCT", "Naive (1)", "Naive (2)", "Proximal")
 DIAGNOSTICS = ("OLS", "IV")
 
 
-class ValidationResults:
+class ValidationResults(Displayed):
     """The estimates of `validate`, on one split or many."""
 
     def __init__(
-        self, estimates: pd.DataFrame, first_stage: pd.DataFrame, benchmark: str, groups: str | None
+        self,
+        estimates: pd.DataFrame,
+        first_stage: pd.DataFrame,
+        failures: list[str],
+        benchmark: str,
+        groups: str | None,
     ) -> None:
         self._estimates, self._first_stage = estimates, first_stage
         self._benchmark, self._groups = benchmark, groups
+        self._failures = failures
+
+    @property
+    def failures(self) -> list[str]:
+        """Why each split that was left out could not be estimated."""
+        return list(self._failures)
 
     @property
     def splits(self) -> int:
-        """The number of splits."""
+        """The number of splits estimated."""
         return self._estimates["split"].nunique()
 
     @property
@@ -112,12 +124,6 @@ class ValidationResults:
         """Give both tables."""
         return Summary([self.effects_table(), self.diagnostic_table()])
 
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
     def _table(
         self,
         estimators: Sequence[str],
@@ -129,7 +135,7 @@ class ValidationResults:
         remarks: list[str],
         notes: Sequence[str],
     ) -> Table:
-        single, labels = self.splits == 1, labels or {}
+        single, labels = self.splits == 1, checked_labels(labels)
         tidy = self._estimates.drop(columns="split") if single else self.spread.reset_index()
         tidy = tidy[tidy["estimator"].isin(estimators)].reset_index(drop=True)
         if single:
@@ -140,8 +146,13 @@ class ValidationResults:
             header, shown = ["Median", "Median SE", "Central 95%"], ["median", "median_se"]
             ends = ["lower", "upper"]
             remarks = [f"Over {self.splits:,} random splits.", *remarks]
+        if self._failures:
+            remarks = [
+                *remarks,
+                f"Left out: {len(self._failures):,} more that identify no estimate.",
+            ]
         if published is not None:
-            figures = published[["estimate", "se"]].add_prefix("published_")
+            figures = checked_published(published).add_prefix("published_")
             tidy = tidy.join(figures, on=["outcome", "estimator"])
             header, shown = ["Published", "Its SE", *header], [*figures, *shown]
         rows: list[list[str]] = []

@@ -93,6 +93,24 @@ def combined_draw(rng):
     }
 
 
+def rare_draw(rng):
+    """A 6% event, a small experiment with a fifth treated, no effect and no confounding."""
+    frames = {}
+    for name, size, share in (("experimental", 500, 0.2), ("observational", 2000, 0.5)):
+        frame = pd.DataFrame(rng.standard_normal((size, 3)), columns=["X1", "X2", "X3"])
+        frames[name] = frame.assign(A=rng.random(size) < share, Y=rng.random(size) < 0.06)
+    fit = ps.ConfoundingFunction.from_formula(
+        "Y ~ X1 + X2 + X3", treatment="A", modifiers="X1 + X2 + X3", confounding="1", **frames
+    ).fit(**QUIET)
+    return fit.params["A"], covers(fit, 0), fit.confounding_test().pvalue < 0.05
+
+
+def rare(draws, jobs):
+    found = simulate("rare", rare_draw, draws, jobs)
+    print_header("Outcome", "Bias", "Mean covers", "Size of `confounding_test`")
+    print_row("Rare", f"{found[0].mean():.4f}", percent(found[1]), percent(found[2]))
+
+
 def combined(draws, jobs):
     found = simulate("combined", combined_draw, draws, jobs)
     print_header(
@@ -113,6 +131,6 @@ def combined(draws, jobs):
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, ["one_sample", "combined"])
+    chosen = options(__doc__, ["one_sample", "combined", "rare"])
     for table in chosen.tables:
         globals()[table](chosen.draws or 1000, chosen.jobs)

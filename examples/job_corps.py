@@ -39,6 +39,15 @@ print(
     end="\n\n",
 )
 
+everyone = ps.ProximalSurrogateIndex.from_formula(
+    f"earny4 ~ earny2 + {COVARIATES} | geddegree",
+    instruments="english",
+    treatment="assignment",
+    effect=f"assignment + {COVARIATES}",
+    experimental=data,
+    observational=data,
+)
+balance = everyone.fit().balance_test()
 strength = many.first_stage.query("outcome == 'earny4'")["f_stat"]
 earnings = many.estimates.query("outcome == 'earny4'")
 by_split = earnings.pivot(index="split", columns="estimator", values="estimate")
@@ -48,3 +57,5 @@ print(
     f"{(miss['Proximal'] < miss['Naive (1)']).mean():.0%}\nof splits. But the proxy is weak: "
     f"the first-stage F is under 3.84 in {(strength < 3.84).mean():.0%} of them."
 )
+gap = balance.table["estimate"].iloc[0]
+print(f"Over all rows, the arms' GED rates differ by {gap:.4f} (p = {balance.pvalue:.3f}).")

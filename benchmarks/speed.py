@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -188,10 +189,8 @@ def linear():
         "pyfixest",
         "IV2SLS",
     )
-    cells = [("plain", rows) for rows in (JOB_CORPS, 100_000, 1_000_000, 10_000_000)]
-    for specification, rows in cells + [
-        (name, 1_000_000) for name in ("category", "spline", "clusters")
-    ]:
+    sizes = JOB_CORPS, 100_000, 1_000_000, 10_000_000
+    for specification, rows in product(("plain", "category", "spline", "clusters"), sizes):
         peers = [pyfixest] + [stacked] * (specification == "plain" and rows <= 1_000_000)
         ours, *others = (measure(tool, specification, rows) for tool in [proxsurr, *peers])
         for other in others:

@@ -50,7 +50,7 @@ def latex(table: Layout, floating: bool) -> str:
     title = _latex(table.title)
     lines = [r"\begin{table}[htbp]\centering" if floating else r"\begin{center}"]
     if title:
-        lines.append(rf"\caption{{{title}}}" if floating else rf"\textbf{{{title}}}\par\smallskip")
+        lines.append(rf"\caption{{{title}}}" if floating else rf"\textbf{{{title}}}\\*")
     if table.rows:  # The box lets the notes take the table's width.
         lines.append(f"\\sbox0{{{tabular(table)}}}\\smallskip\\usebox0\\par\\smallskip")
     if table.notes:

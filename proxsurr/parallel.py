@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -16,12 +16,15 @@ _QUIET_SECONDS = 2
 def run_tasks(
     function: Callable[..., R],
     tasks: Iterable[tuple[Any, ...]],
-    total: int,
+    sizes: Sequence[int],
     unit: str,
     n_jobs: int | None,
     progress: bool,
 ) -> Iterator[R]:
-    """Yield each task's result. All use one BLAS thread, so `n_jobs` changes no digit."""
+    """Yield each task's result. `sizes` says how many of the bar's `unit` each task holds.
+
+    All tasks use one BLAS thread, so `n_jobs` changes no digit.
+    """
     from joblib import Parallel, delayed, parallel_config
     from threadpoolctl import threadpool_limits
     from tqdm import tqdm
@@ -30,8 +33,9 @@ def run_tasks(
         raise ProxsurrError(f"n_jobs must be a number of processes, or -1 for all, not {n_jobs!r}.")
     with parallel_config("loky", inner_max_num_threads=1):
         pool = Parallel(n_jobs, return_as="generator")
-    with threadpool_limits(1, "blas"):
+    bar = tqdm(total=sum(sizes), unit=unit, delay=_QUIET_SECONDS, disable=not progress, leave=False)
+    with threadpool_limits(1, "blas"), bar:
         results = pool(delayed(function)(*task) for task in tasks)
-        yield from tqdm(
-            results, total=total, unit=unit, delay=_QUIET_SECONDS, disable=not progress, leave=False
-        )
+        for result, size in zip(results, sizes, strict=True):
+            bar.update(size)
+            yield result

@@ -262,6 +262,7 @@ def test_weights_clusters_and_arms_agree_with_the_joint_gmm_fit():
     assert_allclose(fit.arm_means.bse, linear.arm_means.bse, rtol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # Older scikit-learn has no alpha.
 def test_learners_equal_the_formulas_that_they_copy():
     built = model(exp, obs, effect="A * X", weights="weight")
     logit = make_pipeline(StandardScaler(), LogisticRegression(C=1e12, tol=1e-10))

@@ -195,3 +195,8 @@ def test_too_many_columns_are_refused_before_they_are_built(formula, effect, phr
     finally:
         tracemalloc.stop()
     assert peak < 10e6  # The design would take 150 MB or more.
+
+
+@pytest.mark.parametrize("term", ["I(region * 2)", "I(2 * region)", "I(region % 2)"])
+def test_text_is_not_repeated_by_arithmetic(frames, term):
+    assert_refused(lambda: fit(frames, f"Y ~ S + X + {term} | W"), term, "need numbers, not text")

@@ -7,6 +7,7 @@ import pandas as pd
 import patsy
 import pytest
 from models import samples
+from scipy.interpolate import BSpline
 
 from proxsurr.formula.design import Design
 from proxsurr.formula.frames import Frame
@@ -14,6 +15,7 @@ from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.prediction import NewRows
 from proxsurr.formula.sample import read_sample
 from proxsurr.formula.terms import Part, learn
+from proxsurr.formula.transforms import FIXED
 from proxsurr.formula.treatment import column_expression
 from proxsurr.formula.variable import Variable
 from proxsurr.partitions import Partitions
@@ -159,3 +161,14 @@ def test_quantiles_are_numpys(draw, size, partitions):
     probabilities = np.r_[np.linspace(0, 1, 13), rng.random(10), 1e-5, 1 - 1e-5]
     expected = np.quantile(values, probabilities)
     np.testing.assert_allclose(variable.quantiles(probabilities), expected, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("degree", [0, 1, 3, 20])
+@pytest.mark.parametrize("knots", [[], [0.5], [-1, 0.5, 0.5, 0.5, 0.5, 0.5, 1]])
+def test_the_spline_basis_is_scipys_at_the_knots_and_past_the_range(degree, knots):
+    x = np.r_[np.linspace(-2.5, 2.5, 101), -2, 2, knots]
+    padded = np.r_[[-2] * (degree + 1), knots, [2] * (degree + 1)]
+    expected = BSpline(padded, np.eye(len(knots) + degree + 1), degree)(x)
+    found = FIXED["fixed_bs"](np.r_[x, np.nan], knots, -2, 2, degree, True)
+    np.testing.assert_allclose(found[:-1], expected, rtol=1e-10, atol=1e-13)
+    assert np.isnan(found[-1, -1])

@@ -86,7 +86,8 @@ class FoldPlan:
                     name = f"fold {fold} of repeat {repeat}"
                     yield fit_fold, Fold(name, held_out, inner, int(rng.integers(2**31)))
 
-        results = run_tasks(_fit_fold, tasks(), self.repeats * count, "fold", n_jobs, progress)
+        sizes = [1] * (self.repeats * count)
+        results = run_tasks(_fit_fold, tasks(), sizes, "fold", n_jobs, progress)
         for assignment in assignments:
             yield assignment, _assemble(assignment, list(islice(results, count)))
         next(results, None)  # Lets the workers and the progress bar close.

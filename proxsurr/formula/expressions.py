@@ -177,7 +177,19 @@ def _countable(values: Any) -> Any:
     return values * 1.0 if pd.api.types.is_bool_dtype(getattr(values, "dtype", None)) else values
 
 
-_OPERATORS = {"_truth": _truth, "_countable": _countable}
+def _multipliable(values: Any) -> Any:
+    """Refuse a text column, which Python would repeat or use as a format."""
+    if np.ndim(values) and pd.api.types.infer_dtype(values) in _WITH_TEXT:
+        raise TypeError("'*' and '%' need numbers, not text")
+    return _countable(values)
+
+
+_WITH_TEXT = ("string", "mixed", "mixed-integer")
+_OPERATORS = {"_truth": _truth, "_countable": _countable, "_multipliable": _multipliable}
+_WRAPPERS: dict[type, str] = {
+    **dict.fromkeys((ast.BitAnd, ast.BitOr, ast.Invert), "_truth"),
+    **dict.fromkeys((ast.Mult, ast.Mod), "_multipliable"),
+}
 
 
 class _Booleans(ast.NodeTransformer):
@@ -185,18 +197,17 @@ class _Booleans(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        wrapper = "_truth" if isinstance(node.op, ast.BitAnd | ast.BitOr) else "_countable"
-        node.left, node.right = _wrapped(wrapper, node.left), _wrapped(wrapper, node.right)
+        node.left, node.right = _wrapped(node.op, node.left), _wrapped(node.op, node.right)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)
-        wrapper = "_truth" if isinstance(node.op, ast.Invert) else "_countable"
-        node.operand = _wrapped(wrapper, node.operand)
+        node.operand = _wrapped(node.op, node.operand)
         return node
 
 
-def _wrapped(function: str, node: ast.expr) -> ast.expr:
+def _wrapped(operator: ast.AST, node: ast.expr) -> ast.expr:
+    function = _WRAPPERS.get(type(operator), "_countable")
     return ast.Call(ast.Name(function, ast.Load()), [node], [])
 
 

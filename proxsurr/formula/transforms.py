@@ -29,13 +29,26 @@ def _fixed_standardize(x: Any, mean: Any, scale: Any) -> Floats:
 def _fixed_bs(
     x: Any, knots: list[float], lower: float, upper: float, degree: int, include_intercept: bool
 ) -> Floats:
-    from scipy.interpolate import BSpline
-
+    """Run the Cox-de Boor recursion on whole columns: SciPy's goes by row, and would dominate."""
     if not 0 <= degree <= _MAX_DEGREE:
         raise ValueError(f"degree must be between 0 and {_MAX_DEGREE}")
-    padded = np.r_[[lower] * (degree + 1), knots, [upper] * (degree + 1)]
-    basis = np.eye(len(padded) - degree - 1)[:, int(not include_intercept) :]
-    return BSpline(padded, basis, degree, extrapolate=True)(np.asarray(x, dtype=float))
+    x, inner = np.asarray(x, dtype=float), _placed(knots, lower, upper)["knots"]
+    padded = np.r_[[lower] * (degree + 1), inner, [upper] * (degree + 1)]
+    pieces = len(inner) + 1
+    basis = np.zeros((pieces + degree, len(x)))
+    basis[0] = 1
+    for i, knot in enumerate(inner):  # The first and last pieces go on past the range.
+        basis[i + 1] = x >= knot
+        basis[i] -= basis[i + 1]
+    for order in range(1, degree + 1):
+        for i in reversed(range(pieces + order - 1)):
+            left, right = padded[degree + 1 + i - order], padded[degree + 1 + i]
+            if left < right:
+                passed_on = (x - left) * (1 / (right - left)) * basis[i]
+                basis[i] -= passed_on
+                basis[i + 1] += passed_on
+    basis[-1] += 0 * x  # An undefined value stays undefined, even at degree 0.
+    return basis[int(not include_intercept) :].T
 
 
 def _fixed_cubic(

@@ -103,7 +103,7 @@ def validate(
     # Batches keep the data's trips to the workers few.
     batches = np.array_split(np.arange(splitter.count), min(splitter.count, 100))
     tasks = ((outcomes, splitter, batch) for batch in batches)
-    found = list(run_tasks(_run_splits, tasks, len(batches), "batch", n_jobs, progress))
+    found = list(run_tasks(_run_splits, tasks, list(map(len, batches)), "split", n_jobs, progress))
     estimates, strengths, failures = (list(chain(*part)) for part in zip(*found, strict=True))
     if len(failures) > _MOST_FAILED * splitter.count:
         raise ProxsurrError(

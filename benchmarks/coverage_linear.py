@@ -162,6 +162,32 @@ def weak(draws, jobs):
         )
 
 
+def concentrated_draw(states, rng):
+    data = ps.datasets.simulate_gaussian(ROWS, ROWS, seed=rng)
+    state = rng.integers(40, size=ROWS)
+    result = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S + X | W",
+        instruments="Z",
+        treatment="A",
+        effect="A + X",
+        experimental=data.experimental,
+        observational=data.observational.assign(state=state, Z=state < states),
+    ).fit(cov_type="cluster", groups={"observational": "state"})
+    try:
+        return 0.0, float(data.true_effect in result.weak_robust_set())
+    except ps.ProxsurrError:
+        return 1.0, np.nan
+
+
+def concentrated(draws, jobs):
+    """An irrelevant instrument that is a dummy for a few of the clusters."""
+    print_header("Clusters with Z = 1, of 40", "Set withheld", "Covers, where given")
+    for states in (1, 2, 3, 5, 10, 20):
+        found = simulate(f"concentrated {states}", partial(concentrated_draw, states), draws, jobs)
+        given = found[1].dropna()
+        print_row(states, percent(found[0]), percent(given) if len(given) else "-")
+
+
 def test_draw(test, design, rng):
     outcome = getattr(fit(rng, **design), test)
     return (outcome() if callable(outcome) else outcome).pvalue < 0.05
@@ -192,6 +218,6 @@ def tests(draws, jobs):
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, ["gaussian", "weak", "tests"])
+    chosen = options(__doc__, ["gaussian", "weak", "concentrated", "tests"])
     for table in chosen.tables:
         globals()[table](chosen.draws or 2000, chosen.jobs)

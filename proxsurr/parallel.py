@@ -1,9 +1,12 @@
-"""Run tasks in order, on one or more processes, with a progress bar."""
+"""Run tasks in order, on one or more processes, and keep BLAS threads in check."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from numbers import Integral
+from threading import Lock
 from typing import Any, TypeVar
 
 from proxsurr.errors import ProxsurrError
@@ -11,6 +14,24 @@ from proxsurr.errors import ProxsurrError
 R = TypeVar("R")
 
 _QUIET_SECONDS = 2
+_LIMITING = Lock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Limit NumPy's threads. The limit is global, so only the first caller sets and lifts it."""
+    with ExitStack() as stack:
+        if _LIMITING.acquire(blocking=False):
+            stack.callback(_LIMITING.release)
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        yield
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def run_tasks(

@@ -200,6 +200,5 @@ class ProximalSurrogateIndex(Model):
         observed, experiment = self._specification.read("2sls", clusters, also)
         linear = LinearResults(FittedIndex(observed), experiment, self)
         run = ProximalRun(experiment, observed.sample, options)
-        samples, arms = [experiment.sample, observed.sample], [run.data.trial.arm, None]
-        plan = FoldPlan.of(samples, arms, folds, repeats, seed, options.has_learners)
+        plan = FoldPlan.of(run.folded, folds, repeats, seed, options.has_learners)
         return CrossfitResults(linear, experiment, options, run, plan, n_jobs, progress)

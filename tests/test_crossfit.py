@@ -378,3 +378,38 @@ def test_the_linear_model_is_withheld_where_only_the_propensity_adjusts():
     assert "do not adjust for 'X'" in str(fit.summary())
     with pytest.raises(ps.ProxsurrError, match="Add that to effect="):
         fit.weak_robust_set()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"effect": "A + C(site)"},
+        {"effect": "A + X + I(site < 1) + I(site < 2)"},
+        {"formula": "Y ~ S + X + C(site) | W"},
+    ],
+)
+def test_dummies_for_the_clusters_are_refused(options):
+    frames = [frame.assign(site=frame.site % 10) for frame in (exp, obs)]
+    built = model(*frames, **options)
+    with pytest.raises(ps.ProxsurrError, match=r"cannot be adjusted for .*site"):
+        built.fit_crossfit(cov_type="cluster", groups="site", repeats=1)
+    assert_allclose(built.fit_crossfit(repeats=3).params, built.fit().params, atol=0.1)
+
+
+def test_a_level_with_one_row_is_not_refused():
+    built = model(exp.assign(rare=exp.index == 0), obs, effect="A + X + rare")
+    assert_allclose(built.fit_crossfit(repeats=3).params, built.fit().params, atol=0.1)
+
+
+def test_the_summary_says_when_the_rows_contradict_known_probabilities():
+    trial, records = samples(5000)
+    trial["p"] = expit(0.5 * trial.X)
+    trial["undone"] = 1 / np.where(trial.A, trial.p, 1 - trial.p)
+
+    def flagged(rows, **options):
+        fit = model(rows, records, **options).fit_crossfit(propensity={1: "p"}, repeats=1)
+        return "contradict" in str(fit.summary())
+
+    assert not flagged(trial) and not flagged(trial, weights="weight")
+    assert flagged(trial, weights={"experimental": "undone"})
+    assert flagged(trial[(trial.A == 1) | (trial.index % 3 > 0)])

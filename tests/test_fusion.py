@@ -183,3 +183,16 @@ def test_mistakes_are_refused():
     for message, mistake in mistakes.items():
         with pytest.raises(ps.ProxsurrError, match=message):
             mistake()
+
+
+def test_dummies_for_the_clusters_are_refused():
+    data = samples(2000)[0].assign(site=lambda frame: frame.site % 10)
+    both = {"treatment": "A", "experimental": data, "observational": data}
+    models = [
+        effect(data, "Y ~ C(site)"),
+        ps.ExperimentalGrounding.from_formula("Y ~ C(site)", bias="1", **both),
+        ps.ConfoundingFunction.from_formula("Y ~ C(site)", modifiers="1", confounding="1", **both),
+    ]
+    for built in models:
+        with pytest.raises(ps.ProxsurrError, match="no other fold has their level"):
+            built.fit(cov_type="cluster", groups="site")

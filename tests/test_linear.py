@@ -1,5 +1,7 @@
 """The joint GMM estimator, against linearmodels, statsmodels and known truths."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from numpy.testing import assert_allclose
 from oracles import columns, m_estimator_covariance, stacked_iv
 from scipy import stats
 from scipy.linalg import block_diag
+from threadpoolctl import threadpool_info
 
 import proxsurr as ps
 
@@ -346,3 +349,20 @@ def test_an_exact_fit_is_not_tested():
 def test_contradictory_restrictions_are_refused():
     with pytest.raises(ps.ProxsurrError, match="contradict"):
         model(exp, obs).fit().wald_test("A = 0, A = 1")
+
+
+def test_subgroups_by_one_of_several_surrogates_are_refused():
+    frames = [frame.assign(employed=frame.S > 0) for frame in (exp, obs)]
+    result = model(*frames, "Y ~ S + employed + X + region | W").fit()
+    with pytest.raises(ps.ProxsurrError, match="'employed' differs between the arms"):
+        result.subgroup_effects("employed")
+    assert len(result.subgroup_effects("region").params) == 3
+
+
+def test_fits_on_threads_leave_the_blas_threads_as_they_were():
+    expected = model(exp, obs).fit().params
+    before = threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: model(exp, obs).fit().params, range(16)))
+    assert_allclose(found, [expected] * 16)
+    assert threadpool_info() == before

@@ -198,3 +198,18 @@ def test_mistakes_in_reporting_are_named(fits):
     for mistake in mistakes:
         with pytest.raises(ps.ProxsurrError):
             mistake()
+
+
+def test_contrasts_with_different_controls_do_not_share_a_row():
+    ours = model(exp, obs, treatment="arm", control="none", effect="arm + X").fit()
+    with pytest.raises(ps.ProxsurrError, match="compares with another arm"):
+        ps.compare([smf.ols("Y ~ arm + X", exp).fit(), ours])
+    ordered = exp.assign(arm=exp.arm.astype("category").cat.set_categories(["none", "low", "high"]))
+    assert len(ps.compare([smf.ols("Y ~ arm + X", ordered).fit(), ours]).as_frame()) == 4
+
+
+def test_derived_estimates_count_rows_as_their_fit_does():
+    result = model(exp, obs.assign(Y=obs.Y + 10)).fit()
+    table = ps.compare([result, result.lift, result.arm_means, result.subgroup_effects("region")])
+    lines = [line.replace("|", "").split() for line in str(table).splitlines()]
+    assert ["Rows", *["600"] * 4] in lines and ["Observational", "rows", *["700"] * 4] in lines

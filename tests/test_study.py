@@ -162,3 +162,12 @@ def test_an_unusable_outcome_costs_the_horizon_curve_only_its_benchmark(outcome)
     )
     assert curve.benchmark is None
     assert "No benchmark" in str(curve)
+
+
+@pytest.mark.parametrize(("instrument", "weak"), [("Z", False), ("Z3", True)])
+def test_the_horizon_table_warns_of_weak_proxies(instrument, weak):
+    frames = {"experimental": exp, "observational": obs}
+    curve = ps.horizon_curve(
+        "Y ~ X | W", periods=["S"], instruments=instrument, treatment="A", **frames
+    )
+    assert ("unreliable" in str(curve)) == weak

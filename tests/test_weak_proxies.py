@@ -113,5 +113,22 @@ def test_a_rare_instrument_level_cannot_fake_strength():
     result = fit(exp, obs.assign(Z2=obs.index == 0), instruments=["Z", "Z2"])
     assert result.first_stage["f_stat"].isna().all()
     assert "no valid F" in str(result.summary())
-    with pytest.raises(ps.ProxsurrError, match="Merge the level"):
+    with pytest.raises(ps.ProxsurrError, match="merge the level"):
         result.weak_robust_set()
+
+
+def test_an_instrument_that_lives_in_one_cluster_gets_no_f_and_no_set():
+    exp, obs = samples()
+    obs["Z"] = 1.0 * (obs.site == 20)
+    clustered = fit(exp, obs, cov_type="cluster", groups="site")
+    own = (
+        obs.Z
+        - np.c_[np.ones(len(obs)), obs.S, obs.X]
+        @ np.linalg.lstsq(np.c_[np.ones(len(obs)), obs.S, obs.X], obs.Z, rcond=None)[0]
+    )
+    share = (own**2).groupby(obs.site).sum().max() / (own**2).sum()
+    with pytest.raises(ps.ProxsurrError, match=f"One observational cluster holds {share:.0%}"):
+        clustered.weak_robust_set()
+    assert clustered.first_stage["f_stat"].isna().all()
+    assert "unreliable" in str(ps.compare(clustered))
+    assert fit(exp, obs).first_stage["f_stat"].notna().all()

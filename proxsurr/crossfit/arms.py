@@ -11,12 +11,17 @@ import numpy as np
 from proxsurr.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.held import PURPOSE, Held, Units
 from proxsurr.crossfit.learners import checked_values, fit_learner, fit_regressor, predict_mean
-from proxsurr.crossfit.propensity import Logit, Propensity
+from proxsurr.crossfit.propensity import Logit, Propensity, contradicted
 from proxsurr.crossfit.solvers import cross, spanned
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.sample import Sample
 from proxsurr.formula.terms import Terms, learn
 from proxsurr.formula.treatment import Arms
+
+_CONTRADICTED = (
+    ", BUT the arms of the rows used contradict it, as after attrition or under weights that "
+    "already undo the design. Estimates that rely on it are biased: leave it to be estimated"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +38,7 @@ class ArmData:
     assignment: Floats
     propensity: Propensity
     regressor: Any
+    propensity_description: str
 
     @staticmethod
     def parts(sample: Sample, covariates: Terms, propensity: Propensity) -> dict[str, Terms]:
@@ -58,8 +64,11 @@ class ArmData:
             assignment = held.mapped(design["propensity"])
         else:
             assignment = covariates
-        arm, weights = arms.codes(sample.in_memory(PURPOSE)), Units.of(sample).weights
-        return cls(arm, weights, under, covariates, assignment, propensity, regressor)
+        arm, units = arms.codes(sample.in_memory(PURPOSE)), Units.of(sample)
+        words = propensity.description
+        if propensity.known is not None and contradicted(assignment, arm, units):
+            words += _CONTRADICTED
+        return cls(arm, units.weights, under, covariates, assignment, propensity, regressor, words)
 
     @property
     def parametric(self) -> bool:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from proxsurr.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.held import PURPOSE, Units
+from proxsurr.crossfit.support import Folded
 from proxsurr.errors import ProxsurrError, check_count, counted
 from proxsurr.formula.sample import Sample
 from proxsurr.parallel import run_tasks
@@ -37,10 +38,9 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class FoldPlan:
-    """How to split some samples. `arms` has each row's arm, or None for a sample without."""
+    """How to split some samples."""
 
-    samples: Sequence[Sample]
-    arms: Sequence[Positions | None]
+    parts: Sequence[Folded]
     folds: int | str
     repeats: int
     seed: int
@@ -48,8 +48,7 @@ class FoldPlan:
     @classmethod
     def of(
         cls,
-        samples: Sequence[Sample],
-        arms: Sequence[Positions | None],
+        parts: Sequence[Folded],
         folds: int | str,
         repeats: int | None,
         seed: int,
@@ -60,14 +59,24 @@ class FoldPlan:
         if isinstance(folds, str):
             if repeats not in (None, 1):
                 raise ProxsurrError("Folds given in a column cannot be repeated. Drop repeats=.")
-            return cls(samples, arms, folds, 1, seed)
+            return cls(parts, folds, 1, seed)
         check_count("folds", folds, 2)
         if repeats is None:
             most = _MOST_REPEATS_WITH_LEARNERS if learners else _MOST_REPEATS
-            affordable = _ROWS_OVER_ALL_REPEATS // sum(sample.nobs for sample in samples)
+            affordable = _ROWS_OVER_ALL_REPEATS // sum(len(part.held.matrix) for part in parts)
             repeats = min(max(affordable, _FEWEST_REPEATS), most) | 1
         check_count("repeats", repeats, 1)
-        return cls(samples, arms, folds, repeats, seed)
+        return cls(parts, folds, repeats, seed)
+
+    @property
+    def samples(self) -> list[Sample]:
+        """The samples."""
+        return [part.held.design.sample for part in self.parts]
+
+    @property
+    def arms(self) -> list[Positions | None]:
+        """Each row's arm, or None for a sample without."""
+        return [part.arm for part in self.parts]
 
     def run(
         self, fit_fold: Callable[[Fold], Outputs], n_jobs: int | None, progress: bool
@@ -76,6 +85,8 @@ class FoldPlan:
         dealer = Dealer([Units.of(sample) for sample in self.samples], self.arms)
         streams = [np.random.default_rng([self.seed, repeat]) for repeat in range(self.repeats)]
         assignments = [self._assign(dealer, rng) for rng in streams]
+        for part, *dealt in zip(self.parts, *assignments, strict=True):
+            part.check_support(dealt)
         count = 1 + max(int(part.max()) for part in assignments[0])
 
         def tasks() -> Iterator[tuple[Callable[[Fold], Outputs], Fold]]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import softmax
 
 from proxsurr.arrays import Floats, Positions
-from proxsurr.crossfit.held import PURPOSE
+from proxsurr.crossfit.held import PURPOSE, Units
 from proxsurr.crossfit.learners import check_learner
 from proxsurr.crossfit.solvers import cross, newton, spanned
 from proxsurr.errors import ProxsurrError, check_share, counted, listing
@@ -19,6 +19,9 @@ from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.sample import Sample
 from proxsurr.formula.terms import Part
 from proxsurr.formula.treatment import Arms
+from proxsurr.inference.hypothesis import quadratic_form, tail
+
+_CONTRADICTED_BELOW = 1e-4
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,14 @@ class Propensity:
                 "not give every arm a chance above 0, adding up to 1. Give shares, not percentages."
             )
         return table
+
+
+def contradicted(chances: Floats, arm: Positions, units: Units) -> bool:
+    """Test that arms have their stated chances, on average and where those are high or low."""
+    surprise = (np.eye(chances.shape[1])[arm] - chances)[:, 1:]
+    scores = np.hstack([surprise, surprise * chances[:, 1:]])
+    statistic, rank = quadratic_form(units.mean(scores), units.influence(scores).meat)
+    return bool(tail(statistic, rank, np.inf) < _CONTRADICTED_BELOW)
 
 
 class Logit:

@@ -11,6 +11,7 @@ from proxsurr.crossfit.held import Held, Units, effective_size, with_constant
 from proxsurr.crossfit.options import Nuisances
 from proxsurr.crossfit.repeats import Split, against_control, by_arm
 from proxsurr.crossfit.scores import ESTIMATORS, ProximalData, Records
+from proxsurr.crossfit.support import Folded
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.design import Design
 from proxsurr.formula.experiment import Experiment
@@ -64,6 +65,10 @@ class ProximalRun:
             options.link,
             options.bridges,
         )
+        self.folded = [
+            Folded(trial, trial.design["effect", "propensity"], self.data.trial.arm),
+            Folded(observed, np.concatenate(roles), None),
+        ]
 
     def split(self, folds: list[Positions], outputs: Outputs) -> Split:
         """Average one repeat's scores. The estimates come by estimator, then Theorem 6's."""

@@ -164,7 +164,7 @@ class CrossfitResults(ArmResults, CrossFitted):
 
     def _effects(self, name: str) -> Estimates:
         effects = self._each[name].take(slice(1, None))
-        return Estimates(name, self._outcome, self._names, effects, self.nobs)
+        return self._derived(name, self._names, effects)
 
     def _estimators(self, alpha: float) -> pd.DataFrame:
         return stacked_frames({name: self._effects(name) for name in ESTIMATORS}, alpha)
@@ -179,7 +179,7 @@ class CrossfitResults(ArmResults, CrossFitted):
                 if options.regressor is None
                 else f"{type(options.regressor).__name__} in each arm"
             ),
-            "Propensity": options.propensity.description,
+            "Propensity": self._run.data.trial.propensity_description,
         }
         roles = {**self._experiment.roles(), **nuisances, **self._splitting()}
         sections = [

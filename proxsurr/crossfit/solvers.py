@@ -26,7 +26,8 @@ def cross(left: Floats, weights: Floats, right: Floats) -> Floats:
 def spanned(columns: Floats, weights: Floats) -> Floats:
     """Whiten some columns on training rows, leaving out directions that those rows lack.
 
-    A rare level can fall wholly in the held-out fold. Its rows then get the mean prediction.
+    A rare level can fall wholly in the held-out fold. Its rows then get the mean prediction,
+    and `Folded.check_support` makes sure that they are few.
     """
     spectrum, axes = np.linalg.eigh(cross(columns, weights, columns))
     present = spectrum > 1e-10 * spectrum[-1]

@@ -146,7 +146,7 @@ class ConditionalResults(Results, CrossFitted):
     def coefficients(self) -> Estimates:
         """The coefficients of the fitted functions, named as in ``"bias:age"``."""
         names = [f"{p.name}:{name}" for p in (*self._effect, *self._others) for name in p.names]
-        return Estimates("Coefficients", self._outcome, names, self._coefficients, self.nobs)
+        return self._derived("Coefficients", names, self._coefficients)
 
     def predict(self, data: Any = None) -> pd.Series:
         """Give the CATE for each row of a frame, by default the experiment."""

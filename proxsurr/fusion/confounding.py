@@ -134,15 +134,13 @@ class ConfoundingFunction(TwoSampleModel):
         effect = LinearPart.of("effect", modifiers, records.held)
         bias = LinearPart.of("confounding", confounding, records.held)
         parametric = trial.data.parametric and records.data.parametric
-        plan = FoldPlan.of(
-            samples, [trial.data.arm, records.data.arm], folds, repeats, seed, not parametric
-        )
+        plan = FoldPlan.of([trial.folded, records.folded], folds, repeats, seed, not parametric)
         repeated = plan.run(trial.task + records.task, n_jobs, progress)
         splits = [_split([trial, records], effect, bias, *repeat) for repeat in repeated]
         roles = {
             "Outcome model": learner_name(outcome_learner),
-            "Propensity": chances[0].description,
-            "Observational propensity": chances[1].description,
+            "Propensity": trial.data.propensity_description,
+            "Observational propensity": records.data.propensity_description,
         }
         return ConfoundingResults(
             "Confounding function", self, samples, splits, [effect], roles, [bias]

@@ -115,7 +115,7 @@ class ExperimentalGrounding(TwoSampleModel):
         outcome, terms = learn(records, [self._parts.outcome, self._parts.covariates])
         parts = {"observational": terms, "bias": learn(trial, [self._bias])[0]}
         one = OneSample(trial, self._parts, self.control, chances, outcome_learner, **parts)
-        plan = FoldPlan.of([trial], [one.data.arm], folds, repeats, seed, not one.data.parametric)
+        plan = FoldPlan.of([one.folded], folds, repeats, seed, not one.data.parametric)
         confounded = _Confounded(records, as_outcome(outcome, records), terms, one.arms)
         bias = LinearPart.of("bias", parts["bias"], one.held)
         learned = None if outcome_learner is None else confounded.learn(outcome_learner, seed)
@@ -123,7 +123,10 @@ class ExperimentalGrounding(TwoSampleModel):
         repeated = plan.run(one.task, n_jobs, progress)
         splits = [grounding.split(split, found, learned is None) for split, (found,) in repeated]
         effect = [confounded.part, bias] if learned is None else [bias]
-        roles = {"Outcome model": learner_name(outcome_learner), "Propensity": chances.description}
+        roles = {
+            "Outcome model": learner_name(outcome_learner),
+            "Propensity": one.data.propensity_description,
+        }
         title = "Experimental grounding"
         return ConditionalResults(title, self, samples, splits, effect, roles, learned=learned)
 

@@ -16,6 +16,7 @@ from proxsurr.crossfit.held import PURPOSE, Held, Units, effective_size, with_co
 from proxsurr.crossfit.learners import check_learner
 from proxsurr.crossfit.propensity import Propensity
 from proxsurr.crossfit.repeats import by_arm
+from proxsurr.crossfit.support import Folded
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.design import Design
 from proxsurr.formula.namespace import Namespace
@@ -103,6 +104,7 @@ class OneSample:
         whitened = held.mapped(held.design["covariates"])
         under = np.array([np.kron(arm, whitened) for arm in np.eye(len(self.arms.levels))])
         self.data = ArmData.build(held, self.arms, under, propensity, learner)
+        self.folded = Folded(held, held.design["covariates", "propensity"], self.data.arm)
 
     @property
     def task(self) -> FoldTask:

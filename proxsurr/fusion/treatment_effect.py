@@ -108,7 +108,7 @@ class TreatmentEffect(Model):
         columns = parts.columns + chances.columns + fold_columns(folds)
         sample = read_sample(frame, columns, self._weights[0], clusters)
         one = OneSample(sample, parts, self.control, chances, outcome_learner)
-        plan = FoldPlan.of([sample], [one.data.arm], folds, repeats, seed, not one.data.parametric)
+        plan = FoldPlan.of([one.folded], folds, repeats, seed, not one.data.parametric)
         return TreatmentEffectResults(self, one, method, plan.run(one.task, n_jobs, progress))
 
 
@@ -157,7 +157,7 @@ class TreatmentEffectResults(ArmResults, CrossFitted):
             "Treatment": self._arms.description,
             "Covariates": self._model._parts.covariates.columns,
             "Outcome model": learner_name(data.regressor),
-            "Propensity": data.propensity.description,
+            "Propensity": data.propensity_description,
             **self._splitting(),
         }
         effects = self._effect_table(alpha, "Average effect")

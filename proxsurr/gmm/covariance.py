@@ -98,7 +98,7 @@ def score(rows: Rows, moments: Sequence[Moment]) -> Scores:
         (None if late else moment.instruments.T.copy(), moment.residual)
         for moment, late in zip(moments, deferred, strict=True)
     ]
-    total = rows.parts.reduce(partial(_partition_scores, plan), _merged)
+    total = rows.reduce(partial(_partition_scores, plan), _merged)
     if total.labels is None or total.sums is None:
         scores = Scores(total.meat, rows.nobs)
     elif len(total.labels) < 2:

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from proxsurr.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, listing
+from proxsurr.parallel import one_blas_thread
 from proxsurr.partitions import Partitions
 
 if TYPE_CHECKING:
     import pandas as pd
 
+R = TypeVar("R")
+
 CONSTANT = 0  # Every block starts with a column of ones, whatever the formula says.
 
 # Up to this condition number, a cross-product keeps about eleven digits.
 _MAX_CONDITION = 1e5
+_NARROW = 100
 
 
 class Block(NamedTuple):
@@ -79,9 +84,16 @@ class Rows:
         parts: Partitions[BlockSource] = Partitions([_HeldBlock(block, cluster_labels)])
         return cls(label, names, factored or len(names), block.values.shape[1], parts)
 
+    def reduce(self, function: Callable[[BlockSource], R], combine: Callable[[list[R]], R]) -> R:
+        """Pass over the sample for one result."""
+        # Threads gain little on narrow blocks, and on a busy machine wait for each other at each.
+        narrow = len(self.names) <= _NARROW and not self.parts.lazy
+        with one_blas_thread() if narrow else nullcontext():
+            return self.parts.reduce(function, combine)
+
     @cached_property
     def _cross_product(self) -> Floats:
-        product = self.parts.reduce(partial(_cross_product, len(self.names)), _added)
+        product = self.reduce(partial(_cross_product, len(self.names)), _added)
         huge = [n for n, square in zip(self.names, np.diag(product), strict=True) if square > 1e140]
         if huge:
             raise ProxsurrError(
@@ -127,7 +139,7 @@ class Rows:
         """A triangular stand-in for the rows: regressions on it equal those on the sample."""
         factor = self._cholesky
         if factor is None:
-            factor = self.parts.reduce(partial(_householder, self.factored), _triangle)
+            factor = self.reduce(partial(_householder, self.factored), _triangle)
         return np.pad(factor, ((0, 0), (0, len(self.names) - self.factored)))
 
     def combination(self, columns: Positions, weights: Floats | None = None) -> Floats:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -69,9 +69,10 @@ class Estimates:
         estimate: Estimate,
         nobs: int,
         dfs: Floats | None = None,
+        footer: Callable[[], dict[str, float]] | None = None,
     ) -> None:
         self._title, self._outcome, self._names = title, outcome, list(names)
-        self._estimate, self._nobs = estimate, nobs
+        self._estimate, self._nobs, self._given_footer = estimate, nobs, footer
         self._dfs = np.full(len(names), estimate.df) if dfs is None else dfs
 
     @property
@@ -233,7 +234,7 @@ class Estimates:
 
     def _footer(self) -> dict[str, float]:
         """Give the figures that `compare` prints below this result's column."""
-        return {"Rows": self.nobs}
+        return self._given_footer() if self._given_footer else {"Rows": self.nobs}
 
     def _robust_set(self, term: str, alpha: float) -> ConfidenceSet | None:
         """Give the weak-proxy set that tables and plots show beside a term, if it has one."""

@@ -65,6 +65,10 @@ class Results(Estimates):
         counts = [sample.nobs for sample in self._samples]
         return dict(zip(["Rows", "Observational rows"], counts, strict=False))
 
+    def _derived(self, title: str, names: Sequence[str], estimate: Estimate) -> Estimates:
+        """Give other estimates from the same rows."""
+        return Estimates(title, self._outcome, names, estimate, self.nobs, footer=self._footer)
+
     def _records(self) -> list[SampleRecord]:
         return [s.record if isinstance(s, Sample) else s for s in self._samples]
 
@@ -102,7 +106,7 @@ class ArmResults(Results):
         weights[:, 0] = 1
         names = [f"{self._arms.column}[{level}]" for level in self._arms.levels]
         means = self._joint.combine(weights)
-        return Estimates("Mean outcome under each arm", self._outcome, names, means, self.nobs)
+        return self._derived("Mean outcome under each arm", names, means)
 
     @property
     def lift(self) -> Estimates:
@@ -116,7 +120,7 @@ class ArmResults(Results):
         ratios = np.array(effects) / baseline
         gradient = np.column_stack([-ratios, np.eye(len(ratios))]) / baseline
         lift = self._joint.combine(gradient)._replace(values=ratios)
-        return Estimates("Relative lift", self._outcome, self._names, lift, self.nobs)
+        return self._derived("Relative lift", self._names, lift)
 
     def _arm_position(self, arm: Any) -> int:
         """Find a treated arm, by its level or its name in `params`."""

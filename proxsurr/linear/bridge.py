@@ -9,12 +9,12 @@ import numpy as np
 
 from proxsurr.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, counted, listing
-from proxsurr.gmm.covariance import Scores, score
+from proxsurr.gmm.covariance import Moment, Scores, score
 from proxsurr.gmm.regression import Collinearity, LinearIV, find_collinear, negligible
 from proxsurr.gmm.rows import BlockSource, Rows
 from proxsurr.inference.hypothesis import quadratic_form
 
-_MAX_LEVERAGE = 0.3  # Reached by a level with three rows or fewer.
+_MAX_LEVERAGE = 0.3  # Reached by a level with three rows, or clusters, or fewer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +49,11 @@ class ReducedForm:
     bread: Floats
     scores: Scores
     partial_r2: Floats
-    leverage: float  # The largest share that one row has of an instrument's own variation.
+    leverage: float  # The largest share of an instrument's own variation in one row or cluster.
 
     @property
     def fragile(self) -> bool:
-        """Whether a few rows fit themselves, so that robust variances miss their noise."""
+        """Whether a few rows or clusters fit themselves, which hides their noise."""
         return self.leverage > _MAX_LEVERAGE
 
     @property
@@ -161,14 +161,24 @@ class BridgeProblem:
         explained = np.sum(slopes[:, 1:] ** 2, axis=0)
         unexplained = np.sum((rows.factor @ regression.residual(outcomes[:, 1:])) ** 2, axis=0)
         indices = np.vstack([regression.coefficients(outcomes)[:shared], -np.eye(1 + proxies)[1:]])
+        scores = score(rows, [regression.moment(column) for column in outcomes.T])
         return ReducedForm(
             slopes,
             self.expand(indices),
             self.expand(np.pad(regression.bread[:shared], ((0, proxies), (0, 0)))),
-            score(rows, [regression.moment(column) for column in outcomes.T]),
+            scores,
             explained / (explained + unexplained),
-            max(rows.parts.collect(partial(_largest_leverage, regression.basis[:, shared:].T))),
+            _leverage(rows, regression.basis[:, shared:], scores.clustered),
         )
+
+
+def _leverage(rows: Rows, basis: Floats, clustered: bool) -> float:
+    """Give the largest share of orthonormal columns that a row has, or a cluster has of one."""
+    of_row = max(rows.parts.collect(partial(_largest_leverage, basis.T)))
+    if not clustered or not basis.size:
+        return of_row
+    squares = score(rows, [Moment(column[:, None], column) for column in basis.T])
+    return max(of_row, float(np.asarray(squares.sums).max()))
 
 
 def _largest_leverage(basis: Floats, source: BlockSource) -> float:

@@ -124,7 +124,7 @@ class LinearResults(ArmResults):
             Rows such as ``"assignment:female[1]"``. The effect regression is fitted in each
             subgroup; the bridge is common to all.
         """
-        return subgroup_effects(self._experiment, self._source.fit, by, self._bridge.nobs)
+        return subgroup_effects(self._experiment, self._source.fit, by, self._bridge)
 
     def confounding_test(self) -> HypothesisTest:
         """Test that the proximal and the standard index estimate the same effect."""

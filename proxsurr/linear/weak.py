@@ -27,15 +27,18 @@ def robust_tests(
     reduced: ReducedForm, regression: EffectRegression, index: Positions
 ) -> list[RobustTest]:
     """Set up the test for each treated arm."""
-    if reduced.fragile:
+    instruments, equations = reduced.slopes.shape
+    # With fewer clusters than this, the test itself says that they are too few.
+    if reduced.fragile and reduced.scores.units > instruments + 1:
+        unit = "cluster" if reduced.scores.clustered else "row"
         raise ProxsurrError(
-            f"One observational row holds {reduced.leverage:.0%} of an instrument's variation, as "
-            "with a rare level or an outlier, so neither the first-stage F nor the weak-proxy set "
-            "would be valid. Merge the level, or transform the instrument."
+            f"One observational {unit} holds {reduced.leverage:.0%} of an instrument's variation, "
+            "as with a rare level or an outlier, so neither the first-stage F nor the weak-proxy "
+            f"set would be valid. Use an instrument that varies over more {unit}s: merge the "
+            "level, or transform it."
         )
     loadings = regression.loadings(index)
     experiment = regression.influence(regression.rows.combination(index, reduced.indices))
-    instruments, equations = reduced.slopes.shape
     tests = []
     for arm in range(1, len(loadings)):
         moments = np.vstack([reduced.slopes, loadings[arm] @ reduced.indices])

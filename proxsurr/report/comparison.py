@@ -11,7 +11,7 @@ import pandas as pd
 
 from proxsurr.errors import ProxsurrError, check_share, listing
 from proxsurr.report.numbers import Number, count, decimals_for, fixed, statistic
-from proxsurr.report.sections import WEAK_F, level
+from proxsurr.report.sections import WEAK_F, WEAK_REMARK, level
 from proxsurr.report.table import Table
 
 _STARS = (0.1, 0.05, 0.01)
@@ -79,14 +79,16 @@ def compare(
             ):
                 rows += _row(stub, cells, models)
         footers = {name: _footer(fit) for name, fit in panel.items()}
-        weak |= any(footer.get("First-stage F", WEAK_F) < WEAK_F for footer in footers.values())
+        weak |= not all(
+            footer.get("First-stage F", WEAK_F) >= WEAK_F for footer in footers.values()
+        )
         for stub, show in _FOOTER.items():
             rows += _row(stub, {k: show(v[stub]) for k, v in footers.items() if stub in v}, models)
     remarks = ["Standard errors in parentheses."]
     if thresholds:
         remarks.append(", ".join(f"{'*' * n} p < {p:g}" for n, p in enumerate(thresholds, 1)))
     if weak:
-        remarks.append(f"Where the first-stage F is under {WEAK_F}, Wald tests are unreliable.")
+        remarks.append(WEAK_REMARK)
     remarks += [notes] if isinstance(notes, str) else notes or []
     return Table(
         ["", *models], rows, title or "", remarks, tidy=pd.concat(frames, ignore_index=True)
@@ -161,9 +163,29 @@ def tidy_estimates(
         records += found
     if unknown := set(shown) - {record[2] for record in records}:
         raise ProxsurrError(f"No result has the term {listing(sorted(unknown))}. Check keep=.")
+    for name in ours:
+        _check_baselines(name, named[name], terms, records)
     records.sort(key=lambda record: shown.index(record[2]))
     columns = ["model", "term", "label", "estimate", "se", "pvalue", "ci_lower", "ci_upper"]
     return pd.DataFrame(records, columns=columns)
+
+
+def _check_baselines(
+    name: str, fit: Any, terms: Mapping[str, list[str]], records: list[tuple[Any, ...]]
+) -> None:
+    """Refuse a row that sets one of our effects beside a contrast with another arm."""
+    if (arms := getattr(fit, "_arms", None)) is None:
+        return
+    control = f"[T.{arms.levels[0]}]"
+    own = {label for model, _, label, *_ in records if model == name}
+    for other, term, label, *_ in records:
+        factor = term.partition("[T.")[0]
+        if label in own and arms.column in factor and factor + control in terms[other]:
+            raise ProxsurrError(
+                f"{name!r} compares each arm with {arms.levels[0]!r}, but {other!r} has the term "
+                f"{factor + control!r}, so it compares with another arm. Give both one control: "
+                "in statsmodels, make it the first category of the column."
+            )
 
 
 def robust_set(fit: Any, term: str, alpha: float) -> Any:

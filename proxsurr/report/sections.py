@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 WIDTH = 80
 WEAK_F = 10
+WEAK_REMARK = f"Where the first-stage F is under {WEAK_F} or missing, Wald tests are unreliable."
 
 DIAGNOSTIC_NOTE = (
     "H0: the treatment has no effect beyond the surrogates. Compare the intervals: a "
@@ -155,7 +156,10 @@ def first_stage_section(first_stage: pd.DataFrame, j_stat: HypothesisTest) -> Ta
     ]
     notes = []
     if first_stage["f_stat"].isna().any():
-        notes.append("There is no valid F: too few clusters, or a few rows dominate an instrument.")
+        notes.append(
+            "There is no valid F: too few clusters, or a few rows or clusters dominate an "
+            "instrument. Do not rely on the Wald interval."
+        )
     elif is_weak(first_stage):
         notes.append(
             f"A proxy is weak ({'conditional ' * several}F under {WEAK_F}): the estimate may be "

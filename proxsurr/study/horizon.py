@@ -26,6 +26,7 @@ from proxsurr.linear.index import FittedIndex
 from proxsurr.linear.results import LinearResults
 from proxsurr.linear.specification import Specification
 from proxsurr.report.numbers import decimals_for, fixed, significant, statistic
+from proxsurr.report.sections import WEAK_REMARK, is_weak
 from proxsurr.report.table import Displayed, Table
 
 
@@ -80,7 +81,11 @@ class HorizonCurve(Displayed):
                     cells.append(statistic(fits["proximal"].first_stage["conditional_f"].min()))
                 rows.append([str(period), *cells])
         header += ["First-stage F"] if "proximal" in first else []
-        return Table(header, rows, "The effect by horizon", [self.note], tidy=table.reset_index())
+        weak = "proximal" in first and any(
+            is_weak(fits["proximal"].first_stage) for fits in self._results.values()
+        )
+        notes = [self.note] + [WEAK_REMARK] * weak
+        return Table(header, rows, "The effect by horizon", notes, tidy=table.reset_index())
 
 
 def horizon_curve(

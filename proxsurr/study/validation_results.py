@@ -101,6 +101,8 @@ class ValidationResults(Displayed):
             weak = ", so the proxy is weak and its Wald test unreliable" * bool(strength < WEAK_F)
             remarks.append(
                 f"The {'median ' * (self.splits > 1)}first-stage F is {strength:.1f}{weak}."
+                if pd.notna(strength)
+                else "There is no valid first-stage F, so the Wald test is unreliable."
             )
         return self._table(EFFECTS, "Estimate", labels, digits, published, title, remarks, notes)
 

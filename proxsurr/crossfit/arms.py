@@ -12,7 +12,7 @@ from proxsurr.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.held import PURPOSE, Held, Units
 from proxsurr.crossfit.learners import checked_values, fit_learner, fit_regressor, predict_mean
 from proxsurr.crossfit.propensity import Logit, Propensity, contradicted
-from proxsurr.crossfit.solvers import cross, spanned
+from proxsurr.crossfit.solvers import cross, ranks, spanned
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.sample import Sample
 from proxsurr.formula.terms import Terms, learn
@@ -78,11 +78,14 @@ class ArmData:
     @cached_property
     def regressors(self) -> Floats:
         """The regression's terms under each row's own arm."""
-        return self.own(self.under.swapaxes(0, 1))
+        arms, rows, terms = self.under.shape
+        return self.under.reshape(arms * rows, terms).take(
+            self.arm * rows + np.arange(rows), axis=0
+        )
 
     def own(self, by_arm: Floats) -> Floats:
         """Pick each row's entry for its own arm."""
-        return by_arm[np.arange(len(self.arm)), self.arm]
+        return np.take_along_axis(by_arm, self.arm[:, None], axis=1)[:, 0]
 
     def take(self, rows: Mask) -> ArmData:
         """Keep some rows, with weights that add up to one again."""
@@ -123,12 +126,11 @@ class ArmFold:
         train = self.train
         if train.regressor is None:
             return self.linear(outcome, self.test)
-        models = [
-            fit_regressor(
-                train.regressor, train.covariates[own], outcome[own], train.weights[own], self._seed
-            )
-            for own in np.arange(self.arms)[:, None] == train.arm
-        ]
+        models = []
+        for arm in range(self.arms):
+            own = np.flatnonzero(train.arm == arm)
+            given = train.covariates.take(own, axis=0), outcome[own], train.weights[own]
+            models.append(fit_regressor(train.regressor, *given, self._seed))
         return np.column_stack([predict_mean(model, self.test.covariates) for model in models])
 
     def augmented(self, outcome: Floats, fitted: Floats) -> Floats:
@@ -174,12 +176,14 @@ class ArmFold:
         """Predict the training rows from each other, since a classifier may memorise its own."""
         train = self.train
         chances = np.zeros((len(train.arm), self.arms))
-        half = np.argsort(np.argsort(train.arm, kind="stable")) % 2 == 0
-        for seen in (half, ~half):
-            given = train.assignment[seen], train.arm[seen], train.weights[seen]
+        half = ranks(train.arm) % 2 == 0
+        halves = np.flatnonzero(half), np.flatnonzero(~half)
+        inputs = [train.assignment.take(rows, axis=0) for rows in halves]
+        for seen, other in ((0, 1), (1, 0)):
+            given = inputs[seen], train.arm[halves[seen]], train.weights[halves[seen]]
             model = fit_learner(train.propensity.classifier, *given, self._seed)
-            predicted = model.predict_proba(train.assignment[~seen])
-            chances[~seen] = checked_values(predicted, [chances[~seen].shape], type(model).__name__)
+            predicted, shape = model.predict_proba(inputs[other]), (len(inputs[other]), self.arms)
+            chances[halves[other]] = checked_values(predicted, [shape], type(model).__name__)
         return chances
 
     @cached_property

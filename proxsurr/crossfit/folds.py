@@ -12,6 +12,7 @@ import pandas as pd
 
 from proxsurr.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.held import PURPOSE, Units
+from proxsurr.crossfit.solvers import ranks
 from proxsurr.crossfit.support import Folded
 from proxsurr.errors import ProxsurrError, check_count, counted
 from proxsurr.formula.sample import Sample
@@ -142,13 +143,13 @@ class Dealer:
                 known, numbers = units.labels, own
             self._members.append(own if units.clusters is None else own[units.clusters])
         # A unit's stratum is its mean arm in each sample, or -1 where it has no rows.
-        self._strata = np.full((len(samples), count), -1.0)
+        self._strata = np.full((len(samples), count), -1, dtype=np.int16)  # Sorts in linear time.
         for stratum, members, arm in zip(self._strata, self._members, arms, strict=True):
             sizes = np.bincount(members, minlength=count)
             totals = np.bincount(members, 0 * members if arm is None else arm, count)
             stratum[sizes > 0] = np.round(totals[sizes > 0] / sizes[sizes > 0])
         # Shared units go between the others, so that each sample's units are dealt in one run.
-        self._side = (self._strata[-1] >= 0).astype(int) - (self._strata[0] >= 0)
+        self._side = (self._strata[-1] >= 0).astype(np.int16) - (self._strata[0] >= 0)
         self._present = np.flatnonzero((self._strata >= 0).any(axis=0))
 
     def deal(self, folds: int, rng: np.random.Generator) -> list[Positions]:
@@ -187,6 +188,6 @@ def _fit_fold(fit_fold: Callable[[Fold], Outputs], fold: Fold) -> Outputs:
 def _assemble(assignment: list[Positions], folds: list[Outputs]) -> Outputs:
     outputs = []
     for part, *pieces in zip(assignment, *folds, strict=True):
-        places = np.argsort(np.argsort(part, kind="stable"))
+        places = ranks(part)
         outputs.append({key: np.concatenate([p[key] for p in pieces])[places] for key in pieces[0]})
     return outputs

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from proxsurr.arrays import Floats
+from proxsurr.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError
 
 _BLOCK_ROWS = 8192  # Keeps the weighted copy in the processor's cache.
@@ -21,6 +21,14 @@ def cross(left: Floats, weights: Floats, right: Floats) -> Floats:
         rows = slice(start, start + _BLOCK_ROWS)
         total += left[rows].T @ (weights[rows, None] * right[rows])
     return total
+
+
+def ranks(groups: Positions) -> Positions:
+    """Give each row's place when the rows are put in order of their group."""
+    small = groups.astype(np.min_scalar_type(groups.max()))  # NumPy sorts these in linear time.
+    places = np.empty(len(groups), dtype=int)
+    places[np.argsort(small, kind="stable")] = np.arange(len(groups))
+    return places
 
 
 def spanned(columns: Floats, weights: Floats) -> Floats:

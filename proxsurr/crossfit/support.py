@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from proxsurr.arrays import Floats, Positions
 from proxsurr.crossfit.held import Held, Units, with_constant
 from proxsurr.crossfit.solvers import cross
 from proxsurr.errors import ProxsurrError, listing
+
+_FIRST_ROWS = 20_000
 
 
 class Folded(NamedTuple):
@@ -26,19 +28,19 @@ class Folded(NamedTuple):
         Such rows go unadjusted. A few are harmless: under the root of the fold's rows, as with
         rare levels, they shift the estimate by less than the order of its standard error.
         """
-        sample, columns = self.held.design.sample, np.unique(self.columns)
-        weights, whitening = Units.of(sample).weights, self.held.whitening(columns)
-        terms = self.held.mapped(columns, whitening)
+        columns, weights = np.unique(self.columns), Units.of(self.held.design.sample).weights
+        whitening = self.held.whitening(columns)
+        mapping = self.held.design.rows.combination(with_constant(columns), whitening)
+        first = self.held.matrix[:_FIRST_ROWS] @ mapping
         for folds in assignments:
-            members = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
-            grams = [cross(terms[rows], weights[rows], terms[rows]) for rows in members]
-            for rows, training in zip(members, sum(grams) - np.array(grams), strict=True):
-                spectrum, axes = np.linalg.eigh(training)
-                unseen = axes[:, spectrum < 1e-10]
-                lost = (np.abs(terms[rows] @ unseen) > 1e-3).any(axis=1)
+            if not any(axes.size for _, axes in _unseen(first, weights, folds)):
+                continue  # What the first rows teach, all rows do.
+            terms = self.held.matrix @ mapping
+            for rows, axes in _unseen(terms, weights, folds):
+                lost = (np.abs(terms[rows] @ axes) > 1e-3).any(axis=1)
                 share = weights[rows] @ lost / weights[rows].sum()
                 if share > len(rows) ** -0.5:
-                    raise self._refusal(share, columns, np.abs(whitening @ unseen).sum(axis=1))
+                    raise self._refusal(share, columns, np.abs(whitening @ axes).sum(axis=1))
 
     def _refusal(self, share: float, columns: Positions, loadings: Floats) -> ProxsurrError:
         rows, columns = self.held.design.rows, with_constant(columns)
@@ -51,3 +53,12 @@ class Folded(NamedTuple):
             'it, pass the known chances, as in propensity={1: "p"}. '
             "ProximalSurrogateIndex.fit() takes such dummies as they are."
         )
+
+
+def _unseen(terms: Floats, weights: Floats, folds: Positions) -> Iterator[tuple[Positions, Floats]]:
+    """Yield each fold's rows, and the directions of whitened terms that the other folds lack."""
+    members = [np.flatnonzero(folds[: len(terms)] == fold) for fold in range(folds.max() + 1)]
+    grams = np.array([cross(terms[rows], weights[rows], terms[rows]) for rows in members])
+    for rows, training in zip(members, grams.sum(axis=0) - grams, strict=True):
+        spectrum, axes = np.linalg.eigh(training)
+        yield rows, axes[:, spectrum < 1e-10]

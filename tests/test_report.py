@@ -173,7 +173,16 @@ def test_study_plots():
 
 
 def test_importing_loads_no_heavy_library():
-    heavy = ["sklearn", "matplotlib", "pooch", "rdata", "dask", "linearmodels", "scipy.stats"]
+    heavy = [
+        "sklearn",
+        "matplotlib",
+        "pooch",
+        "rdata",
+        "dask",
+        "linearmodels",
+        "scipy.stats",
+        "statsmodels",
+    ]
     code = f"import proxsurr, sys; print([name for name in {heavy} if name in sys.modules])"
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout

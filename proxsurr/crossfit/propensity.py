@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from proxsurr.arrays import Floats, Positions
 from proxsurr.crossfit.held import PURPOSE, Units
@@ -149,4 +149,4 @@ class Logit:
 
     def _softmax(self, whitened: Floats, coefficients: Floats) -> Floats:
         index = coefficients.reshape(self._arms - 1, -1) @ whitened.T
-        return softmax(np.vstack([np.zeros(len(whitened)), index]), axis=0).T
+        return scipy.special.softmax(np.vstack([np.zeros(len(whitened)), index]), axis=0).T

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+import scipy
 
 from proxsurr.errors import check_count
 
@@ -46,7 +46,7 @@ def simulate_gaussian(
     With each e an independent standard normal::
 
         X = e      U = e + 0.2 in the experiment, and e elsewhere
-        A ~ Bernoulli(expit(0.5 X)) in the experiment, and 0 elsewhere
+        A ~ Bernoulli(scipy.special.expit(0.5 X)) in the experiment, and 0 elsewhere
         S = A + 0.7 U + 0.5 X + e
         W = U + 0.5 e
         Z = proxy_strength U + 0.3 S + 0.5 e
@@ -78,7 +78,7 @@ def simulate_gaussian(
     def draw(size: int, experimental: bool) -> pd.DataFrame:
         x, u, *noise = rng.standard_normal((6, size))
         u = u + 0.2 * experimental
-        a = experimental * (rng.random(size) < expit(0.5 * x)).astype(int)
+        a = experimental * (rng.random(size) < scipy.special.expit(0.5 * x)).astype(int)
         s = a + 0.7 * u + 0.5 * x + noise[0]
         w = u + 0.5 * noise[1]
         z = proxy_strength * u + 0.3 * s + 0.5 * noise[2]

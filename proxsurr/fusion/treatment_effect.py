@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+import scipy
 
 from proxsurr.arrays import Floats, Positions
 from proxsurr.crossfit.folds import FoldPlan, Outputs, fold_columns
@@ -185,11 +185,11 @@ def _target(one: OneSample, fitted: Floats, chances: Floats) -> Floats:
     scaled = (one.outcome - low) / span
     mean = one.units.mean(scaled)
     margin = 0.005 * min(mean, 1 - mean)  # Relative, so that a skewed outcome is not flattened.
-    offset = logit(np.clip((fitted - low) / span, margin, 1 - margin))
+    offset = scipy.special.logit(np.clip((fitted - low) / span, margin, 1 - margin))
     weights = one.units.weights[:, None] * np.eye(fitted.shape[1])[one.data.arm] / chances
 
     def shifted(steps: Floats) -> Floats:
-        return expit(offset + steps / chances)
+        return scipy.special.expit(offset + steps / chances)
 
     steps = newton(
         lambda s: np.sum(weights * (shifted(s) - scaled[:, None]), axis=0),

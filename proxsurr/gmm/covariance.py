@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
+import scipy
 
 from proxsurr.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError
@@ -114,7 +114,7 @@ def score(rows: Rows, moments: Sequence[Moment]) -> Scores:
         moment.instruments.T if late else np.eye(moment.instruments.shape[1])
         for moment, late in zip(moments, deferred, strict=True)
     ]
-    return scores.times(block_diag(*rotations))
+    return scores.times(scipy.linalg.block_diag(*rotations))
 
 
 class _Total(NamedTuple):

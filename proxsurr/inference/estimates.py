@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from proxsurr.arrays import Floats
 from proxsurr.errors import ProxsurrError, check_share
@@ -16,10 +16,12 @@ from proxsurr.gmm.covariance import Estimate
 from proxsurr.inference.confidence_set import ConfidenceSet
 from proxsurr.inference.hypothesis import critical_value, quadratic_form
 from proxsurr.report.sections import coefficient_table
-from proxsurr.report.table import Summary, Table
+from proxsurr.report.table import Table
 
 if TYPE_CHECKING:
     from statsmodels.stats.contrast import ContrastResults
+
+    from proxsurr.report.summary import Summary
 
 
 class Names(NamedTuple):
@@ -34,7 +36,11 @@ def inference_table(values: Floats, errors: Floats, df: float, alpha: float) -> 
     check_share("alpha", alpha)
     with np.errstate(divide="ignore", invalid="ignore"):
         tvalues = values / errors
-    below = special.ndtr(-np.abs(tvalues)) if np.isinf(df) else special.stdtr(df, -np.abs(tvalues))
+    below = (
+        scipy.special.ndtr(-np.abs(tvalues))
+        if np.isinf(df)
+        else scipy.special.stdtr(df, -np.abs(tvalues))
+    )
     margin = np.sqrt(critical_value(alpha, 1, df)) * errors
     return {
         "estimate": values,
@@ -143,6 +149,8 @@ class Estimates:
         statsmodels.iolib.summary.Summary
             Print it, or call `as_latex`, `as_html` or `as_csv`.
         """
+        from proxsurr.report.summary import Summary
+
         return Summary(self._sections(alpha))
 
     def t_test(self, r_matrix: Any) -> ContrastResults:

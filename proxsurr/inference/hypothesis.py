@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import special
+import scipy
 
 from proxsurr.arrays import Floats
 from proxsurr.gmm.covariance import Estimate
@@ -79,16 +79,18 @@ def tail(statistic: float | Floats, restrictions: int, df: float) -> Floats:
     """Give a Wald statistic's p-value: chi-squared or, with df + 1 clusters, Hotelling's."""
     statistic = np.maximum(statistic, 0)
     if np.isinf(df):
-        return special.chdtrc(restrictions, statistic)
+        return scipy.special.chdtrc(restrictions, statistic)
     denominator = df - restrictions + 1
-    return special.fdtrc(restrictions, denominator, statistic * denominator / (df * restrictions))
+    return scipy.special.fdtrc(
+        restrictions, denominator, statistic * denominator / (df * restrictions)
+    )
 
 
 def critical_value(alpha: float, restrictions: int, df: float) -> float:
     """Give the Wald statistic whose p-value is `alpha`."""
     if np.isinf(df):
-        return float(special.chdtri(restrictions, alpha))
+        return float(scipy.special.chdtri(restrictions, alpha))
     denominator = df - restrictions + 1
     return float(
-        special.fdtri(restrictions, denominator, 1 - alpha) * df * restrictions / denominator
+        scipy.special.fdtri(restrictions, denominator, 1 - alpha) * df * restrictions / denominator
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,10 @@ from proxsurr.gmm.rows import CONSTANT, Rows
 from proxsurr.inference.estimates import Estimates, stacked_frames
 from proxsurr.linear.bridge import BridgeProblem
 from proxsurr.report.sections import DIAGNOSTIC_NOTE, coefficient_table
-from proxsurr.report.table import Displayed, Summary, Table
+from proxsurr.report.table import Displayed, Table
+
+if TYPE_CHECKING:
+    from proxsurr.report.summary import Summary
 
 
 class IVDiagnostic(Displayed):
@@ -62,6 +66,8 @@ class IVDiagnostic(Displayed):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the diagnostic, with intervals at level ``1 - alpha``."""
+        from proxsurr.report.summary import Summary
+
         return Summary([self.section(alpha)])
 
 

@@ -1,22 +1,23 @@
-"""The one table type, and the summary that stacks several."""
+"""The one table type."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from statsmodels.iolib import summary
-from statsmodels.iolib.table import SimpleTable
 
 from proxsurr.report import formats
 from proxsurr.report.layout import Layout, text
 
+if TYPE_CHECKING:
+    from proxsurr.report.summary import Summary
 
-class Table(SimpleTable):
+
+class Table:
     """A table that renders as text, LaTeX, HTML, Markdown, CSV or a DataFrame.
 
-    Names, labels and notes are escaped in every format. It is a statsmodels `SimpleTable`.
+    Names, labels and notes are escaped in every format.
     """
 
     def __init__(
@@ -32,7 +33,6 @@ class Table(SimpleTable):
     ) -> None:
         self._layout = Layout.of(header, rows, title, notes, width, prose)
         self._tidy = tidy
-        super().__init__(self._layout.padded or [[""]], list(header) or None, title=title)
 
     def as_text(self) -> str:
         """Render as plain text."""
@@ -73,9 +73,6 @@ class Table(SimpleTable):
     def _repr_latex_(self) -> str:
         return formats.latex(self._layout, floating=False)
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(self.as_text())  # IPython would otherwise print a list.
-
 
 class Displayed:
     """A result that the console and Jupyter show as its summary."""
@@ -89,34 +86,3 @@ class Displayed:
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
-
-
-class Summary(summary.Summary):
-    """A statsmodels `Summary` whose text fits 80 columns and whose markup is escaped."""
-
-    def __init__(self, tables: Sequence[Table]) -> None:
-        super().__init__()
-        self.tables = list(tables)
-
-    def as_text(self) -> str:
-        """Render as plain text."""
-        return "\n\n".join(table.as_text() for table in self._all())
-
-    def as_latex(self) -> str:
-        """Render as LaTeX. It needs the booktabs package."""
-        return "\n\n".join(table._repr_latex_() for table in self._all())
-
-    def as_html(self) -> str:
-        """Render as HTML."""
-        return "\n".join(table.as_html() for table in self._all())
-
-    def as_csv(self) -> str:
-        """Render as CSV."""
-        return "\n".join(table.as_csv() for table in self._all())
-
-    def __repr__(self) -> str:
-        return self.as_text()
-
-    def _all(self) -> list[Table]:
-        extra = [Table([], [], notes=self.extra_txt.splitlines())] if self.extra_txt else []
-        return self.tables + extra

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,10 @@ import pandas as pd
 from proxsurr.report.comparison import checked_labels, checked_published
 from proxsurr.report.numbers import Number, decimals_for, fixed
 from proxsurr.report.sections import WEAK_F
-from proxsurr.report.table import Displayed, Summary, Table
+from proxsurr.report.table import Displayed, Table
+
+if TYPE_CHECKING:
+    from proxsurr.report.summary import Summary
 
 EFFECTS = ("RCT", "Naive (1)", "Naive (2)", "Proximal")
 DIAGNOSTICS = ("OLS", "IV")
@@ -124,6 +128,8 @@ class ValidationResults(Displayed):
 
     def summary(self) -> Summary:
         """Give both tables."""
+        from proxsurr.report.summary import Summary
+
         return Summary([self.effects_table(), self.diagnostic_table()])
 
     def _table(

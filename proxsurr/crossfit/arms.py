@@ -89,12 +89,17 @@ class ArmData:
 
     def take(self, rows: Mask) -> ArmData:
         """Keep some rows, with weights that add up to one again."""
-        arrays = {
-            name: getattr(self, name).compress(rows, axis=0)
-            for name in ("arm", "covariates", "assignment")
-        }
-        weights = self.weights[rows] / self.weights[rows].sum()
-        return replace(self, **arrays, weights=weights, under=self.under.compress(rows, axis=1))
+        covariates = assignment = self.covariates.compress(rows, axis=0)
+        if self.assignment is not self.covariates:  # A classifier reads the covariates.
+            assignment = self.assignment.compress(rows, axis=0)
+        return replace(
+            self,
+            arm=self.arm[rows],
+            weights=self.weights[rows] / self.weights[rows].sum(),
+            under=self.under.compress(rows, axis=1),
+            covariates=covariates,
+            assignment=assignment,
+        )
 
 
 class ArmFold:

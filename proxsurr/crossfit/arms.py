@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ class ArmData:
     @cached_property
     def regressors(self) -> Floats:
         """The regression's terms under each row's own arm."""
-        arms, rows, terms = self.under.shape
+        arms, rows, terms = self.under.shape  # One flat take is faster than indexing two axes.
         return self.under.reshape(arms * rows, terms).take(
             self.arm * rows + np.arange(rows), axis=0
         )
@@ -182,13 +183,17 @@ class ArmFold:
         train = self.train
         chances = np.zeros((len(train.arm), self.arms))
         half = ranks(train.arm) % 2 == 0
-        halves = np.flatnonzero(half), np.flatnonzero(~half)
-        inputs = [train.assignment.take(rows, axis=0) for rows in halves]
-        for seen, other in ((0, 1), (1, 0)):
-            given = inputs[seen], train.arm[halves[seen]], train.weights[halves[seen]]
+        halves = [
+            (rows, train.assignment.take(rows, axis=0))
+            for rows in map(np.flatnonzero, (half, ~half))
+        ]
+        for (seen, inputs), (other, new) in permutations(halves):
+            given = inputs, train.arm[seen], train.weights[seen]
             model = fit_learner(train.propensity.classifier, *given, self._seed)
-            predicted, shape = model.predict_proba(inputs[other]), (len(inputs[other]), self.arms)
-            chances[halves[other]] = checked_values(predicted, [shape], type(model).__name__)
+            predicted = model.predict_proba(new)
+            chances[other] = checked_values(
+                predicted, [(len(new), self.arms)], type(model).__name__
+            )
         return chances
 
     @cached_property

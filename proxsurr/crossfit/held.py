@@ -66,10 +66,12 @@ class Held:
         whitening[kept] = LinearIV(rows, chosen, chosen).basis[chosen] * np.sqrt(rows.total_weight)
         return whitening
 
-    def mapped(self, columns: Positions, weights: Floats | None = None) -> Floats:
+    def mapped(
+        self, columns: Positions, weights: Floats | None = None, rows: slice = slice(None)
+    ) -> Floats:
         """Apply a map to (constant, *columns); by default, their own whitening."""
         weights = self.whitening(columns) if weights is None else weights
-        return self.matrix @ self.design.rows.combination(with_constant(columns), weights)
+        return self.matrix[rows] @ self.design.rows.combination(with_constant(columns), weights)
 
     def selection(self, columns: Positions) -> Floats:
         """Map (constant, *columns) to those that vary on their own, as learners want them."""

@@ -28,14 +28,19 @@ class Folded(NamedTuple):
         Such rows go unadjusted. A few are harmless: under the root of the fold's rows, as with
         rare levels, they shift the estimate by less than the order of its standard error.
         """
-        columns, weights = np.unique(self.columns), Units.of(self.held.design.sample).weights
-        whitening = self.held.whitening(columns)
-        mapping = self.held.design.rows.combination(with_constant(columns), whitening)
-        first = self.held.matrix[:_FIRST_ROWS] @ mapping
-        for folds in assignments:
-            if not any(axes.size for _, axes in _unseen(first, weights, folds)):
-                continue  # What the first rows teach, all rows do.
-            terms = self.held.matrix @ mapping
+        held, columns = self.held, np.unique(self.columns)
+        weights, whitening = Units.of(held.design.sample).weights, held.whitening(columns)
+        # What the first rows teach, all rows do.
+        first = held.mapped(columns, whitening, slice(_FIRST_ROWS))
+        doubtful = [
+            folds
+            for folds in assignments
+            if any(axes.size for _, axes in _unseen(first, weights, folds))
+        ]
+        if not doubtful:
+            return
+        terms = held.mapped(columns, whitening)
+        for folds in doubtful:
             for rows, axes in _unseen(terms, weights, folds):
                 lost = (np.abs(terms[rows] @ axes) > 1e-3).any(axis=1)
                 share = weights[rows] @ lost / weights[rows].sum()

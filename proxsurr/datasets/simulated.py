@@ -46,7 +46,7 @@ def simulate_gaussian(
     With each e an independent standard normal::
 
         X = e      U = e + 0.2 in the experiment, and e elsewhere
-        A ~ Bernoulli(scipy.special.expit(0.5 X)) in the experiment, and 0 elsewhere
+        A ~ Bernoulli(expit(0.5 X)) in the experiment, and 0 elsewhere
         S = A + 0.7 U + 0.5 X + e
         W = U + 0.5 e
         Z = proxy_strength U + 0.3 S + 0.5 e

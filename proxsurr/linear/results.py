@@ -24,7 +24,7 @@ from proxsurr.linear.diagnostic import IVDiagnostic, lacking_columns, run_diagno
 from proxsurr.linear.effect import EffectRegression
 from proxsurr.linear.index_file import StoredIndex
 from proxsurr.linear.sensitivity import InstrumentLeak, Sensitivity, sensitivity
-from proxsurr.linear.subgroups import subgroup_effects
+from proxsurr.linear.subgroups import check_fixed, subgroup_effects
 from proxsurr.linear.weak import RobustTest, robust_tests
 from proxsurr.report.sections import note_section, robust_set_section
 from proxsurr.report.table import Table
@@ -124,6 +124,7 @@ class LinearResults(ArmResults):
             Rows such as ``"assignment:female[1]"``. The effect regression is fitted in each
             subgroup; the bridge is common to all.
         """
+        check_fixed(self._experiment, self._regression, self._design["shared"], by)
         return subgroup_effects(self._experiment, self._source.fit, by, self._bridge)
 
     def confounding_test(self) -> HypothesisTest:

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from proxsurr.arrays import Positions
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.frames import check_column_name
@@ -26,7 +27,6 @@ def subgroup_effects(
 ) -> Estimates:
     """Fit the effect regression anew in each subgroup. `observed` has the bridge's results."""
     arms, terms = experiment.arms, experiment.bridge
-    _check_fixed(experiment, check_column_name("by", by))
     sample = experiment.reread([by])
     counts = level_counts(sample, by, "subgroup column")
     values, loadings, influences = [], [], []
@@ -61,22 +61,22 @@ def _footer(observed: Estimates, rows: int) -> dict[str, float]:
     return observed._footer() | {"Rows": rows, "Observational rows": observed.nobs}
 
 
-def _check_fixed(experiment: Experiment, by: str) -> None:
+def check_fixed(
+    experiment: Experiment, regression: EffectRegression, shared: Positions, by: str
+) -> None:
     """Refuse a surrogate. The formula does not mark them, but the treatment moves them."""
     arms, terms = experiment.arms, experiment.bridge
     candidates = own_columns(terms.shared, experiment.effect)
-    if by in (arms.column, *terms.outcome.columns) or [by] == candidates:
+    if check_column_name("by", by) in (arms.column, *terms.outcome.columns) or [by] == candidates:
         raise ProxsurrError(f"Subgroups must be fixed before treatment, and {by!r} is not.")
     if by not in candidates:
         return
-    design = experiment.design()
-    regression = EffectRegression(design.rows, design["effect"], design.under)
     alone = [
         p.reads(by) and all(f.expression.columns == (by,) for f, _ in p.factors)
         for p in terms.shared.products
         for _ in p.names
     ]
-    if balance_test(regression, design["shared"][alone], arms.names).pvalue < _MOVED_BELOW:
+    if balance_test(regression, shared[alone], arms.names).pvalue < _MOVED_BELOW:
         raise ProxsurrError(
             f"Subgroups must be fixed before treatment, but {by!r} differs between the arms, as a "
             "surrogate does. If it was fixed before treatment, add it to effect=."

@@ -28,6 +28,7 @@ nav:
       - proxies.md
   - Guide:
       - formulas.md
+      - data.md
       - inference.md
       - crossfit.md
       - sensitivity.md

@@ -139,6 +139,12 @@ def cluster_codes(column: pd.Series, where: str) -> tuple[Positions, pd.Index]:
     return codes, pd.Index([as_level(label) for label in labels])
 
 
+def _is_boolean(column: pd.Series) -> bool:
+    if column.dtype == object:
+        return types.infer_dtype(column.dropna()) == "boolean"
+    return types.is_bool_dtype(column.dtype)
+
+
 def _is_text(labels: pd.Index) -> bool:
     return len(labels) > 0 and types.infer_dtype(labels) == "string"
 
@@ -163,20 +169,23 @@ class Description:
     labels: tuple[Level, ...] = ()
     categories: tuple[Level, ...] | None = None  # Set if the user's column is categorical.
     ordered: bool = False
+    boolean: bool = False  # Whether the user's column holds True and False, read as 1 and 0.
 
     @classmethod
-    def of(cls, values: Values, keep: Mask | None, declared: bool) -> Description:
-        """Describe the kept rows of one partition."""
+    def of(cls, column: pd.Series, values: Values, keep: Mask | None) -> Description:
+        """Describe the kept rows of one partition's column, given its normalised values."""
         if not (len(values) if keep is None else keep.any()):
             return cls("nothing")
         if not isinstance(values, pd.Categorical):
-            return cls("numbers" if isinstance(values, np.ndarray) else "dates")
+            kind = "numbers" if isinstance(values, np.ndarray) else "dates"
+            return cls(kind, boolean=_is_boolean(column))
         used = np.flatnonzero(np.bincount(values.codes if keep is None else values.codes[keep]))
         labels = tuple(values.categories[used[:_INSPECTED_LABELS]])
         if len(used) > len(labels) and _NUMBER_TEXT.fullmatch(str(labels[0])):
             # The few cells that made a column of numbers text can be anywhere in it.
             rest = values.categories[used[len(labels) :]]
             labels += tuple(rest[~rest.astype(str).str.fullmatch(_PLAIN_NUMBER)][:3])
+        declared = isinstance(column.dtype, pd.CategoricalDtype)
         categories = tuple(values.categories[:_INSPECTED_LABELS]) if declared else None
         kind = "text" if any(isinstance(label, str) for label in labels) else "numbers"
         return cls(kind, labels, categories, bool(values.ordered))
@@ -194,7 +203,8 @@ class Description:
         labels = tuple(dict.fromkeys(label for part in filled for label in part.labels))
         agreed = all(part.categories == first.categories for part in filled)
         categories = first.categories if agreed else tuple(sort_levels(labels))
-        return cls(first.kind, labels, categories, first.ordered)
+        boolean = all(part.boolean for part in filled)
+        return cls(first.kind, labels, categories, first.ordered, boolean)
 
     def doubt(self) -> str | None:
         """Say why these labels may not be meant as categories, if there is a reason."""

@@ -206,8 +206,7 @@ def _read(
     keep = ~np.logical_or.reduce(list(reasons.values())) if reasons else None
     partition = Partition(label, len(frame), columns, keep, weights, clusters, labels)
     descriptions = {
-        name: Description.of(values, keep, isinstance(raw[name].dtype, pd.CategoricalDtype))
-        for name, values in columns.items()
+        name: Description.of(raw[name], values, keep) for name, values in columns.items()
     }
     dropped = Counter({reason: int(rows.sum()) for reason, rows in reasons.items()})
     example = labels[0] if labels is not None and len(labels) else None

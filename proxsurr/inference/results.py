@@ -17,6 +17,21 @@ from proxsurr.inference.estimates import Estimates
 from proxsurr.report.sections import roles_table, sample_table
 from proxsurr.report.table import Table
 
+_ZERO_BELOW = 1e-6  # A control mean this small beside the effects is what a solver left of zero.
+
+
+class Contrasts(Estimates):
+    """Estimates that compare treated arms with a control."""
+
+    def __init__(self, arms: Arms, *estimates: Any, **options: Any) -> None:
+        super().__init__(*estimates, **options)
+        self._arms = arms
+
+    @property
+    def arms(self) -> Arms:
+        """The treatment's `column` and its `levels`, the control first."""
+        return self._arms
+
 
 class Results(Estimates):
     """Estimates, with the samples that they came from."""
@@ -100,18 +115,26 @@ class ArmResults(Results):
         self._arms, self._joint = arms, baseline_and_effects
 
     @property
+    def arms(self) -> Arms:
+        """The treatment's `column` and its `levels`, the control first."""
+        return self._arms
+
+    @property
     def arm_means(self) -> Estimates:
         """The mean outcome if the whole experiment were in each arm, the control first."""
         weights = np.eye(len(self._arms.levels))
         weights[:, 0] = 1
         names = [f"{self._arms.column}[{level}]" for level in self._arms.levels]
         means = self._joint.combine(weights)
-        return self._derived("Mean outcome under each arm", names, means)
+        return super()._derived("Mean outcome under each arm", names, means)
 
     @property
     def lift(self) -> Estimates:
         """Each effect as a share of the control mean (0.05 is 5%), by the delta method."""
         baseline, *effects = self._joint.values
+        scale = np.sqrt(np.nansum([np.square(effects), np.diag(self._estimate.covariance)]))
+        if abs(baseline) <= _ZERO_BELOW * scale:
+            baseline = 0.0
         if baseline <= 0:
             raise ProxsurrError(
                 f"The mean of {self._outcome!r} under control is {baseline:.4g}, and a relative "
@@ -121,6 +144,12 @@ class ArmResults(Results):
         gradient = np.column_stack([-ratios, np.eye(len(ratios))]) / baseline
         lift = self._joint.combine(gradient)._replace(values=ratios)
         return self._derived("Relative lift", self._names, lift)
+
+    def _derived(self, title: str, names: Sequence[str], estimate: Estimate) -> Estimates:
+        """Give other contrasts of the same arms."""
+        return Contrasts(
+            self._arms, title, self._outcome, names, estimate, self.nobs, footer=self._footer
+        )
 
     def _arm_position(self, arm: Any) -> int:
         """Find a treated arm, by its level or its name in `params`."""

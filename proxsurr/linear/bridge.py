@@ -15,6 +15,7 @@ from proxsurr.gmm.rows import BlockSource, Rows
 from proxsurr.inference.hypothesis import quadratic_form
 
 _MAX_LEVERAGE = 0.3  # Reached by a level with three rows, or clusters, or fewer.
+_COPY_BELOW = 1e-5  # Of a proxy's own spread. A copy kept in single precision differs by less.
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +106,24 @@ class BridgeProblem:
                 f"{counted(len(self.proxies), 'proxy column')} "
                 f"({listing(rows.named(self.proxies))}). Add instruments or drop proxies."
             )
+        if copied := rows.named(self._copied_proxies()):
+            raise ProxsurrError(
+                f"In {rows.label}, the proxy {copied[0]!r} is an exact function of the instruments "
+                f"({listing(rows.named(self.instruments))}) and the bridge's other terms, so it "
+                "would be its own instrument and the confounding would stay. Use instruments that "
+                "measure the confounder separately from the proxies."
+            )
+
+    def _copied_proxies(self) -> Positions:
+        """Find the proxies that the instruments, shared terms and earlier proxies reproduce."""
+        if not len(self.proxies):
+            return self.proxies
+        factor = self.rows.factor[:, np.r_[self.shared, self.instruments, self.proxies]]
+        triangle = np.asarray(np.linalg.qr(factor, mode="r"))
+        beyond_shared = triangle[len(self.shared) :, -len(self.proxies) :]
+        own = np.abs(np.diag(np.linalg.qr(beyond_shared, mode="r")))
+        left = np.abs(np.diag(beyond_shared[len(self.instruments) :]))
+        return self.proxies[left <= _COPY_BELOW * own]
 
     def expand(self, values: Floats) -> Floats:
         """Give omitted terms a zero row."""

@@ -25,6 +25,7 @@ class EffectRegression:
         self.kept, relations = find_collinear(rows, terms)
         self.omitted = rows.named(terms[~self.kept])
         settings = np.array([rows.combination(positions) for positions in under])
+        _check_arms_differ(rows, terms, rows.means @ settings, under[0] != terms)
         settings[1:] -= settings[0]
         averages = rows.means @ settings
         noise = 10 * negligible(rows.factor[:, terms]) @ np.abs(relations)
@@ -89,3 +90,26 @@ class EffectRegression:
         moments = [iv.influence(y, self.loadings(index)) for iv, y, index in bridges]
         influences = [score(rows, moments), self.influence(outcomes)]
         return sandwich(self.estimates(outcomes).T.ravel(), influences)
+
+
+def _check_arms_differ(rows: Rows, terms: Positions, averages: Floats, of_treatment: Mask) -> None:
+    """Refuse terms that make two arms alike, given their `averages` (arms by terms) under each.
+
+    Treated arms may be pooled on purpose, but not by a term that matches no arm.
+    """
+    rounding = negligible(rows.factor[:, terms]) / np.sqrt(rows.total_weight)
+    alike = np.array([(np.abs(averages - arm) <= rounding).all(axis=1) for arm in averages])
+    unmoved = rows.named(terms[of_treatment & (np.ptp(averages, axis=0) <= rounding)])
+    # An interaction is also unmoved wherever its covariate is zero, as within a subgroup.
+    idle = [name for name in unmoved if ":" not in name]
+    if alike[0, 1:].any():
+        consequence = "a treated arm from the control, so its effect would be zero"
+    elif idle and np.triu(alike, 1).any():
+        consequence = "two treated arms apart, so their effects would be equal"
+    else:
+        return
+    raise ProxsurrError(
+        f"In {rows.label}, {listing(idle or rows.named(terms[of_treatment]))} in the effect "
+        f"regression does not tell {consequence} whatever the data. Check its spelling against "
+        "the treatment's values, or put the treatment's bare name in effect=."
+    )

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from proxsurr.errors import ProxsurrError, check_share, listing
+from proxsurr.formula.treatment import Arms
 from proxsurr.report.numbers import Number, count, decimals_for, fixed, statistic
 from proxsurr.report.sections import WEAK_F, WEAK_REMARK, level
 from proxsurr.report.table import Table
@@ -61,10 +64,10 @@ def compare(
         Call `as_text`, `as_latex`, `as_html`, `as_markdown`, `as_csv` or `as_frame`.
     """
     parts = list(results.values()) if isinstance(results, Mapping) else []
-    nested = parts and all(isinstance(part, Mapping | list | tuple) for part in parts)
+    nested = parts and all(is_list_like(part) for part in parts)
     panels = {str(k): named_results(v) for k, v in (results if nested else {"": results}).items()}
     models = list(dict.fromkeys(name for panel in panels.values() for name in panel))
-    thresholds = _thresholds(stars)
+    thresholds, keep = _thresholds(stars), listed(keep)
     rows: list[list[str]] = []
     frames, weak = [], False
     for heading, panel in panels.items():
@@ -89,14 +92,23 @@ def compare(
         remarks.append(", ".join(f"{'*' * n} p < {p:g}" for n, p in enumerate(thresholds, 1)))
     if weak:
         remarks.append(WEAK_REMARK)
-    remarks += [notes] if isinstance(notes, str) else notes or []
+    remarks += listed(notes)
     return Table(
         ["", *models], rows, title or "", remarks, tidy=pd.concat(frames, ignore_index=True)
     )
 
 
+def listed(option: Any) -> list[Any]:
+    """Read an option that is nothing, one value, or any collection of values."""
+    if option is None:
+        return []
+    return list(option) if is_list_like(option) else [option]
+
+
 def checked_labels(labels: Any) -> Mapping[str, str]:
     """Refuse labels that are not a mapping."""
+    if isinstance(labels, pd.Series):
+        return labels.to_dict()
     if labels is not None and not isinstance(labels, Mapping):
         raise ProxsurrError('labels must map names to labels, as in {"A": "Treated"}.')
     return labels or {}
@@ -116,8 +128,7 @@ def checked_published(published: Any) -> pd.DataFrame:
 def named_results(results: Any) -> dict[str, Any]:
     """Give each result a title. An IV diagnostic counts as its two regressions."""
     if not isinstance(results, Mapping):
-        listed = results if isinstance(results, list | tuple) else [results]
-        results = {f"({number})": fit for number, fit in enumerate(listed, 1)}
+        results = {f"({number})": fit for number, fit in enumerate(listed(results), 1)}
     named: dict[str, Any] = {}
     for name, fit in results.items():
         parts = getattr(fit, "fits", {"": fit})
@@ -144,9 +155,7 @@ def tidy_estimates(
     labels, records = checked_labels(labels), []
     terms = {name: _term_names(fit) for name, fit in named.items()}
     ours = [name for name, fit in named.items() if _is_ours(fit)]
-    wanted = (
-        [keep] if isinstance(keep, str) else keep or [t for n in ours or named for t in terms[n]]
-    )
+    wanted = listed(keep) or [term for name in ours or named for term in terms[name]]
     shown = list(dict.fromkeys(labels.get(term, term) for term in wanted))
     for name, fit in named.items():
         values = np.column_stack([fit.params, fit.bse, fit.pvalues, fit.conf_int(alpha)])
@@ -163,29 +172,43 @@ def tidy_estimates(
         records += found
     if unknown := set(shown) - {record[2] for record in records}:
         raise ProxsurrError(f"No result has the term {listing(sorted(unknown))}. Check keep=.")
-    for name in ours:
-        _check_baselines(name, named[name], terms, records)
+    for label in shown:
+        _check_controls(named, {model: term for model, term, row, *_ in records if row == label})
     records.sort(key=lambda record: shown.index(record[2]))
     columns = ["model", "term", "label", "estimate", "se", "pvalue", "ci_lower", "ci_upper"]
     return pd.DataFrame(records, columns=columns)
 
 
-def _check_baselines(
-    name: str, fit: Any, terms: Mapping[str, list[str]], records: list[tuple[Any, ...]]
-) -> None:
-    """Refuse a row that sets one of our effects beside a contrast with another arm."""
-    if (arms := getattr(fit, "_arms", None)) is None:
-        return
-    control = f"[T.{arms.levels[0]}]"
-    own = {label for model, _, label, *_ in records if model == name}
-    for other, term, label, *_ in records:
-        factor = term.partition("[T.")[0]
-        if label in own and arms.column in factor and factor + control in terms[other]:
+def _check_controls(named: Mapping[str, Any], row: Mapping[str, str]) -> None:
+    """Refuse a row, given as each result's term, that mixes contrasts with different controls."""
+    for name, other in permutations(row, 2):
+        arms = _arms(named[name])
+        if arms is not None and _has_other_control(named[other], row[other], arms):
             raise ProxsurrError(
-                f"{name!r} compares each arm with {arms.levels[0]!r}, but {other!r} has the term "
-                f"{factor + control!r}, so it compares with another arm. Give both one control: "
-                "in statsmodels, make it the first category of the column."
+                f"{name!r} compares the arms of {arms.column!r} with {arms.levels[0]!r}, but "
+                f"{other!r} compares with another arm, so they cannot share a row. Give both one "
+                "control, by control= or, in statsmodels, as the column's first category."
             )
+
+
+def _has_other_control(fit: Any, term: str, arms: Arms) -> bool:
+    control: Any = arms.levels[0]
+    if (theirs := _arms(fit)) is not None:
+        # Experiments with no label in common, such as 0/1 and no/yes, say nothing of each other.
+        related = theirs.column == arms.column and not set(theirs.levels).isdisjoint(arms.levels)
+        return related and theirs.levels[0] != control
+    if _is_ours(fit):
+        return False
+    if term == arms.column:  # A slope compares the higher number with the lower.
+        return not isinstance(control, str) and control == max(arms.levels)
+    factor = term.partition("[T.")[0]
+    spellings: list[Any] = [control] if isinstance(control, str) else [control, float(control)]
+    spellings += [bool(control), int(control)] if control in (0, 1) else []
+    return arms.column in factor and any(f"{factor}[T.{s}]" in _term_names(fit) for s in spellings)
+
+
+def _arms(fit: Any) -> Arms | None:
+    return getattr(fit, "arms", None) if _is_ours(fit) else None
 
 
 def robust_set(fit: Any, term: str, alpha: float) -> Any:
@@ -198,11 +221,9 @@ def _is_ours(fit: Any) -> bool:
 
 
 def _thresholds(stars: Any) -> list[float]:
-    given = (
-        []
-        if stars is None or stars is False
-        else np.ravel(_STARS if stars is True else stars).tolist()
-    )
+    if isinstance(stars, bool | np.bool_):
+        return list(_STARS) if stars else []
+    given = listed(stars)
     for threshold in given:
         check_share("each of stars", threshold)
     return sorted(given, reverse=True)

@@ -145,7 +145,8 @@ def plot_overlap(results: Any, term: str | None = None, *, ax: Axes | None = Non
         ]
         colour = (BLUE, ORANGE, GREEN, GREY)[position % 4]
         ax.stairs(shares, edges, fill=True, color=colour, alpha=0.2)
-        ax.stairs(shares, edges, color=colour, label=_plain(name))
+        # A legend leaves out any label that starts with an underscore, so a space goes first.
+        ax.stairs(shares, edges, color=colour, label=f" {_plain(name)}")
     return _finished(ax, rows.attrs["label"], "Share of rows")
 
 
@@ -302,5 +303,9 @@ def _finished(ax: Axes, horizontal: str, vertical: str = "") -> Axes:
     ax.set(xlabel=_plain(horizontal), ylabel=_plain(vertical))
     ax.spines[["top", "right"]].set_visible(False)
     # Above the axes, clear of the data, and to the right, clear of any exponent on the y axis.
-    ax.legend(frameon=False, ncols=2, fontsize="small", loc="lower right", bbox_to_anchor=(1, 1))
+    legend = ax.legend(
+        frameon=False, ncols=2, fontsize="small", loc="lower right", bbox_to_anchor=(1, 1)
+    )
+    for text in legend.get_texts():
+        text.set_text(text.get_text().lstrip())
     return ax

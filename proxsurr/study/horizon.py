@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from proxsurr.formula.frames import (
 from proxsurr.formula.syntax import split_formula
 from proxsurr.formula.treatment import level_counts
 from proxsurr.inference.estimates import Estimates
+from proxsurr.inference.results import Contrasts
 from proxsurr.linear.bridge import check_varies
 from proxsurr.linear.effect import EffectRegression
 from proxsurr.linear.index import FittedIndex
@@ -91,7 +92,7 @@ class HorizonCurve(Displayed):
 def horizon_curve(
     formula: str,
     *,
-    periods: Sequence[str] | Mapping[Any, str],
+    periods: Iterable[str] | Mapping[Any, str],
     instruments: str | None = None,
     treatment: str,
     effect: str | None = None,
@@ -120,7 +121,7 @@ def horizon_curve(
     -------
     HorizonCurve
     """
-    ordered = isinstance(periods, Mapping | list | tuple)
+    ordered = pd.api.types.is_list_like(periods) and not isinstance(periods, set | frozenset)
     added = dict(
         periods if isinstance(periods, Mapping) else enumerate(periods if ordered else [], 1)
     )
@@ -173,4 +174,5 @@ def _benchmark(experiment: Experiment) -> Estimates:
     estimate = regression.of_outcome(design.rows.combination(design["outcome"])).take(
         slice(1, None)
     )
-    return Estimates("Benchmark", experiment.bridge.outcome_name, arms.names, estimate, sample.nobs)
+    name = experiment.bridge.outcome_name
+    return Contrasts(arms, "Benchmark", name, arms.names, estimate, sample.nobs)

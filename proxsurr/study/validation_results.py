@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from proxsurr.report.comparison import checked_labels, checked_published
+from proxsurr.report.comparison import checked_labels, checked_published, listed
 from proxsurr.report.numbers import Number, decimals_for, fixed
 from proxsurr.report.sections import WEAK_F
 from proxsurr.report.table import Displayed, Table
@@ -177,5 +177,4 @@ class ValidationResults(Displayed):
                     )
                 arm = f", {labels.get(row['term'], row['term'])}" * (panel["term"].nunique() > 1)
                 rows.append([name + arm, *cells])
-        added = [notes] if isinstance(notes, str) else notes
-        return Table(["", *header], rows, title, [*remarks, *added], tidy=tidy)
+        return Table(["", *header], rows, title, [*remarks, *listed(notes)], tidy=tidy)

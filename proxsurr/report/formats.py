@@ -5,43 +5,12 @@ from __future__ import annotations
 import csv
 import io
 import re
-import unicodedata
 from html import escape
 
+from proxsurr.report.latex_text import escaped
 from proxsurr.report.layout import Layout
 from proxsurr.report.numbers import Number
 
-_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-# pdfLaTeX stops at these unless they are mathematics.
-_SYMBOLS = {
-    "≥": r"\geq",
-    "≤": r"\leq",
-    "≈": r"\approx",
-    "≠": r"\neq",
-    "∞": r"\infty",
-    "\u2212": "-",
-} | {
-    letter: "\\" + (str.lower if letter.islower() else str.capitalize)(name.replace("MDA", "MBDA"))
-    for letter in _GREEK
-    for name in unicodedata.name(letter).split()[-1:]
-}
-_LATEX = str.maketrans(
-    {symbol: f"${command}$" for symbol, command in _SYMBOLS.items()}
-    | {character: f"\\{character}" for character in "&%$#_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        '"': r"\texttt{\char34}",
-        # After a row's \\, these would start its options.
-        "[": "{[}",
-        "]": "{]}",
-        "*": "{*}",
-    }
-)
 _LONG_LABEL = 40
 
 
@@ -79,8 +48,8 @@ def tabular(table: Layout) -> str:
 
 def _latex(cell: str) -> str:
     if not isinstance(cell, Number):
-        return cell.translate(_LATEX).replace("--", "-{}-")
-    signed = re.sub(r"(?<!e)-", "$-$", cell.translate(_LATEX).replace("{*}", "*"))
+        return escaped(cell)
+    signed = re.sub(r"(?<!e)-", "$-$", escaped(cell).replace("{*}", "*"))
     signed = signed.replace("inf", r"$\infty$").replace("$$", "")
     return re.sub(r"\*+", r"\\rlap{$^{\g<0>}$}", signed)
 
@@ -133,8 +102,8 @@ def markdown(table: Layout) -> str:
 
 
 def _markdown(cell: str) -> str:
-    escaped = re.sub(r"[\\`*_\[\]|#]", r"\\\g<0>", escape(cell.strip(), quote=False))
-    return escaped.replace("$", "&#36;").replace("~", "&#126;")
+    text = re.sub(r"[\\`*_\[\]|#]", r"\\\g<0>", escape(cell.strip(), quote=False))
+    return text.replace("$", "&#36;").replace("~", "&#126;")
 
 
 def spreadsheet(table: Layout) -> str:

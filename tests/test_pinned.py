@@ -414,6 +414,8 @@ def test_no_pinned_case_was_dropped(pinned):
 def test_the_numbers_have_not_moved(case, pinned):
     found = numbers(case)
     assert set(found) == set(pinned[case])
+    # The kernel's equations are ill-conditioned: another processor moves the ninth digit.
+    tolerance = 1e-7 if "kernel" in case else 1e-9
     for name, expected in pinned[case].items():
         values = np.array(expected.split(), dtype=float)
-        assert_allclose(found[name], values, rtol=1e-9, atol=1e-11, err_msg=name)
+        assert_allclose(found[name], values, rtol=tolerance, atol=tolerance / 100, err_msg=name)

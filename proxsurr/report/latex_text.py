@@ -98,7 +98,7 @@ def _letter(letter: str) -> str:
     """Spell one character with its accents."""
     if letter in _SPELLINGS:
         return _SPELLINGS[letter]
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     # LaTeX knows the accented Latin letters that are one character, but not others such as β̂.
     if marks and set(marks) <= set(_ACCENTS) and (len(letter) > 1 or base in _SPELLINGS):
         formula = _MATHEMATICS.get(base) or rf"\mbox{{{_letter(base)}}}"

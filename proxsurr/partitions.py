@@ -19,6 +19,10 @@ class Partitions(Generic[T]):
     parts: list[Any]
     lazy: bool = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the pieces themselves, since Dask's graph can hold every column of the frame."""
+        return Partitions, (_computed(self.parts) if self.lazy else self.parts,)
+
     def map(self, function: Callable[[T], R]) -> Partitions[R]:
         """Transform each partition where it lives."""
         task = _delayed(function) if self.lazy else function
@@ -27,7 +31,7 @@ class Partitions(Generic[T]):
     def collect(self, function: Callable[[T], R]) -> list[R]:
         """Fetch one small result for each partition."""
         results = self.map(function).parts
-        return list(_delayed(list)(results).compute()) if self.lazy else results
+        return _computed(results) if self.lazy else results
 
     def reduce(self, function: Callable[[T], R], combine: Callable[[list[R]], R]) -> R:
         """Fetch one result for the sample. Workers combine theirs first, so little travels."""
@@ -36,6 +40,10 @@ class Partitions(Generic[T]):
         while len(results) > 1:
             results = [task(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
         return results[0].compute() if self.lazy else results[0]
+
+
+def _computed(parts: list[Any]) -> list[Any]:
+    return list(_delayed(list)(parts).compute())
 
 
 def _delayed(function: Callable[..., Any]) -> Any:

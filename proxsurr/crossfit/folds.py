@@ -15,6 +15,7 @@ from proxsurr.crossfit.held import PURPOSE, Units
 from proxsurr.crossfit.solvers import ranks
 from proxsurr.crossfit.support import Folded
 from proxsurr.errors import ProxsurrError, check_count, counted
+from proxsurr.formula.labels import as_level, check_spellings, id_codes, sort_levels
 from proxsurr.formula.sample import Sample
 from proxsurr.parallel import run_tasks
 
@@ -122,10 +123,18 @@ class FoldPlan:
         return assignment
 
     def _given(self, column: str) -> list[Positions]:
-        parts = [sample.in_memory(PURPOSE) for sample in self.samples]
-        values = [np.asarray(part.chunk([column])[column]) for part in parts]
-        codes = pd.factorize(np.concatenate(values), sort=True)[0]
-        return np.split(codes, np.cumsum([len(part) for part in values])[:-1])
+        coded = {}
+        for sample in self.samples:
+            values = pd.Series(sample.in_memory(PURPOSE).chunk([column])[column])
+            where = f"{column!r} of {sample.label}"
+            coded[f"column {where}"] = id_codes(values, f"Column {where}")
+        check_spellings("fold", {where: labels for where, (_, labels) in coded.items()})
+        levels = [[as_level(label) for label in labels] for _, labels in coded.values()]
+        folds = pd.Index(sort_levels(set().union(*levels)), dtype=object)
+        return [
+            folds.get_indexer(own)[codes]
+            for own, (codes, _) in zip(levels, coded.values(), strict=True)
+        ]
 
 
 class Dealer:

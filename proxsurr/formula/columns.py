@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import datetime
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,22 +14,24 @@ from pandas.api import types
 
 from proxsurr.arrays import Mask, Positions
 from proxsurr.errors import ProxsurrError, listing
+from proxsurr.formula.dates import DATE_TEXT, DATE_TYPES, TimeScale, typed_dates
+from proxsurr.formula.decimals import is_narrow
+from proxsurr.formula.labels import (
+    NUMBER_TYPES,
+    Level,
+    as_levels,
+    factorize,
+    folded,
+    is_text,
+    sort_levels,
+)
 
 Values = Any  # A NumPy array of numbers, a pd.Categorical of labels or a pandas array of dates.
-Level = bool | int | float | str
 
 _INSPECTED_LABELS = 2001
-_NUMBER_TYPES = (Real, Decimal, np.bool_)
-_DATE_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _PLAIN_NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _NUMBER_TEXT = re.compile(
     r"[-+\u2212(<>]?\s*[$€£¥]?\s*[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?\s*[$€£¥%]?[-)]?"
-)
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE_TEXT = re.compile(
-    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T].*)?|(?:19|20)\d\d[-/m](?:0?[1-9]|1[0-2])"
-    rf"|(?:\d\d?[- ]?{_MONTH}|{_MONTH} \d\d?),?[- ]?\d{{2,4}}(?: .*)?",
-    re.IGNORECASE,
 )
 _MISSING_TEXT = re.compile(r"\.[a-z]?|-+|\?|#.*|n/?a|nan|null|none|missing", re.IGNORECASE)
 
@@ -46,66 +46,27 @@ def normalise(column: pd.Series, where: str) -> Values:
     if isinstance(dtype, pd.CategoricalDtype):
         return _labels(column.cat.codes.to_numpy(), dtype.categories, bool(dtype.ordered))
     if types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype):
-        return column.to_numpy(dtype=float, na_value=np.nan)
+        narrow = is_narrow(getattr(dtype, "subtype", dtype))
+        return column.to_numpy(dtype=np.float32 if narrow else float, na_value=np.nan)
     if dtype.kind in "mM":
         return column.array.copy()
     codes, distinct = factorize(column, where)
-    if not _is_text(distinct):
+    if not is_text(distinct):
         held = {type(value) for value in distinct}
-        if all(issubclass(kind, _NUMBER_TYPES) for kind in held):
-            return np.append(np.asarray(distinct, dtype=float), np.nan)[codes]
-        if all(issubclass(kind, _DATE_TYPES) for kind in held):
-            return column.array.copy()
+        if all(issubclass(kind, NUMBER_TYPES) for kind in held):
+            narrow = held == {np.float32}
+            return np.array([*distinct, np.nan], dtype=np.float32 if narrow else float)[codes]
+        if all(issubclass(kind, DATE_TYPES) for kind in held):
+            dates = typed_dates(distinct, where)
+            return dates.array.take(codes, allow_fill=True)
     return _labels(codes, distinct, ordered=False)
 
 
-def factorize(column: Any, where: str) -> tuple[Positions, pd.Index]:
-    """Code a column by its distinct values, with -1 for missing."""
-    if column.dtype == np.float16:  # Which no pandas index can hold.
-        column = column.astype(float)
-    try:
-        codes, distinct = pd.factorize(column)
-    except (TypeError, NotImplementedError):
-        raise ProxsurrError(
-            f"{where} holds lists or other containers. Give it one number or label a row."
-        ) from None
-    if isinstance(distinct.dtype, pd.CategoricalDtype | pd.ArrowDtype):
-        distinct = np.asarray(distinct)
-    held = types.infer_dtype(distinct)
-    if held == "bytes":
-        raise ProxsurrError(
-            f"{where} holds bytes ({listing(distinct[:3])}). Read the file with encoding=, or "
-            "convert the column with .str.decode()."
-        )
-    if held.startswith("mixed"):  # read_csv can type each stretch of a long file differently.
-        numbers = {str(as_level(value)) for value in distinct if isinstance(value, _NUMBER_TYPES)}
-        if twice := [value for value in distinct if isinstance(value, str) and value in numbers]:
-            raise ProxsurrError(
-                f"{where} holds {listing(twice, 3)} both as text and as numbers. Give it one "
-                "type, for example with read_csv's dtype= or na_values=."
-            )
-    return codes, pd.Index(distinct, tupleize_cols=False)
-
-
-def as_level(value: Any) -> Level:
-    """Spell a label one way, so that 2, 2.0 and np.int8(2) are the same level."""
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if isinstance(value, int | np.integer):
-        return int(value)
-    if isinstance(value, _NUMBER_TYPES):
-        return int(float(value)) if float(value).is_integer() else float(value)
-    return str(value)
-
-
-def folded(label: object) -> str:
-    """Drop the differences of case and outer spaces."""
-    return str(label).strip().casefold()
-
-
-def sort_levels(levels: Sequence[Level] | set[Level]) -> list[Level]:
-    """Sort numbers before text."""
-    return sorted(levels, key=lambda level: (isinstance(level, str), level))
+def holds_integers(column: pd.Series) -> bool:
+    """Say whether a column of numbers has a type that keeps every digit of a long integer."""
+    if column.dtype == object:
+        return any(isinstance(value, int | np.integer | Decimal) for value in column)
+    return column.dtype.kind in "iu"
 
 
 def missing_rows(values: Values) -> Mask | None:
@@ -122,39 +83,15 @@ def surely_finite(values: np.ndarray) -> bool:
         return values.dtype.kind != "f" or bool(np.isfinite(values.sum()))
 
 
-def cluster_codes(column: pd.Series, where: str) -> tuple[Positions, pd.Index]:
-    """Code cluster labels so that they compare across partitions and samples."""
-    codes, labels = factorize(column, where)
-    if _is_text(labels):
-        stripped = labels.str.strip()
-        if (stripped == ".").any():
-            raise ProxsurrError(
-                f"{where} holds '.', Stata's missing value, which would count as one cluster. "
-                'Read the file with na_values=".".'
-            )
-        recode, labels = factorize(stripped.where(stripped != ""), where)
-        return np.append(recode, -1)[codes], labels
-    if types.is_numeric_dtype(labels.dtype):
-        return codes, pd.Index(labels.to_numpy())
-    return codes, pd.Index([as_level(label) for label in labels])
-
-
 def _is_boolean(column: pd.Series) -> bool:
     if column.dtype == object:
         return types.infer_dtype(column.dropna()) == "boolean"
     return types.is_bool_dtype(column.dtype)
 
 
-def _is_text(labels: pd.Index) -> bool:
-    return len(labels) > 0 and types.infer_dtype(labels) == "string"
-
-
 def _labels(codes: Positions, distinct: pd.Index, ordered: bool) -> pd.Categorical:
-    if not _is_text(distinct):
-        distinct = pd.Index([as_level(value) for value in distinct], dtype=object)
-        if not distinct.is_unique:
-            recode, distinct = pd.factorize(distinct)
-            codes = np.append(recode, -1)[codes]
+    if not is_text(distinct):
+        codes, distinct = as_levels(codes, distinct)
         return pd.Categorical.from_codes(codes, distinct, ordered=ordered, validate=False)
     labels = pd.Categorical.from_codes(codes, distinct, ordered=ordered, validate=False)
     blank = distinct[distinct.str.strip() == ""]  # Stata's missing string.
@@ -170,15 +107,18 @@ class Description:
     categories: tuple[Level, ...] | None = None  # Set if the user's column is categorical.
     ordered: bool = False
     boolean: bool = False  # Whether the user's column holds True and False, read as 1 and 0.
+    narrow: bool = False  # Whether it holds floats of less than 64 bits.
+    time_scale: TimeScale | None = None
 
     @classmethod
     def of(cls, column: pd.Series, values: Values, keep: Mask | None) -> Description:
         """Describe the kept rows of one partition's column, given its normalised values."""
         if not (len(values) if keep is None else keep.any()):
             return cls("nothing")
+        if isinstance(values, np.ndarray):
+            return cls("numbers", boolean=_is_boolean(column), narrow=is_narrow(values.dtype))
         if not isinstance(values, pd.Categorical):
-            kind = "numbers" if isinstance(values, np.ndarray) else "dates"
-            return cls(kind, boolean=_is_boolean(column))
+            return cls("dates", time_scale=TimeScale.of(values))
         used = np.flatnonzero(np.bincount(values.codes if keep is None else values.codes[keep]))
         labels = tuple(values.categories[used[:_INSPECTED_LABELS]])
         if len(used) > len(labels) and _NUMBER_TEXT.fullmatch(str(labels[0])):
@@ -194,7 +134,7 @@ class Description:
     def merge(cls, parts: Sequence[Description], where: str) -> Description:
         """Describe a column from its partitions."""
         filled = [part for part in parts if part.kind != "nothing"] or [parts[0]]
-        kinds = sorted({part.kind for part in filled})
+        kinds = sorted({str(part.time_scale or part.kind) for part in filled})
         if len(kinds) > 1:
             raise ProxsurrError(
                 f"{where} holds {' and '.join(kinds)} in different partitions. Give it one type."
@@ -204,7 +144,8 @@ class Description:
         agreed = all(part.categories == first.categories for part in filled)
         categories = first.categories if agreed else tuple(sort_levels(labels))
         boolean = all(part.boolean for part in filled)
-        return cls(first.kind, labels, categories, first.ordered, boolean)
+        narrow = any(part.narrow for part in filled)
+        return cls(first.kind, labels, categories, first.ordered, boolean, narrow, first.time_scale)
 
     def doubt(self) -> str | None:
         """Say why these labels may not be meant as categories, if there is a reason."""
@@ -229,12 +170,12 @@ class Description:
                 f"holds text among numbers or numbers as text ({listing(odd or texts, 3)}). "
                 "Convert it, for example with read_csv's decimal=, thousands= or na_values="
             )
-        if 2 * sum(bool(_DATE_TEXT.fullmatch(text.strip())) for text in meant) > len(meant):
+        if 2 * sum(bool(DATE_TEXT.fullmatch(text.strip())) for text in meant) > len(meant):
             return f"holds dates as text ({listing(texts, 3)}). Convert it to a number of days"
         return self.respelling()
 
     def respelling(self) -> str | None:
-        """Say which labels differ only in case or spaces, if any do."""
+        """Say which labels look like two spellings of one, if any do."""
         seen: dict[str, Level] = {}
         for label in self.labels:
             first = seen.setdefault(folded(label), label)

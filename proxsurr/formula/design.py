@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.arrays import Floats, Positions
-from proxsurr.formula.columns import Level
+from proxsurr.formula.labels import Level
 from proxsurr.formula.sample import Chunk, Partition, Sample
 from proxsurr.formula.terms import Product, Terms, check_width
 from proxsurr.gmm.rows import Block, BlockSource, Rows
@@ -109,7 +109,10 @@ class _Source:
 
     def unweighted(self) -> Iterator[tuple[slice, Floats]]:
         partition = self.partition
-        names = {c for s in self.slots for f, _ in s.product.factors for c in f.expression.columns}
+        factors = [factor for slot in self.slots for factor, _ in slot.product.factors]
+        names = {column for factor in factors for column in factor.expression.columns}
+        computed = [f for f in factors if f.expression.column is None or f.levels is not None]
+        plain = names.difference(*(factor.expression.columns for factor in computed))
         size = max(_BLOCK_CELLS // self.width, _FEWEST_ROWS)
         buffer = np.empty(self.width * min(size, partition.length))
         for start in range(0, partition.length, size):
@@ -117,7 +120,7 @@ class _Source:
             count = rows.stop - start if partition.keep is None else partition.keep[rows].sum()
             if count:
                 values = buffer[: self.width * count].reshape(self.width, count)
-                self._fill(values, partition.chunk(names, rows))
+                self._fill(values, partition.chunk(names, rows, plain))
                 yield rows, values
 
     def _fill(self, values: Floats, chunk: Chunk) -> None:

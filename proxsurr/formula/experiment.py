@@ -39,6 +39,7 @@ class Experiment:
         also: Iterable[str] = (),
     ) -> Experiment:
         """Keep the rows that have the index's columns, the effect's, and `also`."""
+        frame.keep_if_present(bridge.outcome.columns + bridge.instruments.columns)
         sample = read_sample(
             frame, [*bridge.index_columns, *effect.columns, *also], weights, groups
         )
@@ -49,7 +50,7 @@ class Experiment:
         """Read the same columns and some more, from this frame or another."""
         columns = [*self.bridge.index_columns, *self.effect.columns, *also]
         old = self.sample
-        return read_sample(frame or old.frame, columns, old.weights, old.groups)
+        return read_sample((frame or old.frame).branch(), columns, old.weights, old.groups)
 
     def design(self, **more: Terms) -> Design:
         """Lay out the index's terms, the effect's under each arm, and any more."""

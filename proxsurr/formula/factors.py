@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -15,8 +15,10 @@ import pandas as pd
 from proxsurr.arrays import Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.allowlist import forbidden
-from proxsurr.formula.columns import Level, as_level, factorize, folded, sort_levels
-from proxsurr.formula.expressions import Expression, called
+from proxsurr.formula.dates import TimeScale
+from proxsurr.formula.decimals import as_decimals
+from proxsurr.formula.expressions import Expression, Scope, called
+from proxsurr.formula.labels import Level, LevelFinder, as_level, factorize, folded, sort_levels
 from proxsurr.formula.learning import check_rowwise, fix_transforms
 from proxsurr.formula.sample import Chunk, Partition, Sample
 from proxsurr.formula.syntax import MAX_COLUMNS
@@ -32,6 +34,7 @@ class Factor:
     width: int = 1
     levels: tuple[Level, ...] | None = None
     contrast: str | None = None
+    time_scales: dict[str, TimeScale] = field(default_factory=dict)  # Of its columns, in learning.
 
     @cached_property
     def key(self) -> tuple[Any, ...]:
@@ -39,8 +42,8 @@ class Factor:
         return self.expression.code, self.levels, tuple(map(id, self.expression.scope.values()))
 
     @cached_property
-    def _positions(self) -> dict[Level, int]:
-        return {level: position for position, level in enumerate(self.levels or ())}
+    def _finder(self) -> LevelFinder:
+        return LevelFinder(self.levels or ())
 
     def check(self, sample: Sample) -> None:
         """Refuse a sample whose columns hold something else than they did in learning."""
@@ -58,18 +61,31 @@ class Factor:
                     f"Column {column!r} holds {found.kind}{examples} in {sample.label}, but {kind} "
                     "where the model was fitted. Give it the same type in both."
                 )
+        for column, learned in self.time_scales.items():
+            self._check_time_scale(sample, column, learned)
+
+    def _check_time_scale(self, sample: Sample, column: str, learned: TimeScale) -> None:
+        """Allow another unit or time zone only where the term's values do not depend on it."""
+        found = sample.descriptions[column].time_scale
+        if found is None or found == learned:
+            return
+        compare = partial(_same_on_both_scales, self.expression, column, found, learned)
+        if not (found.converts_to(learned) and all(sample.parts.collect(compare))):
+            raise ProxsurrError(
+                f"Column {column!r} holds {found} in {sample.label}, but {learned} where the model "
+                f"was fitted, which changes {self.expression.name!r}. Make them agree, with "
+                ".dt.as_unit(), .dt.tz_convert() or .dt.tz_localize()."
+            )
 
     def evaluate(self, chunk: Chunk, partition: Partition) -> Any:
         """Give the factor's numbers, or each row's position among its levels."""
         if self.levels is None:
             return self.expression.numbers(chunk, partition)
         codes, labels = _coded(self.expression, chunk, partition)
-        known = self._positions
-        places = [known[x] if x in known else known.get(as_level(x), -1) for x in labels.tolist()]
-        positions = np.array(places)[codes]
+        positions = np.array([self._finder.position(label) for label in labels.tolist()])[codes]
         if positions.min() < 0:
             counts = count_levels(self.expression, partition)
-            unseen = [level for level in counts if level not in self._positions]
+            unseen = [level for level in counts if self._finder.position(level) < 0]
             found = ", ".join(f"{level!r} ({counted(counts[level])})" for level in unseen[:5])
             raise ProxsurrError(
                 f"In {partition.label}, {self.expression.name!r} has levels that the model was not "
@@ -104,9 +120,13 @@ def count_levels(expression: Expression, partition: Partition) -> Counter[Level]
 def _draft(expression: Expression, sample: Sample) -> tuple[Factor, Any]:
     """Take an outer C() apart and fix the transforms. Also return the levels that C() lists."""
     kinds = {column: sample.descriptions[column].kind for column in expression.columns}
+    found = {column: sample.descriptions[column] for column in expression.columns}
+    scales = {column: held.time_scale for column, held in found.items() if held.time_scale}
+    if any(held.narrow for held in found.values()):
+        expression = _with_decimal_constants(expression)
     if not expression.code.startswith("C(") or called(node := _parsed(expression.code)) != "C":
         _refuse_doubts(expression, sample)
-        return Factor(fix_transforms(expression, sample), kinds), None
+        return Factor(fix_transforms(expression, sample), kinds, time_scales=scales), None
     given = dict(zip(("data", "contrast", "levels"), node.args, strict=False))
     given |= {keyword.arg: keyword.value for keyword in node.keywords}
     if "data" not in given or len(node.args) > 3 or set(given) - {"data", "contrast", "levels"}:
@@ -119,7 +139,44 @@ def _draft(expression: Expression, sample: Sample) -> tuple[Factor, Any]:
     wanted = None
     if "levels" in code:
         wanted = expression.run(f"list({code['levels']})", sample.label)
-    return Factor(inner, kinds, declared=True, contrast=code.get("contrast")), wanted
+    return Factor(
+        inner, kinds, declared=True, contrast=code.get("contrast"), time_scales=scales
+    ), wanted
+
+
+def _with_decimal_constants(expression: Expression) -> Expression:
+    """Read a cutoff taken from a float32 column, such as its median, as the column is read."""
+    if expression.column is not None:
+        return expression
+    tree, scope = _parsed(expression.code), Scope(expression.scope)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, float):
+            node.value = float(as_decimals(node.value))
+    for name, value in scope.items():
+        if isinstance(value, np.ndarray | pd.Series) and value.dtype.kind == "f":
+            scope[name] = value.astype(float)
+            scope[name][:] = as_decimals(value)
+    return replace(expression, code=ast.unparse(tree), scope=scope)
+
+
+def _same_on_both_scales(
+    expression: Expression, column: str, own: TimeScale, other: TimeScale, partition: Partition
+) -> bool:
+    if not partition.nobs:
+        return True
+    chunk = partition.chunk(expression.columns)
+    try:
+        converted = other.express(chunk[column])
+    except (pd.errors.OutOfBoundsDatetime, pd.errors.OutOfBoundsTimedelta):
+        return False
+    # Both sides are rounded to the coarser unit, so that only the scale differs.
+    first, second = (
+        pd.DataFrame(np.asarray(expression.evaluate(chunk | {column: values}, partition.label)))
+        for values in (converted, own.express(converted))
+    )
+    if all(dtype.kind in "iuf" for dtype in first.dtypes):
+        return bool(np.allclose(first, second, rtol=1e-12, atol=0, equal_nan=True))
+    return first.astype(object).equals(second.astype(object))
 
 
 def _parsed(code: str) -> Any:
@@ -212,7 +269,9 @@ def _completed(factor: Factor, wanted: Any, findings: Sequence[_Finding], sample
         )
     order = findings[0].order if column is None else sample.descriptions[column].categories
     if wanted is not None:
-        order = tuple(map(as_level, wanted))
+        found = list(seen)
+        finder = LevelFinder(found)
+        order = tuple(found[at] for at in map(finder.position, wanted) if at >= 0)
         if seen - set(order):
             raise ProxsurrError(
                 f"{name!r} does not list {listing(sort_levels(seen - set(order)))}, found in "

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from proxsurr.errors import ProxsurrError, check_choice, listing
+from proxsurr.formula.labels import as_level
+from proxsurr.formula.sources import Source, open_source, without_arrow
 from proxsurr.partitions import Partitions
 
 EXPERIMENTAL, OBSERVATIONAL = "experimental", "observational"
@@ -16,47 +20,100 @@ EXPERIMENTAL, OBSERVATIONAL = "experimental", "observational"
 ColumnChoice = str | Mapping[str, str | None] | None
 
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+_MOST_CLUSTERINGS = 5
 
 
 class Frame:
-    """A pandas, Polars, Arrow or Dask frame, under the name that messages give it."""
+    """A user's frame, from any library, under the name that messages give it.
+
+    Attributes
+    ----------
+    columns : list of str
+        All column names. A label such as the integer 2019 is named as it prints.
+    length : int or None
+        The number of rows, unless it would take a query to count them.
+    lazy : bool
+        Whether the frame came from Dask, and so is processed in partitions.
+    data : DataFrame
+        The pandas or Dask frame. For other libraries, a pandas frame of the columns read so far.
+    """
 
     def __init__(self, data: Any, name: str) -> None:
         self.name = name
         self.label = "the data" if name == "data" else f"the {name} sample"
         self.lazy = hasattr(data, "to_delayed") and hasattr(data, "columns")
+        self.from_pickle = False
+        self._named: set[str] = set()
+        self._source: Source | None = None
+        if not (self.lazy or isinstance(data, pd.DataFrame)):
+            self._source = open_source(data, self.label)
+        if self._source is not None:
+            self.columns, self.length = self._source.columns, self._source.length
+            self.data = pd.DataFrame(index=pd.RangeIndex(self.length or 0))
+            return
         if not self.lazy and hasattr(data, "to_pandas"):
             data = data.to_pandas()
         if not self.lazy and not isinstance(data, pd.DataFrame):
             raise ProxsurrError(
-                f"{self.label.capitalize()} must be a pandas, Polars or Dask DataFrame or an Arrow "
-                f"table, not a {type(data).__name__}. Read files with pandas first."
+                f"{self.label.capitalize()} must be a pandas, Polars or Dask frame, a DuckDB "
+                f"relation or an Arrow table or stream, not a {type(data).__name__}. Read files "
+                "with pandas first."
             )
         # Results read the frame again later, so the caller's edits must not reach it.
         self.data = data.copy(deep=not (self.lazy or _COPY_ON_WRITE))
-        self.columns: list[Any] = data.columns.tolist()
+        self.columns = [str(as_level(label)) for label in data.columns.tolist()]
+        self.length = None if self.lazy else len(data)
+        if not self.lazy:
+            self.data.columns = self.columns
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep only the named columns, as plain data."""
+        names = [name for name in self.columns if name in self._named]
+        pieces = self.partitions(names).collect(partial(_detached, names))
+        data = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
+        kept = {"data": data, "columns": names, "length": len(data), "_source": None}
+        return vars(self) | kept | {"from_pickle": True}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Frame:
+        return self.branch()  # The rows never change, and a copy should not lose columns.
+
+    def branch(self) -> Frame:
+        """Give the same frame, on which naming more columns does not add to this one's pickle."""
+        other = Frame.__new__(Frame)
+        vars(other).update(vars(self), _named=set(self._named))
+        return other
 
     def require(self, names: Iterable[str]) -> None:
-        """Refuse columns that are absent or named twice."""
+        """Name columns that the model uses, and refuse those that are absent or there twice."""
         for name in names:
             if self.columns.count(name) > 1:
                 raise ProxsurrError(
                     f"{self.label.capitalize()} has more than one column named {name!r}. "
                     "Drop or rename the others."
                 )
+            if name not in self.columns and self.from_pickle:
+                raise ProxsurrError(
+                    f"{self.label.capitalize()} has no column {name!r}: the pickle dropped every "
+                    "column that the model did not name. Build the model again from the frames."
+                )
             if name not in self.columns:
                 raise ProxsurrError(
                     f"{self.label.capitalize()} has no column {name!r}. {self._suggest(name)} "
                     "Data must be columns of the frame, not Python variables."
                 )
+            self._named.add(name)
+
+    def keep_if_present(self, names: Iterable[str]) -> None:
+        """Name columns that the model can do without, such as the outcome in the experiment."""
+        self._named.update(name for name in names if self.columns.count(name) == 1)
 
     def _suggest(self, name: str) -> str:
-        folded = {str(column).strip().casefold(): column for column in self.columns}
+        folded = {column.strip().casefold(): column for column in self.columns}
         close = difflib.get_close_matches(name.casefold(), folded, n=3)
         if not close:
             return f"Its columns are {listing(self.columns, 8)}."
         names = [folded[match] for match in close]
-        spelled = [n if str(n).isidentifier() else f'Q("{n}")' for n in names]
+        spelled = [n if n.isidentifier() else f'Q("{n}")' for n in names]
         return f"Did you mean {' or '.join(spelled)}?"
 
     def require_memory(self, purpose: str) -> None:
@@ -68,20 +125,80 @@ class Frame:
             )
 
     def partitions(self, names: Collection[str]) -> Partitions[pd.DataFrame]:
-        """Give the partitions. Dask reads only the named columns."""
-        if self.lazy:
-            return Partitions(list(self.data[list(names)].to_delayed()), lazy=True)
+        """Give pandas partitions that have these columns. Only named columns are ever read."""
+        if not isinstance(self.data, pd.DataFrame):
+            labels = [self.data.columns[self.columns.index(name)] for name in names]
+            parts: Partitions[pd.DataFrame] = Partitions(list(self.data[labels].to_delayed()), True)
+            return parts.map(partial(pd.DataFrame.set_axis, labels=list(names), axis=1))
+        if self._source is not None and not set(names) <= set(self.data.columns):
+            self._read(self._source, self._named.union(names))
         return Partitions([self.data])
+
+    def _read(self, source: Source, wanted: set[str]) -> None:
+        known = list(self.data.columns)
+        new = [name for name in self.columns if name in wanted and name not in known]
+        # A query may give its rows in a new order each time, so it must give the old columns too.
+        repeated = known if source.length is None else []
+        names = repeated + new
+        columns = source.read([self.columns.index(name) for name in names])
+        fresh = pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+        if repeated:
+            fresh = fresh.iloc[self._matching_rows(fresh[repeated], new)].reset_index(drop=True)
+        self.data = pd.concat([self.data, fresh[new]], axis=1) if known else fresh
+        self.length = len(self.data)
+
+    def _matching_rows(self, fresh: pd.DataFrame, new: list[str]) -> np.ndarray:
+        """Find each row among those of a second query. Equal rows can stand in for each other."""
+        before, after = (
+            pd.util.hash_pandas_object(rows, index=False, categorize=False).to_numpy()
+            for rows in (self.data, fresh)
+        )
+        old_order, new_order = np.argsort(before, kind="stable"), np.argsort(after, kind="stable")
+        if not np.array_equal(before[old_order], after[new_order]):
+            raise ProxsurrError(
+                f"The query for {self.label} ran again to read {listing(new)}, and gave other rows "
+                "than at first. Collect it into a frame, and build the model from that."
+            )
+        return new_order[np.argsort(old_order)]
+
+
+def _detached(names: list[str], frame: pd.DataFrame) -> pd.DataFrame:
+    """Copy columns row by row, since a view can share its buffer with other columns and rows."""
+    rows = np.arange(len(frame))
+    columns = {name: without_arrow(frame[name]).array.take(rows) for name in names}
+    index = frame.index if isinstance(frame.index, pd.RangeIndex) else frame.index.take(rows)
+    if isinstance(index, pd.MultiIndex):
+        index = index.remove_unused_levels()
+    return pd.DataFrame(columns, copy=False, index=rows).set_axis(index)
 
 
 def check_column_name(option: str, name: object) -> str:
     """Refuse an option that is not the name of one column."""
+    if option == "groups" and _lists_names(name):
+        raise ProxsurrError(
+            "groups takes the name of one column: multi-way clustering is not available. If one "
+            "grouping is nested in the other, cluster on the coarser. For a different column in "
+            'each sample, pass groups={"experimental": "a", "observational": "b"}.'
+        )
+    if isinstance(name, int) and not isinstance(name, bool):
+        raise ProxsurrError(
+            f'{option} must be the name of a column. For one labelled {name}, pass "{name}".'
+        )
     if not isinstance(name, str):
         raise ProxsurrError(
             f"{option} must be the name of a column, and of one only, not a {type(name).__name__}. "
             "Add the values to the frame and pass their column's name."
         )
     return name
+
+
+def _lists_names(value: object) -> bool:
+    """Tell a few column names from a column's values."""
+    return (
+        isinstance(value, list | tuple | set | pd.Index)
+        and 1 < len(value) <= _MOST_CLUSTERINGS
+        and all(isinstance(name, str) for name in value)
+    )
 
 
 def per_sample(option: str, choice: ColumnChoice, frames: Sequence[Frame]) -> list[str | None]:
@@ -95,7 +212,12 @@ def per_sample(option: str, choice: ColumnChoice, frames: Sequence[Frame]) -> li
             continue
         check_column_name(option, column)
         holders = [other.name for other in frames if column in other.columns]
-        if isinstance(choice, str) and holders and frame.name not in holders:
+        if (
+            isinstance(choice, str)
+            and holders
+            and frame.name not in holders
+            and not frame.from_pickle
+        ):
             raise ProxsurrError(
                 f"{frame.label.capitalize()} has no column {column!r}. To use it in one sample "
                 f"only, pass {option}={{{holders[0]!r}: {column!r}}}."

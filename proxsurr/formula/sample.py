@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -15,19 +15,23 @@ from proxsurr.arrays import Floats, Mask, Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.columns import (
     Description,
-    Level,
     Values,
-    cluster_codes,
+    holds_integers,
     missing_rows,
     normalise,
     surely_finite,
 )
+from proxsurr.formula.dates import DATE_TEXT, TimeScale
+from proxsurr.formula.decimals import widened
 from proxsurr.formula.frames import Frame
+from proxsurr.formula.labels import Level, check_spellings, id_codes
+from proxsurr.formula.sources import without_arrow
 from proxsurr.partitions import Partitions
 
 Chunk = dict[str, Values]
 
 _ALL = slice(None)
+_INTEGERS, _LABELS = "integers", "labels"
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,21 @@ class Partition:
         """Select the kept rows of an array, within a range of positions."""
         return values[rows] if self.keep is None else values[rows][self.keep[rows]]
 
-    def chunk(self, names: Iterable[str], rows: slice = _ALL) -> Chunk:
-        """Give the kept rows of some columns, with all numbers as float64."""
+    def chunk(self, names: Iterable[str], rows: slice = _ALL, plain: Collection[str] = ()) -> Chunk:
+        """Give the kept rows of some columns, with all numbers as float64.
+
+        `plain` columns are never compared with a value, so a faster cast of float32 does for them.
+        """
         chunk = {name: self.kept(self.columns[name], rows) for name in names}
-        return {
-            name: values.astype(float, copy=False) if isinstance(values, np.ndarray) else values
-            for name, values in chunk.items()
-        }
+        for name, values in chunk.items():
+            if isinstance(values, np.ndarray):
+                chunk[name] = values.astype(float, copy=False) if name in plain else widened(values)
+        return chunk
+
+    def has_level(self, column: str, level: Level) -> Mask:
+        """Say which rows, kept or not, have one level of a column."""
+        values = self.columns[column]
+        return np.asarray((widened(values) if isinstance(values, np.ndarray) else values) == level)
 
     def row_weights(self, rows: slice = _ALL) -> Floats | None:
         """Give the kept rows' weights, if there are any."""
@@ -72,7 +84,7 @@ class _Survey(NamedTuple):
     dropped: Counter[str]
     faults: Counter[tuple[str, str]]
     descriptions: dict[str, Description]
-    cluster_example: object
+    cluster_kinds: set[str]
 
 
 class SampleRecord(NamedTuple):
@@ -99,7 +111,7 @@ class Sample:
     total: int
     dropped: Mapping[str, int]  # Rows by reason; a row can have several.
     descriptions: Mapping[str, Description]
-    cluster_example: object
+    cluster_kinds: frozenset[str]  # Over the partitions: "integers", "labels" or a kind of dates.
 
     @property
     def label(self) -> str:
@@ -167,33 +179,60 @@ def read_sample(
         )
         for name in names
     }
-    example = next((s.cluster_example for s in surveys if s.cluster_example is not None), None)
+    kinds = frozenset(kind for survey in surveys for kind in survey.cluster_kinds)
     parts = read.map(_first)
-    return Sample(frame, parts, weights, groups, nobs, total, dropped, descriptions, example)
+    sample = Sample(frame, parts, weights, groups, nobs, total, dropped, descriptions, kinds)
+    check_cluster_types([sample])
+    return sample
 
 
 def check_cluster_types(samples: Sequence[Sample]) -> None:
-    """Refuse ids that are numbers in one sample and digits in the other, and so never match."""
-    clustered = [sample for sample in samples if sample.groups]
-    texts = [s for s in clustered if isinstance(s.cluster_example, str)]
-    if len(clustered) > len(texts) > 0 and str(texts[0].cluster_example).replace(".", "").isdigit():
-        raise ProxsurrError(
-            f"The cluster column {texts[0].groups!r} holds text such as "
-            f"{texts[0].cluster_example!r} in {texts[0].label} and numbers in the other sample, so "
-            "shared clusters cannot be matched. Give both the same type."
+    """Refuse cluster ids that may be meant as one and do not match, in or across samples."""
+    clustered = {f"column {s.groups!r} of {s.label}": s for s in samples if s.cluster_kinds}
+    kinds = {kind for sample in clustered.values() for kind in sample.cluster_kinds}
+    if len(kinds) <= 1 and _LABELS not in kinds:
+        return
+    labels = {where: sample.cluster_labels for where, sample in clustered.items()}
+    dates = kinds - {_INTEGERS, _LABELS}
+    if not dates:
+        check_spellings("cluster", labels)
+    elif (
+        len(dates) > 1
+        or len({sample.groups for sample in clustered.values()}) == 1
+        or any(map(_has_dates_as_text, labels.values()))
+    ):
+        found = " and ".join(
+            f"{where} holds {' and '.join(sorted(sample.cluster_kinds))}"
+            for where, sample in clustered.items()
         )
+        raise ProxsurrError(
+            f"The clusters cannot be matched: {found}. Give all ids the same type and time zone, "
+            "for example with pd.to_datetime."
+        )
+
+
+def _has_dates_as_text(labels: Any) -> bool:
+    return any(isinstance(label, str) and DATE_TEXT.fullmatch(label) for label in labels)
+
+
+def _cluster_kinds(labels: pd.Index | None) -> set[str]:
+    if labels is None or not len(labels):
+        return set()
+    if scale := TimeScale.of(labels):
+        return {scale.meaning}
+    return {_INTEGERS if labels.dtype.kind == "i" else _LABELS}
 
 
 def _read(
     label: str, names: list[str], weights: str | None, groups: str | None, frame: pd.DataFrame
 ) -> tuple[Partition, _Survey]:
-    raw = {name: frame[name] for name in names}
+    raw = {name: without_arrow(frame[name]) for name in names}
     columns = {name: normalise(raw[name], f"Column {name!r} of {label}") for name in names}
     absent = {name: missing_rows(values) for name, values in columns.items()}
     reasons = {f"{name} is missing": rows for name, rows in absent.items() if rows is not None}
     clusters = labels = None
     if groups:
-        clusters, labels = cluster_codes(frame[groups], f"Column {groups!r} of {label}")
+        clusters, labels = id_codes(without_arrow(frame[groups]), f"Column {groups!r} of {label}")
         reasons[f"{groups} is missing"] = clusters < 0
     if weights and len(frame):
         if not isinstance(columns[weights], np.ndarray):
@@ -209,9 +248,8 @@ def _read(
         name: Description.of(raw[name], values, keep) for name, values in columns.items()
     }
     dropped = Counter({reason: int(rows.sum()) for reason, rows in reasons.items()})
-    example = labels[0] if labels is not None and len(labels) else None
-    faults = _faults(partition, raw)
-    return partition, _Survey(len(frame), partition.nobs, dropped, faults, descriptions, example)
+    faults, kinds = _faults(partition, raw), _cluster_kinds(labels)
+    return partition, _Survey(len(frame), partition.nobs, dropped, faults, descriptions, kinds)
 
 
 def _faults(partition: Partition, raw: Mapping[str, pd.Series]) -> Counter[tuple[str, str]]:
@@ -221,7 +259,7 @@ def _faults(partition: Partition, raw: Mapping[str, pd.Series]) -> Counter[tuple
             continue
         if not surely_finite(values):
             faults[name, "infinite values"] = int(np.isinf(partition.kept(values)).sum())
-        if raw[name].dtype.kind in "iu" and values.itemsize == 8:
+        if values.itemsize == 8 and holds_integers(raw[name]):
             fault = "integers too long to compute with (convert ids to text)"
             faults[name, fault] = int(np.count_nonzero(np.abs(partition.kept(values)) >= 2**53))
         if name == partition.weights:
@@ -238,7 +276,7 @@ def _second(pair: tuple[Partition, _Survey]) -> _Survey:
 
 
 def _where(column: str, level: Level, partition: Partition) -> Partition:
-    chosen = np.asarray(partition.columns[column] == level)
+    chosen = partition.has_level(column, level)
     return replace(partition, keep=chosen if partition.keep is None else chosen & partition.keep)
 
 

@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from proxsurr.arrays import Positions
 from proxsurr.errors import ProxsurrError, counted, listing
-from proxsurr.formula.columns import Level, as_level, sort_levels
 from proxsurr.formula.design import Setting
 from proxsurr.formula.expressions import Expression
 from proxsurr.formula.factors import Factor, count_levels
+from proxsurr.formula.labels import Level, LevelFinder, sort_levels
 from proxsurr.formula.sample import Partition, Sample
 from proxsurr.formula.terms import Part, Terms, learn
 
@@ -62,15 +60,21 @@ class Arms:
                 f"{where} has the arms {listing(counts)}, not 0 and 1. "
                 "Name the control arm with control=."
             )
-        base = 0 if control is None else as_level(control)
-        if base not in counts:
+        found = list(counts)
+        base = LevelFinder(found).position(0 if control is None else control)
+        if base < 0:
             raise ProxsurrError(
                 f"{where} has no arm {control!r}. Set control= to one of {listing(counts)}."
             )
-        levels = tuple(sorted(counts, key=lambda level: level != base))
+        levels = (found.pop(base), *found)
         arms = cls(column, levels, sample.descriptions[column].kind)
         arms.check_replicated(sample, counts)
         return arms
+
+    def level(self, label: Any) -> Any:
+        """Give the arm that an option's value or key means, or else the label as it is."""
+        position = LevelFinder(self.levels).position(label)
+        return label if position < 0 else self.levels[position]
 
     def check_replicated(self, sample: Sample, counts: dict[Level, int]) -> None:
         """Refuse an arm with fewer than two independent units, whose noise cannot be seen."""
@@ -89,10 +93,11 @@ class Arms:
 
     def _some_clusters(self, partition: Partition) -> dict[Level, set[Any]]:
         assert partition.cluster_labels is not None
-        clusters, values = (
-            partition.kept(v) for v in (partition.clusters, partition.columns[self.column])
-        )
-        found = {level: clusters[np.asarray(values == level)] for level in self.levels}
+        clusters = partition.kept(partition.clusters)
+        found = {
+            level: clusters[partition.kept(partition.has_level(self.column, level))]
+            for level in self.levels
+        }
         return {
             level: set(partition.cluster_labels[[codes.min(), codes.max()]])
             if len(codes)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import lru_cache
 from numbers import Integral
 from threading import Lock
 from typing import Any, TypeVar
@@ -19,19 +20,20 @@ _LIMITING = Lock()
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Limit NumPy's threads. The limit is global, so only the first caller sets and lifts it."""
+    """Limit BLAS threads. The limit is global, so only the first caller sets and lifts it."""
     with ExitStack() as stack:
         if _LIMITING.acquire(blocking=False):
             stack.callback(_LIMITING.release)
-            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            stack.enter_context(_thread_pools(len(sys.modules)).limit(limits=1))
         yield
 
 
-@cache
-def _thread_pools() -> Any:
+@lru_cache(maxsize=1)
+def _thread_pools(modules_loaded: int) -> Any:
+    """Find the BLAS libraries. That is slow, so it is redone only after an import."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 def run_tasks(
@@ -44,19 +46,31 @@ def run_tasks(
 ) -> Iterator[R]:
     """Yield each task's result. `sizes` says how many of the bar's `unit` each task holds.
 
-    All tasks use one BLAS thread, so `n_jobs` changes no digit.
+    All tasks use one BLAS thread, so `n_jobs` changes no digit. `joblib.parallel_config` chooses
+    the backend, and the number of jobs if `n_jobs` is None.
     """
-    from joblib import Parallel, delayed, parallel_config
-    from threadpoolctl import threadpool_limits
+    from joblib import Parallel, delayed
+    from joblib.parallel import get_active_backend
     from tqdm import tqdm
 
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ProxsurrError(f"n_jobs must be a number of processes, or -1 for all, not {n_jobs!r}.")
-    with parallel_config("loky", inner_max_num_threads=1):
-        pool = Parallel(n_jobs, return_as="generator")
-    bar = tqdm(total=sum(sizes), unit=unit, delay=_QUIET_SECONDS, disable=not progress, leave=False)
-    with threadpool_limits(1, "blas"), bar:
-        results = pool(delayed(function)(*task) for task in tasks)
+    streams = get_active_backend()[0].supports_return_generator
+    pool = Parallel(n_jobs, return_as="generator" if streams else "list")
+    # None hides the bar unless stderr is a terminal, which a notebook's is not.
+    hidden = False if "ipykernel" in sys.modules else None
+    disable = hidden if progress else True
+    with tqdm(
+        total=sum(sizes), unit=unit, delay=_QUIET_SECONDS, disable=disable, leave=False
+    ) as bar:
+        results = pool(delayed(_run_task)(function, task) for task in tasks)
         for result, size in zip(results, sizes, strict=True):
             bar.update(size)
             yield result
+
+
+def _run_task(function: Callable[..., R], task: tuple[Any, ...]) -> R:
+    import scipy.linalg  # noqa: F401  SciPy's own BLAS can be limited only once it is loaded.
+
+    with one_blas_thread():
+        return function(*task)

@@ -1,0 +1,71 @@
+"""A stray code stops a cross-fitted estimator, and a long tail does not."""
+
+import numpy as np
+import pytest
+
+import proxsurr as ps
+
+DATA = ps.datasets.simulate_gaussian(2000, 2000)
+
+
+def with_column(frame, values):
+    return frame.assign(V=values, A=np.arange(2000) % 2, Y=DATA.observational.Y.to_numpy())
+
+
+def coded(code, scale=1, rows=1):
+    values = np.random.default_rng(0).normal(scale=scale, size=2000)
+    values[:rows] = code
+    return values
+
+
+@pytest.mark.parametrize(
+    ("sample", "column"), [("experimental", "X"), *(("observational", name) for name in "XSWZ")]
+)
+def test_a_code_is_refused_by_name(sample, column):
+    frames = {"experimental": DATA.experimental.copy(), "observational": DATA.observational.copy()}
+    frames[sample].loc[0, column] = 9999
+    model = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S + X | W", instruments="Z", treatment="A", effect="A + X", **frames
+    )
+    with pytest.raises(ps.ProxsurrError, match=f"{sample} sample, '{column}' has the value 9999"):
+        model.fit_crossfit()
+
+
+@pytest.mark.parametrize(
+    ("code", "scale", "rows"), [(-999, 1, 1), (9999, 10, 1), (9999, 1, 3), (9999, 1, 20)]
+)
+def test_other_codes_in_one_row_or_several(code, scale, rows):
+    data = with_column(DATA.observational, coded(code, scale, rows))
+    model = ps.TreatmentEffect.from_formula(
+        "Y ~ X + V", treatment="A", data=data.assign(site=np.arange(2000) // 20)
+    )
+    with pytest.raises(ps.ProxsurrError, match=f"'V' has the value {code}"):
+        model.fit(cov_type="cluster", groups="site")
+
+
+def test_a_code_with_its_own_dummy_changes_nothing():
+    found, expected = (
+        ps.TreatmentEffect.from_formula(
+            f"Y ~ V + I(V == {code})",
+            treatment="A",
+            data=with_column(DATA.observational, coded(code, rows=30)),
+        ).fit(repeats=1)
+        for code in (9999, 0)
+    )
+    assert found.params["A"] == pytest.approx(expected.params["A"], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("terms", "draw"),
+    [
+        ("V", lambda rng: rng.lognormal(0, 3, 2000)),
+        ("V", lambda rng: rng.lognormal(0, 2, 2000) * (rng.random(2000) < 0.05)),
+        ("V", lambda rng: np.arange(2000) < 2),
+        ("bs(V, df=5)", lambda rng: rng.lognormal(0, 1, 2000)),
+    ],
+)
+def test_long_tails_and_rare_dummies_pass(terms, draw):
+    for seed in range(10):
+        data = with_column(DATA.observational, draw(np.random.default_rng(seed)))
+        model = ps.TreatmentEffect.from_formula(f"Y ~ {terms}", treatment="A", data=data)
+        assert model.fit(repeats=1, propensity=0.5).nobs == 2000

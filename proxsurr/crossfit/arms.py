@@ -11,7 +11,7 @@ import numpy as np
 
 from proxsurr.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.held import PURPOSE, Held, Units
-from proxsurr.crossfit.learners import checked_values, fit_learner, fit_regressor, predict_mean
+from proxsurr.crossfit.learners import TrainingRows, fit_classifier, fit_mean
 from proxsurr.crossfit.propensity import Logit, Propensity, contradicted
 from proxsurr.crossfit.solvers import cross, ranks, spanned
 from proxsurr.errors import ProxsurrError
@@ -40,6 +40,8 @@ class ArmData:
     propensity: Propensity
     regressor: Any
     propensity_description: str
+    covariate_names: list[str]
+    clusters: Positions | None
 
     @staticmethod
     def parts(sample: Sample, covariates: Terms, propensity: Propensity) -> dict[str, Terms]:
@@ -69,7 +71,14 @@ class ArmData:
         words = propensity.description
         if propensity.known is not None and contradicted(assignment, arm, units):
             words += _CONTRADICTED
-        return cls(arm, units.weights, under, covariates, assignment, propensity, regressor, words)
+        names = held.selected_names(design["covariates"])
+        arrays = arm, units.weights, under, covariates, assignment
+        return cls(*arrays, propensity, regressor, words, names, units.clusters)
+
+    @property
+    def for_learners(self) -> TrainingRows:
+        """The rows as a learner is fitted on them."""
+        return TrainingRows(self.covariates, self.covariate_names, self.weights, self.clusters)
 
     @property
     def parametric(self) -> bool:
@@ -100,6 +109,7 @@ class ArmData:
             under=self.under.compress(rows, axis=1),
             covariates=covariates,
             assignment=assignment,
+            clusters=None if self.clusters is None else self.clusters[rows],
         )
 
 
@@ -115,7 +125,7 @@ class ArmFold:
         self._model: Any = None
         if data.propensity.classifier is not None:
             learner = data.propensity.classifier
-            self._model = fit_learner(learner, train.assignment, train.arm, train.weights, seed)
+            self._model = fit_classifier(learner, train.for_learners, train.arm, seed)
         elif data.propensity.known is None:
             self._model = Logit(train.assignment, train.arm, train.weights, self.arms)
         # A fixed floor would distort an arm that is rare by design, such as a small holdout.
@@ -135,9 +145,9 @@ class ArmFold:
         models = []
         for arm in range(self.arms):
             own = np.flatnonzero(train.arm == arm)
-            given = train.covariates.take(own, axis=0), outcome[own], train.weights[own]
-            models.append(fit_regressor(train.regressor, *given, self._seed))
-        return np.column_stack([predict_mean(model, self.test.covariates) for model in models])
+            given = train.for_learners.take(own), outcome[own]
+            models.append(fit_mean(train.regressor, *given, self._seed))
+        return np.column_stack([model.mean(self.test.covariates) for model in models])
 
     def augmented(self, outcome: Floats, fitted: Floats) -> Floats:
         """Give the held-out rows' AIPW scores."""
@@ -166,8 +176,7 @@ class ArmFold:
             return data.assignment
         if isinstance(self._model, Logit):
             return self._model.probabilities(data.assignment)
-        predicted = self._model.predict_proba(data.assignment)
-        return checked_values(predicted, [(len(data.arm), self.arms)], type(self._model).__name__)
+        return self._model.probabilities(data.assignment, self.arms)
 
     @cached_property
     def _train_inverse(self) -> Floats:
@@ -183,17 +192,10 @@ class ArmFold:
         train = self.train
         chances = np.zeros((len(train.arm), self.arms))
         half = ranks(train.arm) % 2 == 0
-        halves = [
-            (rows, train.assignment.take(rows, axis=0))
-            for rows in map(np.flatnonzero, (half, ~half))
-        ]
-        for (seen, inputs), (other, new) in permutations(halves):
-            given = inputs, train.arm[seen], train.weights[seen]
-            model = fit_learner(train.propensity.classifier, *given, self._seed)
-            predicted = model.predict_proba(new)
-            chances[other] = checked_values(
-                predicted, [(len(new), self.arms)], type(model).__name__
-            )
+        for seen, other in permutations(map(np.flatnonzero, (half, ~half))):
+            given = train.for_learners.take(seen), train.arm[seen]
+            model = fit_classifier(train.propensity.classifier, *given, self._seed)
+            chances[other] = model.probabilities(train.assignment.take(other, axis=0), self.arms)
         return chances
 
     @cached_property

@@ -77,6 +77,10 @@ class Held:
         """Map (constant, *columns) to those that vary on their own, as learners want them."""
         return np.eye(len(columns) + 1)[:, self.independent(columns)[1:]]
 
+    def selected_names(self, columns: Positions) -> list[str]:
+        """Name the columns that `selection` keeps."""
+        return self.design.rows.named(with_constant(columns)[self.independent(columns)[1:]])
+
 
 def with_constant(columns: Positions) -> Positions:
     """Put the constant before some columns. Every nuisance model has an intercept."""

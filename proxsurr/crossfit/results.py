@@ -10,6 +10,7 @@ import pandas as pd
 
 from proxsurr.crossfit.bridges import LearnedBridge
 from proxsurr.crossfit.folds import INNER_FOLDS, Dealer, FoldPlan
+from proxsurr.crossfit.learners import learner_seed
 from proxsurr.crossfit.options import Nuisances
 from proxsurr.crossfit.proximal import THEOREM_6, ProximalRun
 from proxsurr.crossfit.repeats import CrossFitted, median_estimate
@@ -146,7 +147,7 @@ class CrossfitResults(ArmResults, CrossFitted):
         assert self._options.bridges is not None
         rng = np.random.default_rng(self._seed)
         (folds,) = Dealer(self._run.units[1:], [None]).deal(INNER_FOLDS, rng)
-        equation = self._run.data.records.outcome_equation(folds, self._seed)
+        equation = self._run.data.records.outcome_equation(folds, learner_seed(self._seed))
         return LearnedBridge(self._options.bridges, equation)
 
     @property

@@ -12,7 +12,7 @@ import pandas as pd
 from proxsurr.arrays import Floats, Positions
 from proxsurr.crossfit.folds import fold_columns
 from proxsurr.crossfit.held import Held
-from proxsurr.crossfit.learners import predict_mean
+from proxsurr.crossfit.learners import FittedLearner
 from proxsurr.crossfit.propensity import Propensity
 from proxsurr.crossfit.repeats import CrossFitted, Split, mean_estimate
 from proxsurr.errors import ProxsurrError, listing
@@ -109,12 +109,12 @@ class LearnedContrast:
 
     part: LinearPart
     columns: Positions
-    models: Sequence[Any]
+    models: Sequence[FittedLearner]
 
     def values(self, source: Held | NewRows) -> Floats:
         """Evaluate it on some rows."""
         features = self.part.values(source)[:, self.columns]
-        return predict_mean(self.models[1], features) - predict_mean(self.models[0], features)
+        return self.models[1].mean(features) - self.models[0].mean(features)
 
 
 class ConditionalResults(Results, CrossFitted):

@@ -9,7 +9,7 @@ import numpy as np
 from proxsurr.arrays import Floats, Positions
 from proxsurr.crossfit.folds import FoldPlan
 from proxsurr.crossfit.held import PURPOSE, Held, Units
-from proxsurr.crossfit.learners import fit_regressor
+from proxsurr.crossfit.learners import TrainingRows, fit_mean
 from proxsurr.crossfit.repeats import Split
 from proxsurr.formula.design import Design
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, Frame
@@ -144,10 +144,14 @@ class _Confounded:
         """Fit a regressor in each arm."""
         columns = self.held.design["observational"][self.part.collinearity.kept]
         varying = np.flatnonzero(columns != CONSTANT)
-        features, weights = self.part.values(self.held)[:, varying], self.units.weights
+        features, names = (
+            self.part.values(self.held)[:, varying],
+            self.held.design.rows.named(columns[varying]),
+        )
+        rows = TrainingRows(features, names, self.units.weights, self.units.clusters)
         models = [
-            fit_regressor(learner, features[own], self.outcome[own], weights[own], seed)
-            for own in (self.arm == 0, self.arm == 1)
+            fit_mean(learner, rows.take(own), self.outcome[own], seed)
+            for own in map(np.flatnonzero, (self.arm == 0, self.arm == 1))
         ]
         return LearnedContrast(self.part, varying, models)
 

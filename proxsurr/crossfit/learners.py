@@ -60,6 +60,11 @@ class FittedLearner:
         return self._predict("predict_proba", features, [(len(features), count)])
 
     def _predict(self, method: str, features: Floats, shapes: list[tuple[int, ...]]) -> Floats:
+        if not hasattr(self.model, method):
+            raise ProxsurrError(
+                f"The fitted {type(self.model).__name__} has no {method}. End a pipeline with a "
+                "model, and leave a search's refit on."
+            )
         with _without_routing():
             values = getattr(self.model, method)(_table(features, self.names))
         return checked_values(values, shapes, type(self.model).__name__)

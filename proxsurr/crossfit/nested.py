@@ -148,7 +148,7 @@ def _unweighted_model(model: Any) -> Any:
     """Find a model behind the predictions that takes no weights, if there is one."""
     if isinstance(model, Pipeline):
         last = model.steps[-1][1]
-        return _unweighted_model(last) if hasattr(last, "fit") else None
+        return _unweighted_model(last) if hasattr(type(last), "predict") else None
     # Bagging and boosting draw rows by weight for a model that takes none.
     inner = [] if isinstance(model, BaseEnsemble) else list(_inner_models(model))
     if inner or isinstance(model, TransformedTargetRegressor):

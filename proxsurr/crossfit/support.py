@@ -40,10 +40,10 @@ class Folded(NamedTuple):
                 continue
             rest = values[~stray]
             raise ProxsurrError(
-                f"In {rows.label}, {rows.names[column]!r} has the value {values[stray][0]:g}, while "
-                f"all but {counted(int(stray.sum()))} lie between {rest.min():.3g} and "
-                f"{rest.max():.3g}. Values so far out would decide the cross-fitted estimate. If it "
-                "is a code for a missing value, set it to NaN. If it is real, take logs or cap it."
+                f"In {rows.label}, {rows.names[column]!r} has the value {values[stray][0]:g}, "
+                f"while all but {counted(int(stray.sum()))} lie between {rest.min():.3g} and "
+                f"{rest.max():.3g}. Values so far out would decide the cross-fitted estimate. Set "
+                "a code for a missing value to NaN. If the value is real, take logs or cap it."
             )
 
     def _has_indicator(self, marked: Mask) -> bool:

@@ -277,6 +277,21 @@ def test_lightgbm_takes_any_term(fit, capfd):
     assert "Fatal" not in capfd.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "learner", [make_pipeline(StandardScaler()), GridSearchCV(Ridge(), {}, refit=False)]
+)
+def test_a_learner_that_cannot_predict_is_refused(learner):
+    with pytest.raises(ps.ProxsurrError, match="has no predict"):
+        one_sample(learner)
+
+
+def test_boosting_and_bagging_take_a_weighted_pipeline():
+    plain = one_sample(None, weights="weight")
+    for kind in (ensemble.AdaBoostRegressor, ensemble.BaggingRegressor):
+        found = one_sample(scaled(kind(scaled(Ridge()), n_estimators=3)), weights="weight")
+        assert_allclose(found.params, plain.params, atol=plain.bse.iloc[0])
+
+
 def test_a_long_seed_works():
     trees = DecisionTreeRegressor(max_depth=2)
     bridged = proximal(trees, bridges=ps.KernelBridge(10), seed=2**40)

@@ -3,9 +3,18 @@
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
+_OPENING, _ENDING = 300, 700  # Characters. The cause and the remedy come last.
+
 
 class ProxsurrError(ValueError):
     """A problem with the data, a formula or an option, with its cause and remedy."""
+
+    def __init__(self, message: str) -> None:
+        # A message that quotes a very long formula or label still fits on a screen.
+        gap = " [...] "
+        if len(message) > _OPENING + len(gap) + _ENDING:
+            message = message[:_OPENING] + gap + message[-_ENDING:]
+        super().__init__(message)
 
 
 def listing(values: Iterable[object], limit: int = 5) -> str:

@@ -21,8 +21,7 @@ _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 def forbidden(code: str) -> str | None:
     """Give the first piece of a term's code that is not on the list, if there is one."""
-    node = _first_forbidden(ast.parse(code, mode="eval").body)
-    return None if node is None else ast.unparse(node)
+    return first_forbidden(ast.parse(code, mode="eval").body)
 
 
 def forbidden_contrast(code: str) -> str | None:
@@ -34,20 +33,21 @@ def forbidden_contrast(code: str) -> str | None:
     return None if code in CONTRASTS else code
 
 
-def columns_in(code: str) -> tuple[str, ...]:
+def columns_in(code: ast.expr) -> tuple[str, ...]:
     """List the columns that allowed code reads."""
-    calls = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)]
+    calls = [node for node in ast.walk(code) if isinstance(node, ast.Call)]
     return tuple(dict.fromkeys(ast.literal_eval(c.args[0]) for c in calls if called(c) == "Q"))
 
 
-def _first_forbidden(node: ast.expr) -> ast.expr | None:
-    operands = _operands(node)
-    if operands is None:
-        return node
-    return next(filter(None, map(_first_forbidden, operands)), None)
+def first_forbidden(node: ast.expr) -> str | None:
+    """Give the first piece of parsed code that is not on the list, if there is one."""
+    inside = operands(node)
+    if inside is None:
+        return ast.unparse(node)
+    return next(filter(None, map(first_forbidden, inside)), None)
 
 
-def _operands(node: ast.expr) -> list[ast.expr] | None:
+def operands(node: ast.expr) -> list[ast.expr] | None:
     """Give what is left to check inside an allowed node, or None for any other node."""
     match node:
         case ast.Constant(int() | float()) | ast.Call(ast.Name("Q"), [ast.Constant(str())], []):

@@ -173,8 +173,14 @@ def _truth(values: Any) -> Any:
     return values != 0
 
 
+def _bounded(value: Any) -> Any:
+    """Turn an integer too long for NumPy into a float: Python's own would grow without limit."""
+    return float(value) if isinstance(value, int) and abs(value) >= 2**63 else value
+
+
 def _countable(values: Any) -> Any:
-    return values * 1.0 if pd.api.types.is_bool_dtype(getattr(values, "dtype", None)) else values
+    boolean = pd.api.types.is_bool_dtype(getattr(values, "dtype", None))
+    return values * 1.0 if boolean else _bounded(values)
 
 
 def _multipliable(values: Any) -> Any:
@@ -185,15 +191,26 @@ def _multipliable(values: Any) -> Any:
 
 
 _WITH_TEXT = ("string", "mixed", "mixed-integer")
-_OPERATORS = {"_truth": _truth, "_countable": _countable, "_multipliable": _multipliable}
+_OPERATORS = {
+    wrapper.__name__: wrapper for wrapper in (_truth, _bounded, _countable, _multipliable)
+}
 _WRAPPERS: dict[type, str] = {
     **dict.fromkeys((ast.BitAnd, ast.BitOr, ast.Invert), "_truth"),
     **dict.fromkeys((ast.Mult, ast.Mod), "_multipliable"),
 }
 
 
-class _Booleans(ast.NodeTransformer):
-    """Make 0/1 and boolean columns alike: both do logic, and True + True is 2."""
+class _Operands(ast.NodeTransformer):
+    """Bound integers, and make 0/1 and boolean columns alike: both do logic, and both add up."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if (called(node) or "").startswith("np."):
+            node.args = [
+                argument if isinstance(argument, ast.Starred) else _call("_bounded", argument)
+                for argument in node.args
+            ]
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
@@ -207,13 +224,16 @@ class _Booleans(ast.NodeTransformer):
 
 
 def _wrapped(operator: ast.AST, node: ast.expr) -> ast.expr:
-    function = _WRAPPERS.get(type(operator), "_countable")
+    return _call(_WRAPPERS.get(type(operator), "_countable"), node)
+
+
+def _call(function: str, node: ast.expr) -> ast.expr:
     return ast.Call(ast.Name(function, ast.Load()), [node], [])
 
 
 @lru_cache(maxsize=1024)
 def _compiled(code: str) -> CodeType:
-    tree = _Booleans().visit(ast.parse(code, mode="eval"))
+    tree = _Operands().visit(ast.parse(code, mode="eval"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SyntaxWarning)  # Running the code gives the real error.
         return compile(ast.fix_missing_locations(tree), "<formula>", "eval")

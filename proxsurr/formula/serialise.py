@@ -1,46 +1,73 @@
-"""Learned terms as plain data. Only constructs on the allow-list go in or come out."""
+"""Learned terms as plain data. Only allowed constructs of bounded size go in or come out."""
 
 from __future__ import annotations
 
+import ast
+import math
 from typing import Any
 
 from proxsurr.errors import ProxsurrError
-from proxsurr.formula.allowlist import columns_in, forbidden, forbidden_contrast
+from proxsurr.formula.allowlist import columns_in, first_forbidden, forbidden_contrast
 from proxsurr.formula.expressions import Expression
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.roles import BridgeTerms
+from proxsurr.formula.shapes import width_of
 from proxsurr.formula.syntax import MAX_COLUMNS
-from proxsurr.formula.terms import Terms
+from proxsurr.formula.terms import Terms, fewest_columns
+
+MAX_CODE = 500_000  # Characters, over all distinct factors.
+
+_PARTS = ("outcome", "shared", "proxies", "instruments")
+_FIELD_TYPES: dict[str, Any] = {
+    "name": str,
+    "code": str,
+    "columns": dict,
+    "declared": bool,
+    "width": int | float,
+    "levels": list | None,
+    "contrast": str | None,
+}
 
 
 def terms_to_data(bridge: BridgeTerms) -> dict[str, Any]:
     """Describe each part as a list of terms, and each term as a list of factors."""
-    return {
+    data = {
         name: [[_factor_to_data(factor) for factor in term] for term in terms.terms]
         for name, terms in bridge.parts.items()
     }
+    try:  # Write nothing that could not be read.
+        terms_from_data(data, MAX_COLUMNS)
+    except ProxsurrError:
+        raise
+    except ValueError as error:
+        raise ProxsurrError(
+            f"The index cannot be saved: {error}. Compute such terms as columns of both frames."
+        ) from None
+    return data
 
 
-def terms_from_data(data: dict[str, Any]) -> BridgeTerms:
-    """Rebuild the terms. Malformed data raise whatever error they cause."""
-    factors: dict[str, Factor] = {}
+def terms_from_data(data: dict[str, Any], coefficients: int) -> BridgeTerms:
+    """Rebuild the terms of an index. Malformed data raise whatever error they cause."""
+    factors = {name: _factor_from_data(entry) for name, entry in _distinct_factors(data).items()}
     outcome, shared, proxies, instruments = (
-        Terms(
-            tuple(
-                tuple(factors.setdefault(repr(f), _factor_from_data(f)) for f in term)
-                for term in data[part]
-            )
-        )
-        for part in ("outcome", "shared", "proxies", "instruments")
+        Terms(tuple(tuple(factors[entry["name"]] for entry in term) for term in data[part]))
+        for part in _PARTS
     )
-    if len(outcome.factors) != 1:
-        raise ValueError("it must have one outcome")
+    if [[(f.width, f.levels) for f in term] for term in outcome.terms] != [[(1, None)]]:
+        raise ValueError("it must have one numeric outcome")
+    if not shared.factors or bool(proxies.terms) != bool(instruments.terms):
+        raise ValueError("it needs a surrogate, and proxies only with instruments")
+    for added, limit in ((proxies, min(coefficients, MAX_COLUMNS)), (instruments, MAX_COLUMNS)):
+        terms = shared.terms + added.terms
+        if len(set(map(frozenset, terms))) < len(terms) or any(len(set(t)) < len(t) for t in terms):
+            raise ValueError("it repeats a term, or a factor within one")
+        if fewest_columns(terms) > limit:
+            raise ValueError(f"its terms give more than {limit:,} columns")
     return BridgeTerms(outcome, shared, proxies.after(shared), instruments.after(shared))
 
 
 def _factor_to_data(factor: Factor) -> dict[str, Any]:
     expression = factor.expression
-    _check_allowed(expression.name, expression.code, factor.contrast)
     if used := [name for name in expression.scope if callable(expression.scope[name])]:
         raise _refusal(expression.name, used[0])
     return {
@@ -49,33 +76,69 @@ def _factor_to_data(factor: Factor) -> dict[str, Any]:
         "columns": factor.kinds,
         "declared": factor.declared,
         "width": factor.width,
-        "levels": factor.levels,
+        "levels": None if factor.levels is None else list(factor.levels),
         "contrast": factor.contrast,
     }
 
 
+def _distinct_factors(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Collect the factors by name, and check their types and size before any code is parsed."""
+    entries: dict[str, dict[str, Any]] = {}
+    for part in _PARTS:
+        terms = data[part]
+        if not isinstance(terms, list) or not all(isinstance(term, list) for term in terms):
+            raise ValueError(f"{part!r} must be a list of terms")
+        if len(terms) > MAX_COLUMNS:
+            raise ValueError(f"{part!r} has more than {MAX_COLUMNS:,} terms")
+        for entry in (entry for term in terms for entry in term):
+            if wrong := [k for k, kind in _FIELD_TYPES.items() if not isinstance(entry[k], kind)]:
+                raise ValueError(f"a term's {wrong[0]!r} has the wrong type")
+            if entries.setdefault(entry["name"], entry) != entry:
+                raise ValueError(f"it defines the term {entry['name']!r} in two ways")
+    if sum(len(e["code"]) + len(e["contrast"] or "") for e in entries.values()) > MAX_CODE:
+        raise ValueError(f"its terms have more than {MAX_CODE:,} characters of code")
+    return entries
+
+
 def _factor_from_data(data: dict[str, Any]) -> Factor:
-    name, code, contrast = str(data["name"]), data["code"], data["contrast"]
-    _check_allowed(name, code, contrast)
-    columns, levels = columns_in(code), data["levels"]
-    if not columns or not 1 <= data["width"] <= MAX_COLUMNS:
-        raise ValueError(f"the term {name!r} has no column or an impossible width")
-    if levels is not None and not all(isinstance(level, str | int | float) for level in levels):
-        raise ValueError(f"the levels of {name!r} are not numbers or text")
-    return Factor(
-        Expression(name, code, columns),
-        {column: str(data["columns"][column]) for column in columns},
-        bool(data["declared"]),
-        int(data["width"]),
-        None if levels is None else tuple(levels),
-        contrast,
-    )
-
-
-def _check_allowed(name: str, code: str, contrast: str | None) -> None:
-    piece = forbidden(code) or (contrast is not None and forbidden_contrast(contrast))
-    if piece:
+    name, contrast, levels, kinds = data["name"], data["contrast"], data["levels"], data["columns"]
+    tree = ast.parse(data["code"], mode="eval").body
+    if piece := first_forbidden(tree) or (contrast is not None and forbidden_contrast(contrast)):
         raise _refusal(name, piece)
+    expression = Expression(name, data["code"], columns_in(tree))
+    try:
+        width = width_of(tree)
+        if width != data["width"] or isinstance(data["width"], bool):
+            raise ValueError(f"it gives {width:,} column(s), not {data['width']}")
+        factor = Factor(
+            expression, kinds, data["declared"], width, levels and tuple(levels), contrast
+        )
+        _check_kinds(factor)
+        _check_levels(factor)
+    except ValueError as error:
+        raise ValueError(f"the term {name!r} is not sound: {str(error).rstrip('.')}") from None
+    return factor
+
+
+def _check_kinds(factor: Factor) -> None:
+    columns, bare = factor.expression.columns, factor.levels is None
+    if not columns or set(columns) != set(factor.kinds):
+        raise ValueError("it must read a column, and list those that it reads")
+    known = ["numbers"] if bare and factor.expression.column else ["numbers", "text", "dates"]
+    if not all(kind in known for kind in factor.kinds.values()):
+        raise ValueError(f"its columns must hold {' or '.join(known)}")
+
+
+def _check_levels(factor: Factor) -> None:
+    levels = factor.levels
+    if levels is None:
+        if factor.contrast is not None:
+            raise ValueError("it has a contrast but no levels")
+        return
+    if not all(isinstance(x, str | int) or (type(x) is float and math.isfinite(x)) for x in levels):
+        raise ValueError("its levels are not numbers or text")
+    if factor.width > 1 or not 1 <= len(set(levels)) == len(levels) <= MAX_COLUMNS:
+        raise ValueError(f"a category is one column with 1 to {MAX_COLUMNS:,} distinct levels")
 
 
 def _refusal(name: str, piece: str) -> ProxsurrError:

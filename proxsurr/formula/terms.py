@@ -22,6 +22,8 @@ from proxsurr.formula.syntax import MAX_COLUMNS, parse_terms
 
 Term = tuple[Factor, ...]
 
+_MAX_CROSSED = 10  # Eleven categories of two levels would pass the limit on columns.
+
 
 @dataclass(frozen=True)
 class Part:
@@ -99,7 +101,7 @@ class Terms:
         if all(factor.levels is None and factor.width == 1 for term in terms for factor in term):
             products = [_numeric_product(term) for term in self.terms]
         else:
-            check_width([(_fewest_columns(term), _term_name(term)) for term in terms])
+            _check_size(terms)
             products = list(_coded_products(terms, self.terms))
         return [product for product in products if product.names]
 
@@ -137,6 +139,23 @@ def check_width(widths: Sequence[tuple[int, str]]) -> None:
         )
 
 
+def fewest_columns(terms: Sequence[Term]) -> int:
+    """Bound the width of a design from below, without coding it."""
+    return max(sum(map(_own_columns, terms)), *map(_cells, terms))
+
+
+def _check_size(terms: Sequence[Term]) -> None:
+    """Refuse what is too large before Patsy, which visits every subset of a term's categories."""
+    check_width([(_own_columns(term), _term_name(term)) for term in terms])
+    for term in terms:
+        check_width([(_cells(term), _term_name(term))])
+        if sum(factor.levels is not None for factor in term) > _MAX_CROSSED:
+            raise ProxsurrError(
+                f"The term {_term_name(term)!r} crosses more than {_MAX_CROSSED} categorical "
+                "columns. Use fewer interactions."
+            )
+
+
 def _term_name(term: Term) -> str:
     return ":".join(factor.expression.name for factor in term) or "Intercept"
 
@@ -145,7 +164,12 @@ def _numeric_product(term: Term) -> Product:
     return Product(tuple((factor, None) for factor in term), (_term_name(term),))
 
 
-def _fewest_columns(term: Term) -> int:
+def _cells(term: Term) -> int:
+    """Count the columns that a term spans, with its margins."""
+    return math.prod(f.width if f.levels is None else len(f.levels) for f in term)
+
+
+def _own_columns(term: Term) -> int:
     return math.prod(f.width if f.levels is None else max(len(f.levels) - 1, 1) for f in term)
 
 

@@ -19,7 +19,7 @@ from proxsurr.formula.variable import Variable
 
 Fixed = tuple[str, dict[str, Any]]
 
-_MAX_DEGREE = 20
+MAX_DEGREE = 20
 
 
 def _fixed_standardize(x: Any, mean: Any, scale: Any) -> Floats:
@@ -30,8 +30,8 @@ def _fixed_bs(
     x: Any, knots: list[float], lower: float, upper: float, degree: int, include_intercept: bool
 ) -> Floats:
     """Run the Cox-de Boor recursion on whole columns: SciPy's goes by row, and would dominate."""
-    if not 0 <= degree <= _MAX_DEGREE:
-        raise ValueError(f"degree must be between 0 and {_MAX_DEGREE}")
+    if not 0 <= degree <= MAX_DEGREE:
+        raise ValueError(f"degree must be between 0 and {MAX_DEGREE}")
     x, inner = np.asarray(x, dtype=float), _placed(knots, lower, upper)["knots"]
     padded = np.r_[[lower] * (degree + 1), inner, [upper] * (degree + 1)]
     pieces = len(inner) + 1

@@ -1,19 +1,15 @@
-"""The index file: a versioned JSON document that is written atomically."""
+"""What an index file holds: the sample's counts, the terms and the fitted arrays."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from proxsurr.arrays import Floats
-from proxsurr.errors import ProxsurrError, check_choice
+from proxsurr.errors import ProxsurrError
 from proxsurr.formula.frames import OBSERVATIONAL
 from proxsurr.formula.roles import BridgeTerms
 from proxsurr.formula.sample import SampleRecord
@@ -21,8 +17,9 @@ from proxsurr.formula.serialise import terms_from_data, terms_to_data
 from proxsurr.gmm.covariance import Scores
 from proxsurr.gmm.regression import Collinearity
 from proxsurr.linear.bridge import BridgeFit, ReducedForm
+from proxsurr.linear.index_arrays import count, covariance, flags, numbers
+from proxsurr.linear.index_document import read_document, write_document
 
-FORMAT = "proxsurr-index"
 VERSION = 1
 
 
@@ -38,53 +35,23 @@ class StoredIndex:
 
 
 def write_index(index: StoredIndex, path: str | os.PathLike[str]) -> None:
-    """Write a file beside the target, then put it in the target's place."""
-    content = _to_data(index)
-    document = {"format": FORMAT, "version": VERSION, "sha256": _digest(content), "index": content}
-    target = Path(path).resolve()
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("x", encoding="utf-8") as file:
-            json.dump(document, file, ensure_ascii=False, allow_nan=False, indent=1)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            temporary.chmod(target.stat().st_mode)
-        temporary.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        temporary.unlink(missing_ok=True)
+    """Save an index."""
+    write_document(_to_data(index), VERSION, path)
 
 
 def read_index(path: str | os.PathLike[str]) -> StoredIndex:
     """Read and check a file."""
-    raw = Path(path).read_bytes()
+    file = Path(path)
     try:
-        document = json.loads(raw)
-        if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise ValueError("it was not written by FittedIndex.save")
-        if document["version"] > VERSION:
-            raise ProxsurrError(
-                f"{path} has format version {document['version']}, and this release reads up to "
-                f"version {VERSION}. Upgrade proxsurr."
-            )
-        if document["sha256"] != _digest(document["index"]):
-            raise ValueError("its content does not match its checksum")
-        return _from_data(document["index"])
-    except ProxsurrError:
+        content, _ = read_document(file, newest=VERSION)
+        return _from_data(content)
+    except (ProxsurrError, OSError):
         raise
     except Exception as error:  # A file can be malformed in more ways than are worth listing.
         reason = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
         raise ProxsurrError(
             f"{path} is damaged or is not an index file: {reason}. Copy or save it again."
         ) from None
-
-
-def _digest(content: dict[str, Any]) -> str:
-    """Hash the values and not their spelling, which JSON tools may change (1.0 to 1)."""
-    values = json.loads(json.dumps(content), parse_int=float, parse_float=lambda x: float(x) + 0)
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def _to_data(index: StoredIndex) -> dict[str, Any]:
@@ -115,43 +82,58 @@ def _to_data(index: StoredIndex) -> dict[str, Any]:
 
 
 def _from_data(data: dict[str, Any]) -> StoredIndex:
-    sample, terms = SampleRecord(OBSERVATIONAL, **data["sample"]), terms_from_data(data["terms"])
-    check_choice("method", data["method"], ["2sls", "gmm"])
-    bridge, reduced = data["bridge"], data["reduced_form"]
+    sample = _read_sample(data["sample"])
+    if data["method"] not in ("2sls", "gmm"):
+        raise ValueError(f"its method is {data['method']!r}")
+    terms = terms_from_data(data["terms"], len(data["bridge"]["coefficients"]))
+    fit = _read_bridge(data["bridge"], terms, sample)
+    reduced = _read_reduced_form(data["reduced_form"], fit, len(terms.shared.names))
+    return StoredIndex(sample, terms, data["method"], fit, reduced)
+
+
+def _read_sample(data: dict[str, Any]) -> SampleRecord:
+    nobs = count(data, "nobs", low=2)
+    total = count(data, "total", low=nobs)
+    dropped = {cause: count(data["dropped"], cause, high=total) for cause in dict(data["dropped"])}
+    clusters = None if data["clusters"] is None else count(data, "clusters", low=2, high=nobs)
+    weights, groups = data["weights"], data["groups"]
+    if not isinstance(weights, str | None) or not isinstance(groups, str | None):
+        raise ValueError("'weights' and 'groups' must be column names")
+    if (groups is None) != (clusters is None):
+        raise ValueError("'groups' and 'clusters' must come together")
+    return SampleRecord(OBSERVATIONAL, nobs, total, dropped, weights, groups, clusters)
+
+
+def _read_bridge(data: dict[str, Any], terms: BridgeTerms, sample: SampleRecord) -> BridgeFit:
     shared = len(terms.shared.names)
-    width, moments = shared + len(terms.proxies.names), len(bridge["meat"])
-    kept = _array(bridge["kept"], width).astype(bool)
-    equations, instruments = 1 + int(kept[shared:].sum()), moments - int(kept[:shared].sum())
-    units = int(sample.clusters or sample.nobs)
-    if units < 2 or sample.total < sample.nobs:
-        raise ValueError("its row counts are impossible")
-
-    def scores(meat: Any, size: int) -> Scores:
-        return Scores(_array(meat, size, size), units, sample.clusters is not None)
-
-    fit = BridgeFit(
-        _array(bridge["coefficients"], width),
-        _array(bridge["bread"], width, moments),
-        scores(bridge["meat"], moments),
-        Collinearity(kept, _array(bridge["relations"], width, int((~kept).sum()))),
-        np.nan if bridge["j_statistic"] is None else float(bridge["j_statistic"]),
-        instruments - equations + 1,
-        float(bridge["outcome_sd"]),
-        _array(bridge["thinness"], width),
+    width, moments = shared + len(terms.proxies.names), len(data["meat"])
+    coefficients, kept = numbers(data, "coefficients", width), flags(data, "kept", width)
+    spare = moments - int(kept.sum())
+    if spare < 0 or (not kept[shared:].any() if terms.proxies.terms else spare or not moments):
+        raise ValueError("its moments do not match its terms")
+    meat = covariance(data, "meat", moments)
+    return BridgeFit(
+        coefficients,
+        numbers(data, "bread", width, moments),
+        Scores(meat, sample.clusters or sample.nobs, sample.clusters is not None),
+        Collinearity(kept, numbers(data, "relations", width, int((~kept).sum()))),
+        np.nan if data["j_statistic"] is None else float(numbers(data, "j_statistic", low=0)),
+        spare,
+        float(numbers(data, "outcome_sd", low=0)),
+        numbers(data, "thinness", width, low=0),
     )
-    reduced_form = ReducedForm(
-        _array(reduced["slopes"], instruments, equations),
-        _array(reduced["indices"], width, equations),
-        _array(reduced["bread"], width, moments),
-        scores(reduced["meat"], moments * equations),
-        _array(reduced["partial_r2"], equations - 1),
-        float(reduced["leverage"]),
+
+
+def _read_reduced_form(data: dict[str, Any], fit: BridgeFit, shared: int) -> ReducedForm:
+    width, moments = fit.bread.shape
+    proxies = int(fit.collinearity.kept[shared:].sum())
+    instruments, equations = proxies + fit.spare_moments, 1 + proxies
+    meat = covariance(data, "meat", moments * equations)
+    return ReducedForm(
+        numbers(data, "slopes", instruments, equations),
+        numbers(data, "indices", width, equations),
+        numbers(data, "bread", width, moments),
+        Scores(meat, fit.scores.units, fit.scores.clustered),
+        numbers(data, "partial_r2", proxies, low=0, high=1),
+        float(numbers(data, "leverage", low=0, high=1)),
     )
-    return StoredIndex(sample, terms, data["method"], fit, reduced_form)
-
-
-def _array(values: Any, *shape: int) -> Floats:
-    array = np.array(values, dtype=float).reshape(shape)
-    if not np.isfinite(array).all():
-        raise ValueError("it holds a number that is not finite")
-    return array

@@ -15,7 +15,7 @@ from proxsurr.formula.shapes import width_of
 from proxsurr.formula.syntax import MAX_COLUMNS
 from proxsurr.formula.terms import Terms, fewest_columns
 
-MAX_CODE = 500_000  # Characters, over all distinct factors.
+_CODE, _CODE_PER_COEFFICIENT = 150_000, 500  # Characters, over all distinct factors.
 
 _PARTS = ("outcome", "shared", "proxies", "instruments")
 _FIELD_TYPES: dict[str, Any] = {
@@ -36,7 +36,7 @@ def terms_to_data(bridge: BridgeTerms) -> dict[str, Any]:
         for name, terms in bridge.parts.items()
     }
     try:  # Write nothing that could not be read.
-        terms_from_data(data, MAX_COLUMNS)
+        terms_from_data(data, len(bridge.shared.names + bridge.proxies.names))
     except ProxsurrError:
         raise
     except ValueError as error:
@@ -48,7 +48,9 @@ def terms_to_data(bridge: BridgeTerms) -> dict[str, Any]:
 
 def terms_from_data(data: dict[str, Any], coefficients: int) -> BridgeTerms:
     """Rebuild the terms of an index. Malformed data raise whatever error they cause."""
-    factors = {name: _factor_from_data(entry) for name, entry in _distinct_factors(data).items()}
+    coefficients = min(coefficients, MAX_COLUMNS)
+    entries = _distinct_factors(data, _CODE + _CODE_PER_COEFFICIENT * coefficients)
+    factors = {name: _factor_from_data(entry) for name, entry in entries.items()}
     outcome, shared, proxies, instruments = (
         Terms(tuple(tuple(factors[entry["name"]] for entry in term) for term in data[part]))
         for part in _PARTS
@@ -57,7 +59,7 @@ def terms_from_data(data: dict[str, Any], coefficients: int) -> BridgeTerms:
         raise ValueError("it must have one numeric outcome")
     if not shared.factors or bool(proxies.terms) != bool(instruments.terms):
         raise ValueError("it needs a surrogate, and proxies only with instruments")
-    for added, limit in ((proxies, min(coefficients, MAX_COLUMNS)), (instruments, MAX_COLUMNS)):
+    for added, limit in ((proxies, coefficients), (instruments, MAX_COLUMNS)):
         terms = shared.terms + added.terms
         if len(set(map(frozenset, terms))) < len(terms) or any(len(set(t)) < len(t) for t in terms):
             raise ValueError("it repeats a term, or a factor within one")
@@ -81,7 +83,7 @@ def _factor_to_data(factor: Factor) -> dict[str, Any]:
     }
 
 
-def _distinct_factors(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _distinct_factors(data: dict[str, Any], most_code: int) -> dict[str, dict[str, Any]]:
     """Collect the factors by name, and check their types and size before any code is parsed."""
     entries: dict[str, dict[str, Any]] = {}
     for part in _PARTS:
@@ -95,8 +97,8 @@ def _distinct_factors(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
                 raise ValueError(f"a term's {wrong[0]!r} has the wrong type")
             if entries.setdefault(entry["name"], entry) != entry:
                 raise ValueError(f"it defines the term {entry['name']!r} in two ways")
-    if sum(len(e["code"]) + len(e["contrast"] or "") for e in entries.values()) > MAX_CODE:
-        raise ValueError(f"its terms have more than {MAX_CODE:,} characters of code")
+    if sum(len(e["code"]) + len(e["contrast"] or "") for e in entries.values()) > most_code:
+        raise ValueError(f"its terms have more than {most_code:,} characters of code")
     return entries
 
 

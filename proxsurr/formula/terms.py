@@ -23,6 +23,7 @@ from proxsurr.formula.syntax import MAX_COLUMNS, parse_terms
 Term = tuple[Factor, ...]
 
 _MAX_CROSSED = 10  # Eleven categories of two levels would pass the limit on columns.
+_MAX_CONSTANT = 4
 
 
 @dataclass(frozen=True)
@@ -149,10 +150,11 @@ def _check_size(terms: Sequence[Term]) -> None:
     check_width([(_own_columns(term), _term_name(term)) for term in terms])
     for term in terms:
         check_width([(_cells(term), _term_name(term))])
-        if sum(factor.levels is not None for factor in term) > _MAX_CROSSED:
+        counts = [len(factor.levels) for factor in term if factor.levels]
+        if len(counts) > _MAX_CROSSED or counts.count(1) > _MAX_CONSTANT:
             raise ProxsurrError(
                 f"The term {_term_name(term)!r} crosses more than {_MAX_CROSSED} categorical "
-                "columns. Use fewer interactions."
+                f"columns, or more than {_MAX_CONSTANT} that have one level. Use fewer interactions."
             )
 
 

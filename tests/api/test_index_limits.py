@@ -50,6 +50,7 @@ EDITS = {
     "30-way": (DOUBLED[:-1], categories(30, [False, True]), "columns"),
     "30-way, one level": (DOUBLED[:-1], categories(30, [True]), "columns"),
     "10-way": (DOUBLED[:-1], categories(10, [False, True]), "columns"),
+    "10-way, one level": (DOUBLED[:-1], categories(10, [True]), "one level"),
     "30-way instrument": (("terms", "instruments", 0), categories(30, [0, 1]), "columns"),
     "many terms": (("terms", "shared"), [[c] for c in categories(3000, [0, 1])], "2,000 terms"),
     "8,000 knots": ((*SPLINE, "code"), spline(8000), "2,000 knots"),

@@ -131,7 +131,14 @@ def column_node(name: str) -> ast.expr:
 
 def literal(value: Any) -> ast.expr:
     """Build the syntax for a number, a string or a list of them. Floats keep every digit."""
-    return ast.parse(repr(_plain(value)), mode="eval").body
+    return ast.parse(ast.unparse(_constant(_plain(value))), mode="eval").body
+
+
+def _constant(value: Any) -> ast.expr:
+    if isinstance(value, list | tuple):
+        kind = ast.List if isinstance(value, list) else ast.Tuple
+        return kind(list(map(_constant, value)), ast.Load())
+    return ast.Constant(value)
 
 
 def called(node: ast.AST) -> str | None:

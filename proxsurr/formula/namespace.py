@@ -6,10 +6,10 @@ import ast
 import builtins
 import copy
 import inspect
-import math
 import unicodedata
 import warnings
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,21 @@ from proxsurr.formula.transforms import LEARNERS
 
 _FILLS = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "combine_first"}
 _MAX_INLINED = 1000
+_UNKNOWN = object()
+_FOREIGN_FUNCTIONS = {
+    "poly": "For R's poly(x, 2), write x + I(x**2), which fits the same curve, or use bs(x, df=4).",
+    "ns": "For a natural spline, write cr(x, df=4, constraints='center').",
+    "factor": "For a category, write C(x).",
+    "i": "For fixest's i(x), write C(x), and for i(x, z), C(x):z.",
+    "relevel": 'To choose the base level, write C(x, Treatment("north")).',
+    "ifelse": "Write np.where(condition, a, b).",
+    "pmin": "Write np.minimum.",
+    "pmax": "Write np.maximum.",
+    "ln": "Write np.log.",
+    "asinh": "Write np.arcsinh.",
+    "cut": "Write pd.cut(x, [0, 10, 20]), with fixed edges.",
+    "mean": "Write center(x) for x - mean(x), or compute the number first.",
+}
 
 
 class Namespace:
@@ -42,10 +57,7 @@ class Namespace:
         self.columns = {unicodedata.normalize("NFKC", name): name for name in names}
         self.columns.update(zip(names, names, strict=True))
         self.lengths = {len(frame.data) for frame in frames if not frame.lazy}
-        caller = inspect.currentframe()
-        while caller and caller.f_globals.get("__name__", "").partition(".")[0] == "proxsurr":
-            caller = caller.f_back
-        self.variables = {**caller.f_globals, **caller.f_locals} if caller else {}
+        self.variables = _callers_variables()
 
     def bind(self, code: str) -> Expression:
         """Rewrite a factor so that it names its columns and carries all else that it needs."""
@@ -53,9 +65,14 @@ class Namespace:
             return Expression(code, f"Q({self.columns[code]!r})", (self.columns[code],))
         for constants in (True, False):  # A term needs data: `log(age)` cannot mean a scalar.
             binder = _Binder(self, code, constants)
-            tree = binder.visit(binder.parse())
+            try:
+                bound = ast.unparse(binder.visit(binder.parse()))
+            except RecursionError:
+                raise ProxsurrError(
+                    f"The term {code!r} has too many operations. Compute it as a column."
+                ) from None
             if binder.used:
-                return Expression(code, ast.unparse(tree), tuple(binder.used), Scope(binder.scope))
+                return Expression(code, bound, tuple(binder.used), Scope(binder.scope))
         raise ProxsurrError(f"The term {code!r} uses no column of the data. {QUOTING}")
 
     def is_data(self, value: Any) -> bool:
@@ -65,6 +82,22 @@ class Namespace:
         if isinstance(value, pd.Series):  # A short one is knots or a lookup table.
             return len(value) in self.lengths or len(value) > _MAX_INLINED
         return not inspect.ismodule(value) and hasattr(value, "to_numpy")
+
+
+def _callers_variables() -> dict[str, Any]:
+    """Give the variables that Python code in the place of the call would see."""
+    frame: FrameType | None = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "proxsurr":
+        frame = frame.f_back
+    if frame is None:
+        return {}
+    module, variables, inner = frame.f_globals, dict(frame.f_locals), frame.f_code
+    # A comprehension, lambda or inner function has a frame of its own, without the variables
+    # that only the formula names. The code around it holds its code as a constant.
+    while frame := frame.f_back:
+        if any(constant is inner for constant in frame.f_code.co_consts):
+            variables, inner = {**frame.f_locals, **variables}, frame.f_code
+    return module | variables
 
 
 class _Binder(ast.NodeTransformer):
@@ -80,7 +113,7 @@ class _Binder(ast.NodeTransformer):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 tree = ast.parse(self.code, mode="eval").body
-        except (SyntaxError, ValueError, RecursionError):
+        except (SyntaxError, ValueError):
             raise ProxsurrError(
                 f"The term {self.code!r} is not valid. Join terms with '+'. {QUOTING}"
             ) from None
@@ -110,18 +143,56 @@ class _Binder(ast.NodeTransformer):
         if name not in variables:
             known = name in FUNCTIONS or name in ("float", "int", "str", "bool")
             return node if known else self.column(name)
-        value = variables[name]
+        return self.variable(name, variables[name])
+
+    def variable(self, name: str, value: Any) -> ast.expr:
+        """Write a constant into the code, and keep any other object beside it."""
+        key = name if name.isidentifier() else f"member_{len(self.scope)}"
         if value is np or value is pd:
             return ast.Name("np" if value is np else "pd", ast.Load())
         if inspect.ismodule(value) or callable(value):
-            self.scope[name] = value
+            self.scope[key] = value
         elif not self.constants or self.namespace.is_data(value):
             return self.column(name)
         elif _is_literal(value):
             return literal(value)
         else:
-            self.scope[name] = copy.copy(value)
-        return node
+            self.scope[key] = copy.copy(value)
+        return ast.Name(key, ast.Load())
+
+    def look_up(self, node: ast.expr) -> Any:
+        """Find the caller's object that `a`, `a.b` or `a["b"]` means, or give `_UNKNOWN`."""
+        namespace = self.namespace
+        if isinstance(node, ast.Constant):
+            return node.value
+        if isinstance(node, ast.Name):
+            hidden = node.id in self.local or node.id in namespace.columns
+            return _UNKNOWN if hidden else namespace.variables.get(node.id, _UNKNOWN)
+        if not isinstance(node, ast.Attribute | ast.Subscript):
+            return _UNKNOWN
+        owner = self.look_up(node.value)
+        if owner is _UNKNOWN or namespace.is_data(owner):
+            return _UNKNOWN
+        if isinstance(node, ast.Attribute):
+            return getattr(owner, node.attr, _UNKNOWN)
+        key = self.look_up(node.slice)
+        try:
+            return _UNKNOWN if key is _UNKNOWN else owner[key]
+        except (LookupError, TypeError):  # Running the term will give the reason.
+            return _UNKNOWN
+
+    def member(self, node: ast.Attribute | ast.Subscript) -> ast.AST:
+        """Keep `settings.cut` without the rest of `settings`, which a pickle would carry."""
+        value = self.look_up(node)
+        owner = self.look_up(node.value)
+        # A method needs its object, and a module's function keeps its prefix.
+        needs_owner = inspect.ismodule(owner) or getattr(value, "__self__", None) is owner
+        if value is _UNKNOWN or (callable(value) and needs_owner):
+            return self.generic_visit(node)
+        return self.variable(ast.unparse(node), value)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        return self.member(node)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if ast.unparse(node) in self.namespace.columns:
@@ -140,8 +211,9 @@ class _Binder(ast.NodeTransformer):
             )
         module = ast.unparse(node.value)
         if module in ("np", "pd") and hasattr(FUNCTIONS[module], node.attr):
-            return node  # Even beside a column of that name.
-        return self.generic_visit(node)
+            value = getattr(FUNCTIONS[module], node.attr)  # Even beside a column of that name.
+            return literal(value) if _is_literal(value) else node
+        return self.member(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if not isinstance(node.func, ast.Name) or node.func.id in self.local:
@@ -178,7 +250,9 @@ class _Binder(ast.NodeTransformer):
             name = f"own_{name}" if ours else name
             self.scope[name] = value
         elif not ours and not hasattr(builtins, name):
-            advice = f"Write np.{name}." if hasattr(np, name) else "Define or import it first."
+            advice = _FOREIGN_FUNCTIONS.get(name, "Define or import it first.")
+            if isinstance(getattr(np, name, None), np.ufunc) or name in ("where", "clip"):
+                advice = f"Write np.{name}."
             raise ProxsurrError(
                 f"The term {self.code!r} calls {name}(), which is unknown. {advice}"
             )
@@ -189,5 +263,5 @@ def _is_literal(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return len(value) <= _MAX_INLINED and all(map(_is_literal, value))
     if isinstance(value, float | np.floating):
-        return math.isfinite(value)
+        return not np.isnan(value)
     return isinstance(value, int | str | np.integer)

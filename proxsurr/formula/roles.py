@@ -80,7 +80,13 @@ class BridgeFormula:
     ) -> list[BridgeFormula]:
         """Read a formula once for each outcome on its left."""
         left, shared, proxies = split_formula(formula)
-        if (proxies is None) != (instruments is None):
+        if proxies is not None and instruments is None:
+            raise ProxsurrError(
+                f"In {formula!r}, the '|' is followed by outcome proxies, not by fixed effects as "
+                "in fixest. Write fixed effects before it, as in 'Y ~ S + C(school)'. Proxies and "
+                'instruments come together: write "Y ~ S + X | W" and pass instruments="Z".'
+            )
+        if proxies is None and instruments is not None:
             raise ProxsurrError(
                 "Proxies and instruments come together: write 'Y ~ S + X | W' and pass "
                 'instruments="Z", or leave both out for the standard surrogate index.'

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import patsy
+from patsy.infix_parser import ParseNode
 from patsy.parse_formula import parse_formula
 
 from proxsurr.errors import ProxsurrError
@@ -14,6 +16,9 @@ MAX_COLUMNS = 2000
 _OUR_SPELLING = 'Write "Y ~ S + X | W" and pass instruments="Z".'
 QUOTING = 'Put a column name with spaces or punctuation in Q(): Q("weekly earnings").'
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+_SPACE = re.compile(
+    r"[\s\u200b\u2060\ufeff]"
+)  # Also the invisible ones that come with pasted text.
 _FOREIGN = {
     r"#": "uses Stata's '#'. Write x:z for x#z, and x*z for x##z.",
     r"\^": "uses '^', which is not a power in Python. Write I(x**2).",
@@ -58,11 +63,16 @@ def parse_terms(text: object, role: str) -> list[tuple[str, ...]]:
                 "List its terms alone, as in 'a + b'."
             )
     try:
-        tree = parse_formula(code)
+        tree = _shallow(parse_formula(code))
         _check_operators(tree.args[0], code)
         terms = patsy.ModelDesc.from_formula(tree).rhs_termlist
     except ProxsurrError:
         raise
+    except RecursionError:
+        raise ProxsurrError(
+            f"The {role} part, {code.strip()!r}, is nested too deeply. Use fewer brackets, and "
+            "write the terms that you remove after all those that you add."
+        ) from None
     except Exception as error:  # Patsy's tokenizer also fails with assertions and syntax errors.
         reason = getattr(error, "message", "it is not valid formula syntax")
         raise ProxsurrError(
@@ -77,6 +87,8 @@ def _checked(text: object, role: str) -> str:
         raise ProxsurrError(
             f"The {role} must be formula text such as 'a + b', not a {type(text).__name__}."
         )
+    pairs = zip(text, _masked(text), strict=True)
+    text = "".join(" " if _SPACE.match(unquoted) else typed for typed, unquoted in pairs)
     masked = _masked(text)
     for pattern, advice in _FOREIGN.items():
         if re.search(pattern, masked):
@@ -96,6 +108,32 @@ def _split(text: str, separator: str) -> list[str]:
             parts.append(text[start:position])
             start = position + 1
     return [*parts, text[start:]]
+
+
+def _shallow(node: Any) -> Any:
+    """Bracket long sums in halves, since Patsy recurses once for each '+' or '-' in a row."""
+    steps = []
+    while node.type in ("+", "-") and len(node.args) == 2:
+        steps.append(node)
+        node = node.args[0]
+    tree = ParseNode(node.type, node.token, list(map(_shallow, node.args)), node.origin)
+    for (sign, plain), run in groupby(reversed(steps), lambda s: (s.type, _is_plain(s.args[1]))):
+        added = [_shallow(step.args[1]) for step in run]
+        for right in [_sum(added)] if plain else added:
+            tree = ParseNode(sign, None, [tree, right], tree.origin)
+    return tree
+
+
+def _is_plain(node: Any) -> bool:
+    """Say whether brackets around a piece change nothing, as they can around a 0 or a 1."""
+    return node.type == "PYTHON_EXPR" or node.type in (":", "*", "/", "**")
+
+
+def _sum(nodes: list[Any]) -> Any:
+    if len(nodes) == 1:
+        return nodes[0]
+    half = len(nodes) // 2
+    return ParseNode("+", None, [_sum(nodes[:half]), _sum(nodes[half:])], nodes[0].origin)
 
 
 def _leaves(node: Any) -> Iterator[str]:

@@ -17,6 +17,7 @@ from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.expressions import Expression
 from proxsurr.formula.factors import Factor, learn_factors
 from proxsurr.formula.namespace import Namespace
+from proxsurr.formula.readings import check_base_level, check_booleans
 from proxsurr.formula.sample import Sample
 from proxsurr.formula.syntax import MAX_COLUMNS, parse_terms
 
@@ -31,6 +32,7 @@ class Part:
     """The terms of one part of a formula, bound to names but not yet to data."""
 
     terms: tuple[tuple[Expression, ...], ...] = ()
+    leading: bool = False  # Whether it opens a regression, as proxies and outcomes do not.
 
     @classmethod
     def parse(cls, text: object, role: str, namespace: Namespace, intercept: bool = True) -> Part:
@@ -39,7 +41,7 @@ class Part:
         if not terms:
             raise ProxsurrError(f"The {role} part, {text!r}, has no terms. Name a column there.")
         bound = {code: namespace.bind(code) for code in {c: None for term in terms for c in term}}
-        return cls(tuple(tuple(bound[code] for code in term) for term in terms))
+        return cls(tuple(tuple(bound[code] for code in term) for term in terms), intercept)
 
     @property
     def expressions(self) -> list[Expression]:
@@ -108,13 +110,25 @@ class Terms:
 
 
 def learn(sample: Sample, parts: Sequence[Part]) -> list[Terms]:
-    """Learn several parts from one sample. A factor that they share is learned once."""
+    """Learn several parts from one sample. A factor that they share is learned once.
+
+    Proxies and instruments come after the leading part that they are added to.
+    """
     distinct = {(e.name, e.code): e for part in parts for e in part.expressions}
-    learned = dict(zip(distinct, learn_factors(list(distinct.values()), sample), strict=True))
-    return [
-        Terms(tuple(tuple(learned[e.name, e.code] for e in term) for term in part.terms))
+    factors = dict(zip(distinct, learn_factors(list(distinct.values()), sample), strict=True))
+    for factor in factors.values():
+        check_base_level(factor, sample)
+    learned = [
+        Terms(tuple(tuple(factors[e.name, e.code] for e in term) for term in part.terms))
         for part in parts
     ]
+    leading: tuple[Term, ...] = ()
+    for part, terms in zip(parts, learned, strict=True):
+        if part.leading:
+            leading = terms.terms
+        if leading:
+            check_booleans(leading if part.leading else leading + terms.terms, sample)
+    return learned
 
 
 def as_outcome(terms: Terms, sample: Sample) -> Terms:
@@ -154,7 +168,7 @@ def _check_size(terms: Sequence[Term]) -> None:
         if len(counts) > _MAX_CROSSED or counts.count(1) > _MAX_CONSTANT:
             raise ProxsurrError(
                 f"The term {_term_name(term)!r} crosses more than {_MAX_CROSSED} categorical "
-                f"columns, or more than {_MAX_CONSTANT} that have one level. Use fewer interactions."
+                f"columns, or more than {_MAX_CONSTANT} with one level. Use fewer interactions."
             )
 
 

@@ -22,7 +22,7 @@ def is_narrow(dtype: Any) -> bool:
 def widened(values: np.ndarray) -> Floats:
     """Convert numbers to float64. A narrow float becomes the short decimal that it prints as."""
     exact = values.astype(float, copy=False)
-    if not is_narrow(values.dtype):
+    if not is_narrow(values.dtype) or (np.rint(values) == values).all():
         return exact
     digits, result = np.finfo(values.dtype).precision, exact
     with np.errstate(all="ignore"):

@@ -158,7 +158,7 @@ def id_codes(column: Any, where: str) -> tuple[Positions, pd.Index]:
     text = labels if is_text(labels) else labels[[isinstance(label, str) for label in labels]]
     if not len(text):
         return codes, labels
-    stripped = text.str.strip()
+    stripped = text.astype(str).str.strip()
     _refuse_placeholders(stripped, where)
     if len(text) < len(labels):
         stripped = pd.Index([x.strip() if isinstance(x, str) else x for x in labels], dtype=object)
@@ -193,13 +193,16 @@ def _refuse_placeholders(text: pd.Index, where: str) -> None:
 def check_spellings(role: str, labels: Mapping[str, pd.Index]) -> None:
     """Refuse two ids that probably name one cluster or fold. `labels` has each column's ids."""
     columns = [ids if is_text(ids) else ids.astype(object) for ids in labels.values()]
-    distinct = columns[0].append(columns[1:]).unique()
+    distinct = columns[0].append(columns[1:]).unique() if columns[1:] else columns[0]
     keys = _spelling_keys(distinct)
     alike = keys.str.lower()
-    if not alike.is_unique and all(map(_is_case_sensitive, columns)):
-        alike = keys
     if alike.is_unique:
         return
+    clashing = distinct[alike.duplicated(keep=False)]
+    if all(_is_case_sensitive(ids) for ids in columns if ids.isin(clashing).any()):
+        if keys.is_unique:
+            return
+        alike = keys
     pair = distinct[alike == alike[alike.duplicated()][0]][:2].tolist()
     first, second = (
         next(where for where, ids in zip(labels, columns, strict=True) if label in ids)
@@ -223,8 +226,12 @@ def _spelling_keys(labels: pd.Index) -> pd.Index:
         values = [n if n in fractions else label for label, n in zip(labels, numbers, strict=True)]
         return pd.Index([_plain_text(str(_value(as_level(value)))) for value in values])
     unusual = labels.str.contains(_MAY_BE_RESPELLED)
+    if not unusual.any():
+        return labels
     keys = pd.Series(labels, copy=True)
-    keys[unusual] = [_plain_text(text) for text in labels[unusual].tolist()]
+    padded = labels.str.fullmatch("0+[1-9][0-9]*")  # Too common to leave to the loop below.
+    keys[padded] = labels[padded].str.lstrip("0").array
+    keys[unusual & ~padded] = [_plain_text(text) for text in labels[unusual & ~padded].tolist()]
     return pd.Index(keys)
 
 

@@ -66,11 +66,6 @@ class Partition:
                 chunk[name] = values.astype(float, copy=False) if name in plain else widened(values)
         return chunk
 
-    def has_level(self, column: str, level: Level) -> Mask:
-        """Say which rows, kept or not, have one level of a column."""
-        values = self.columns[column]
-        return np.asarray((widened(values) if isinstance(values, np.ndarray) else values) == level)
-
     def row_weights(self, rows: slice = _ALL) -> Floats | None:
         """Give the kept rows' weights, if there are any."""
         if self.weights is None:
@@ -276,7 +271,7 @@ def _second(pair: tuple[Partition, _Survey]) -> _Survey:
 
 
 def _where(column: str, level: Level, partition: Partition) -> Partition:
-    chosen = partition.has_level(column, level)
+    chosen = np.asarray(partition.columns[column] == level)
     return replace(partition, keep=chosen if partition.keep is None else chosen & partition.keep)
 
 

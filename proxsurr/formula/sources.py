@@ -110,12 +110,10 @@ def _from_polars(column: Any) -> pd.Series:
         return pd.Series(column.to_list(), dtype=object)
     if dtype.is_integer() and column.null_count():
         return _with_nulls(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
-    if dtype in (pl.String, pl.Categorical, pl.Enum):  # One Python string a label, not one a row.
+    if dtype in (pl.Categorical, pl.Enum):
         text, ordered = column.cast(pl.String), dtype == pl.Enum
         labels = dtype.categories if ordered else text.drop_nulls().unique(maintain_order=True)
         codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-        if dtype == pl.String:
-            return pd.Series(np.append(labels.to_numpy(), [None])[codes], dtype=object)
         return pd.Series(pd.Categorical.from_codes(codes, labels.to_list(), ordered))
     values = pd.Series(column.to_numpy(), copy=False)
     zone = getattr(dtype, "time_zone", None)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from proxsurr.arrays import Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.design import Setting
@@ -93,11 +95,10 @@ class Arms:
 
     def _some_clusters(self, partition: Partition) -> dict[Level, set[Any]]:
         assert partition.cluster_labels is not None
-        clusters = partition.kept(partition.clusters)
-        found = {
-            level: clusters[partition.kept(partition.has_level(self.column, level))]
-            for level in self.levels
-        }
+        clusters, values = (
+            partition.kept(v) for v in (partition.clusters, partition.columns[self.column])
+        )
+        found = {level: clusters[np.asarray(values == level)] for level in self.levels}
         return {
             level: set(partition.cluster_labels[[codes.min(), codes.max()]])
             if len(codes)

@@ -165,6 +165,7 @@ def test_every_label_is_compared_and_not_the_first():
 def test_unrelated_ids_of_different_types_are_separate_clusters():
     apart = fit([FRAMES[0], FRAMES[1].assign(site=FRAMES[1].site + 100)], groups="site")
     assert_same(fit([FRAMES[0], spelled(FRAMES[1], "lower")], groups="site"), apart)
+    assert_same(fit([spelled(FRAMES[0], "code"), FRAMES[1]], groups="site"), apart)
     by_day = [FRAMES[0], FRAMES[1].assign(day=FRAMES[1].site.map(day))]
     assert_same(fit(by_day, groups={"experimental": "site", "observational": "day"}), apart)
 

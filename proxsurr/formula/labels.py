@@ -29,7 +29,7 @@ NUMBER_TYPES = (Real, Decimal, np.bool_)
 
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+(?:\.0*)?|\d(?:\.\d+)?[eE]\+\d\d?")
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(:\d\d)?(?:\.0+)?")
-_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_INVISIBLE = re.compile("[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _MAY_BE_RESPELLED = r"[^ -~]|  |^[-+0 ]| $|[.:+]"  # All other text is its own `_plain_text`.
 _LOST_ID = r"\.[a-z]?|nan|NaN|NaT|None|<NA>"
 _ROUNDED_ID = r"\d(?:\.\d+)?[eE]\+[1-9]\d"
@@ -85,7 +85,7 @@ def folded(label: Level) -> str:
 
 
 def _plain_text(text: str) -> str:
-    if not text.isascii():
+    if not (text.isascii() and text.isprintable()):
         text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
     text = " ".join(text.split())
     if _WHOLE_NUMBER.fullmatch(text):  # Not fractions: "1.1" and "1.10" can be two classrooms.

@@ -56,6 +56,7 @@ SPELLINGS = {
     "two spaces": "site  {}".format,
     "no-break space": "site\u00a0{}".format,
     "zero width": "\ufeffs{}".format,
+    "null padding": "s{}\x00".format,
     "composed": "caf\u00e9{}".format,
     "decomposed": "cafe\u0301{}".format,
     "code": code,
@@ -129,6 +130,7 @@ RESPELLED = [
     ("space", "no-break space"),
     ("space", "two spaces"),
     ("lower", "zero width"),
+    ("lower", "null padding"),
     ("composed", "decomposed"),
     ("iso", "iso time"),
 ]

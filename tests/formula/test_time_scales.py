@@ -28,7 +28,7 @@ CHANGES = {
         ("ns", "span.astype('int64')", "'ns'"),
         ("polars", "center(pd.to_numeric(start))", "'us'"),
         ("tokyo", "start.dt.hour", "Asia/Tokyo"),
-        ("tokyo", "C(start.dt.dayofweek)", "Asia/Tokyo"),
+        ("tokyo", "C(start.dt.day_of_week)", "Asia/Tokyo"),
         ("naive", "start.dt.hour", "no time zone"),
     ],
 )

@@ -14,8 +14,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from input_checks import EXP, assert_refused, assert_same, both, fit
 from models import model, samples
 
@@ -47,7 +45,6 @@ TYPES = {
     "born": [pa.date32(), pa.timestamp("ms"), pa.timestamp("ns")],
     "wait": [pa.duration("ms"), pa.duration("ns")],
 }
-TYPINGS = st.fixed_dictionaries({name: st.sampled_from(types) for name, types in TYPES.items()})
 
 
 def convert(library, frame):
@@ -63,16 +60,18 @@ def typed(frame, types, rng):
     return table, frame.mask(pd.DataFrame(nulls))
 
 
-@settings(max_examples=4, derandomize=True, deadline=None, database=None)
-@given(st.tuples(TYPINGS, TYPINGS), st.integers(0, 2**32 - 1))
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("library", LIBRARIES)
-def test_one_table_gives_the_same_numbers_from_every_library(library, typings, seed):
-    rng = np.random.default_rng(seed)
+def test_one_table_gives_the_same_numbers_from_every_library(library, seed):
+    rng = np.random.default_rng([seed, 1])
+    # Over the seeds each frame takes every type, and never the same as the other.
+    typings = [{n: types[i % len(types)] for n, types in TYPES.items()} for i in (seed, seed + 1)]
     frames = both(
         samples(300, seed),
         age=lambda f: rng.integers(18, 100, len(f)),
         gpa=lambda f: rng.integers(29, 36, len(f)) / 10,
         flag=lambda f: rng.integers(0, 2, len(f)),
+        cohort=lambda f: rng.integers(0, 2, len(f)),
         born=lambda f: pd.to_datetime(rng.integers(0, 9000, len(f)), unit="D"),
         wait=lambda f: pd.to_timedelta(rng.integers(0, 900, len(f)), unit="h"),
     )
@@ -88,7 +87,7 @@ def test_one_table_gives_the_same_numbers_from_every_library(library, typings, s
     for numbers in (
         lambda result: result.summary_frame(),
         lambda result: result.iv_diagnostic().table,
-        lambda result: result.subgroup_effects("flag").summary_frame(),
+        lambda result: result.subgroup_effects("cohort").summary_frame(),
     ):
         np.testing.assert_allclose(numbers(found), numbers(expected), rtol=1e-7, atol=1e-12)
 

@@ -81,6 +81,7 @@ class Propensity:
         """Give each row's design probability of each arm."""
         treated = arms.levels[1:]
         given = self.known if isinstance(self.known, Mapping) else {treated[0]: self.known}
+        given = {arms.level(label): chance for label, chance in given.items()}
         if not set(treated) <= set(given) <= set(arms.levels):
             raise ProxsurrError(
                 f"Known probabilities need one entry for each treated arm, {listing(treated)}, as "

@@ -15,6 +15,7 @@ from proxsurr.formula.design import Setting
 from proxsurr.formula.expressions import Expression
 from proxsurr.formula.factors import Factor, count_levels
 from proxsurr.formula.labels import Level, LevelFinder, sort_levels
+from proxsurr.formula.readings import check_booleans
 from proxsurr.formula.sample import Partition, Sample
 from proxsurr.formula.terms import Part, Terms, learn
 
@@ -139,7 +140,9 @@ class Arms:
         others = [expression for expression in effect.expressions if expression not in bare]
         (learned,) = learn(sample, [Part(tuple((expression,) for expression in others))])
         factors = bare | {e: term[0] for e, term in zip(others, learned.terms, strict=True)}
-        return Terms(tuple(tuple(factors[e] for e in term) for term in effect.terms))
+        terms = tuple(tuple(factors[e] for e in term) for term in effect.terms)
+        check_booleans(terms, sample)
+        return Terms(terms)
 
     def _factor(self, name: str) -> Factor:
         expression = replace(column_expression(self.column), name=name)

@@ -156,6 +156,7 @@ class ArmResults(Results):
         treated = list(self._arms.levels[1:])
         if arm is None and len(treated) == 1:
             return 0
+        arm = self._arms.level(arm)
         for options in (treated, self._names):
             if arm in options:
                 return options.index(arm)

@@ -37,6 +37,7 @@ class Specification:
         self.effect = parse_effect(effect, treatment, self.bridge, namespace)
         frames[1].require(self.bridge.columns)
         frames[0].require(self.bridge.index_columns + self.effect.columns)
+        frames[0].keep_if_present(self.bridge.columns)  # For the IV diagnostic.
         self._weights = per_sample("weights", weights, frames)
 
     def read(

@@ -237,6 +237,7 @@ def test_a_pickle_holds_only_the_named_columns(library):
     restored = assert_private(result)
     assert str(restored.summary()) == str(result.summary())
     np.testing.assert_allclose(unfitted.fit().params, result.params)
+    assert unfitted.fit().iv_diagnostic().nobs == len(FRAMES[0])
     np.testing.assert_allclose(*(r.iv_diagnostic().table for r in (restored, result)))
     np.testing.assert_allclose(*(r.subgroup_effects("region").bse for r in (restored, result)))
     assert_refused(lambda: restored.subgroup_effects("person"), EXP, "'person'", "pickle dropped")

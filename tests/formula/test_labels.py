@@ -242,3 +242,15 @@ def test_two_spellings_of_an_arm_are_refused():
     exp = FRAMES[0].assign(A=np.where(FRAMES[0].A, "new drug", "none"))
     exp.loc[exp.A.eq("new drug") & (exp.X > 0), "A"] = "new\u00a0drug"
     assert_refused(lambda: fit([exp, FRAMES[1]], control="none"), EXP, "'A'", "spellings agree")
+
+
+def test_options_find_an_arm_by_value():
+    exp = FRAMES[0].assign(A=FRAMES[0].arm.map({"none": 0, "low": 0.1, "high": 0.3}))
+    built = model(exp.astype({"A": "float32"}), FRAMES[1], control=0)
+    found, expected = (
+        built.fit_crossfit(propensity={low: 0.25, high: 0.25}, repeats=1)
+        for low, high in [(Decimal("0.1"), np.float32(0.3)), (0.1, 0.3)]
+    )
+    np.testing.assert_allclose(found.params, expected.params)
+    sets = (found.weak_robust_set(arm=arm).intervals for arm in (Decimal("0.3"), "A[T.0.3]"))
+    np.testing.assert_allclose(*sets)

@@ -9,6 +9,7 @@ import pytest
 from models import samples
 from scipy.interpolate import BSpline
 
+from proxsurr.core.partitions import Partitions
 from proxsurr.formula.design import Design
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
@@ -18,7 +19,6 @@ from proxsurr.formula.terms import Part, learn
 from proxsurr.formula.transforms import FIXED
 from proxsurr.formula.treatment import column_expression
 from proxsurr.formula.variable import Variable
-from proxsurr.partitions import Partitions
 
 POWER, KNOTS, ARRAY_KNOTS = 3, [-0.5, 0.7], np.array([-1.0, 0.0, 1.0])
 LEVELS, CONTRAST = ["south", "east", "north"], [[1, 0], [0, 2], [-1, -1]]

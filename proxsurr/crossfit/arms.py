@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.held import PURPOSE, Held, Units
 from proxsurr.crossfit.learners import TrainingRows, fit_classifier, fit_mean
 from proxsurr.crossfit.propensity import Logit, Propensity, contradicted

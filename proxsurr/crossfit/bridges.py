@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.crossfit.learners import checked_values
 from proxsurr.crossfit.solvers import cross, exponential_balance, spanned
 from proxsurr.errors import ProxsurrError

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.parallel import run_tasks
 from proxsurr.crossfit.held import PURPOSE, Units
 from proxsurr.crossfit.solvers import ranks
 from proxsurr.crossfit.support import Folded
 from proxsurr.errors import ProxsurrError, check_count, counted
 from proxsurr.formula.labels import as_level, check_spellings, id_codes, sort_levels
 from proxsurr.formula.sample import Sample
-from proxsurr.parallel import run_tasks
 
 # For each sample, named arrays with one row for each of its rows.
 Outputs = list[dict[str, Floats]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.formula.design import Design
 from proxsurr.formula.sample import Sample
 from proxsurr.gmm.covariance import Scores

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.crossfit.bridges import BridgeEquation
 from proxsurr.crossfit.solvers import cross, spanned
 from proxsurr.errors import ProxsurrError, check_count

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, listing
 
 _LONGEST_CAUSE = 600

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.crossfit.held import PURPOSE, Units
 from proxsurr.crossfit.learners import check_learner
 from proxsurr.crossfit.solvers import cross, newton, spanned

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.crossfit.arms import ArmData
 from proxsurr.crossfit.folds import Outputs
 from proxsurr.crossfit.held import Held, Units, effective_size, with_constant

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.errors import counted
 from proxsurr.formula.prediction import aligned
 from proxsurr.formula.sample import Sample

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.arms import ArmData, ArmFold
 from proxsurr.crossfit.bridges import (
     BridgeEquation,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError
 
 _BLOCK_ROWS = 8192  # Keeps the weighted copy in the processor's cache.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.held import Held, Units, with_constant
 from proxsurr.crossfit.solvers import cross, spanned
 from proxsurr.errors import ProxsurrError, counted, listing

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from proxsurr.arrays import Mask, Positions
+from proxsurr.core.arrays import Mask, Positions
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.dates import DATE_TEXT, DATE_TYPES, TimeScale, typed_dates
 from proxsurr.formula.decimals import is_narrow

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])  # All exact in float64.
 

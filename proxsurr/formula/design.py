@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.partitions import Partitions
 from proxsurr.formula.labels import Level
 from proxsurr.formula.sample import Chunk, Partition, Sample
 from proxsurr.formula.terms import Product, Terms, check_width
 from proxsurr.gmm.rows import Block, BlockSource, Rows
-from proxsurr.partitions import Partitions
 
 _BLOCK_CELLS = 2**18  # Two megabytes, which stay in the processor's cache.
 _FEWEST_ROWS = 4096

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from proxsurr.arrays import Mask
+from proxsurr.core.arrays import Mask
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.design import Design
 from proxsurr.formula.frames import Frame

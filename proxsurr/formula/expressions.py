@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.errors import ProxsurrError, counted
 from proxsurr.formula.sample import Chunk, Partition
 from proxsurr.formula.transforms import FIXED

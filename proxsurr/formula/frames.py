@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from proxsurr.core.partitions import Partitions
 from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.formula.labels import as_level
 from proxsurr.formula.sources import Source, open_source, without_arrow
-from proxsurr.partitions import Partitions
 
 EXPERIMENTAL, OBSERVATIONAL = "experimental", "observational"
 

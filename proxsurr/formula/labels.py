@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from proxsurr.arrays import Positions
+from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.dates import DATE_TYPES, typed_dates
 from proxsurr.formula.decimals import as_decimals, is_narrow, widened

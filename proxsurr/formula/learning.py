@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Positions
+from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.expressions import Expression, Scope, called
 from proxsurr.formula.sample import Chunk, Sample

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.errors import ProxsurrError, listing
 
 

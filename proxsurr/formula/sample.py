@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.partitions import Partitions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.columns import (
     Description,
@@ -26,7 +27,6 @@ from proxsurr.formula.decimals import widened
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.labels import Level, check_spellings, id_codes
 from proxsurr.formula.sources import without_arrow
-from proxsurr.partitions import Partitions
 
 Chunk = dict[str, Values]
 

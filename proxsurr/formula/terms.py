@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import patsy
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.expressions import Expression
 from proxsurr.formula.factors import Factor, learn_factors

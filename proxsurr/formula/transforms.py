@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.formula.syntax import MAX_COLUMNS
 from proxsurr.formula.variable import Variable
 

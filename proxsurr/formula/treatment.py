@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.arrays import Positions
+from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.design import Setting
 from proxsurr.formula.expressions import Expression

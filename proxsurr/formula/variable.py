@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.formula.sample import Partition, Sample
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.crossfit.folds import fold_columns
 from proxsurr.crossfit.held import Held
 from proxsurr.crossfit.learners import FittedLearner

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.crossfit.folds import FoldPlan, Outputs
 from proxsurr.crossfit.held import effective_size
 from proxsurr.crossfit.repeats import Split

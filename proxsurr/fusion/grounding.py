@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.crossfit.folds import FoldPlan
 from proxsurr.crossfit.held import PURPOSE, Held, Units
 from proxsurr.crossfit.learners import TrainingRows, fit_mean

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.crossfit.arms import ArmData, ArmFold
 from proxsurr.crossfit.folds import Fold, Outputs
 from proxsurr.crossfit.held import PURPOSE, Held, Units, effective_size, with_constant

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.crossfit.folds import FoldPlan, Outputs, fold_columns
 from proxsurr.crossfit.propensity import Propensity
 from proxsurr.crossfit.repeats import CrossFitted, Split, against_control, by_arm, median_estimate

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError
 from proxsurr.gmm.rows import BlockSource, Rows
 

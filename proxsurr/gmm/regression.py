@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.gmm.covariance import Moment
 from proxsurr.gmm.rows import Rows

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.parallel import one_blas_thread
+from proxsurr.core.partitions import Partitions
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.parallel import one_blas_thread
-from proxsurr.partitions import Partitions
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.report.numbers import significant
 
 

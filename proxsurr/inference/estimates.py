@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.errors import ProxsurrError, check_share
 from proxsurr.formula.restrictions import parse_restrictions
 from proxsurr.gmm.covariance import Estimate

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.gmm.covariance import Estimate
 from proxsurr.report.sections import frame_table
 from proxsurr.report.table import Displayed, Table

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Mask
+from proxsurr.core.arrays import Mask
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.sample import Sample, SampleRecord
 from proxsurr.formula.treatment import Arms

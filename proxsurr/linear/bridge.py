@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.gmm.covariance import Moment, Scores, score
 from proxsurr.gmm.regression import Collinearity, LinearIV, find_collinear, negligible

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.gmm.covariance import Moment, Scores, sandwich, score
 from proxsurr.gmm.regression import LinearIV
 from proxsurr.gmm.rows import CONSTANT, BlockSource, Rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 
 _STEP_LENGTHS = np.array([0, 1, 0.3, 0.05, 0.005, 0.0002])
 _TRIALS_PER_DIMENSION = 24

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.design import Design
 from proxsurr.formula.experiment import Experiment

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.gmm.covariance import Estimate, Moment, Scores, sandwich, score
 from proxsurr.gmm.regression import LinearIV, find_collinear, negligible

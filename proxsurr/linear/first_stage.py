@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.gmm.covariance import sandwich
 from proxsurr.inference.hypothesis import quadratic_form, tail
 from proxsurr.linear.bridge import ReducedForm

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Mask
+from proxsurr.core.arrays import Floats, Mask
 
 LARGEST = 1e100  # A sandwich multiplies three such numbers, and stays finite.
 _ROUNDING = 1e-6

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Positions
+from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.frames import Frame

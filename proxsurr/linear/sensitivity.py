@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.errors import ProxsurrError, check_share, listing
 from proxsurr.gmm.covariance import Estimate
 from proxsurr.inference.estimates import inference_table

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from proxsurr.arrays import Positions
+from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.frames import check_column_name

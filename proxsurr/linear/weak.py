@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from proxsurr.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, check_share
 from proxsurr.gmm.covariance import Estimate, sandwich
 from proxsurr.inference.confidence_set import ConfidenceSet

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from proxsurr.arrays import Floats
+from proxsurr.core.arrays import Floats
 from proxsurr.errors import check_count
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.parallel import run_tasks
 from proxsurr.crossfit.held import Units
 from proxsurr.errors import ProxsurrError, check_choice, check_count, check_share, counted
 from proxsurr.formula.design import Design
@@ -29,7 +30,6 @@ from proxsurr.linear.bridge import BridgeProblem
 from proxsurr.linear.diagnostic import diagnose
 from proxsurr.linear.effect import EffectRegression
 from proxsurr.linear.first_stage import first_stage_table
-from proxsurr.parallel import run_tasks
 from proxsurr.study.validation_results import ValidationResults
 
 _MOST_FAILED = 0.2

@@ -91,7 +91,7 @@ def test_only_a_terminal_or_a_notebook_gets_a_bar(place, progress, monkeypatch):
     stream = io.StringIO()
     stream.isatty = lambda: place == "terminal"
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr("proxsurr.parallel._QUIET_SECONDS", 0)
+    monkeypatch.setattr("proxsurr.core.parallel._QUIET_SECONDS", 0)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     if place == "notebook":
         monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))

@@ -1,0 +1,1 @@
+"""Arrays only: rows, least squares, stages, their variance, and tests."""

@@ -1,0 +1,82 @@
+"""A sample whose rows are all in memory, as folds and learners need it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.partitions import Partitions
+from proxsurr.core.rows import Block, Rows
+
+BLOCK_ROWS = 8192  # Keeps a block's weighted copy in the processor's cache.
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Unweighted `values`, (K, n) with the constant first, and each row's weight."""
+
+    label: str
+    names: list[str]
+    factored: int
+    values: Floats
+    weights: Floats
+    clusters: Positions | None = None
+    cluster_labels: pd.Index | None = None
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The same sample, for regressions and variances."""
+        # A copy, so that the two objects do not keep each other alive.
+        parts: Partitions = Partitions([replace(self)])
+        return Rows(self.label, self.names, self.factored, len(self.weights), parts)
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield the weighted rows."""
+        for start in range(0, len(self.weights), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            clusters = None if self.clusters is None else self.clusters[rows]
+            yield Block(self.values[:, rows] * np.sqrt(self.weights[rows]), clusters)
+
+    def at(self, combination: Floats) -> Floats:
+        """Evaluate a combination (K, m) in each row, (n, m)."""
+        return (combination.T @ self.values).T
+
+    def where(self, chosen: Mask) -> Matrix:
+        """Keep some rows, with weights that add up to one."""
+        return replace(
+            self,
+            values=self.values.compress(chosen, axis=1),
+            weights=self.weights[chosen] / self.weights[chosen].sum(),
+            clusters=None if self.clusters is None else self.clusters[chosen],
+        )
+
+    def extended(self, *arrays: Floats) -> Matrix:
+        """Add columns, each array (n, m), after the others."""
+        values = np.vstack([self.values, *(array.T for array in arrays)])
+        names = self.names + [f"column {number}" for number in range(len(self.names), len(values))]
+        return replace(self, names=names, factored=len(values), values=values)
+
+    def holding(self, *arrays: Floats) -> tuple[Matrix, list[Floats]]:
+        """Give these rows with other columns, each array (n, m), and the arrays' combinations."""
+        bare = replace(self, names=self.names[:1], values=self.values[:1])
+        edges = np.cumsum([1, *(array.shape[1] for array in arrays)])
+        return bare.extended(*arrays), np.split(np.eye(edges[-1]), edges, axis=1)[1:-1]
+
+
+def cross(left: Floats, weights: Floats, right: Floats) -> Floats:
+    """Give left' diag(weights) right, for left (n, a) and right (n, b)."""
+    total = np.zeros((left.shape[1], right.shape[1]))
+    for start in range(0, len(weights), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        total += left[rows].T @ (weights[rows, None] * right[rows])
+    return total
+
+
+def effective_size(weights: Floats) -> Floats:
+    """Give Kish's effective sample size, (sum w)^2 / sum w^2, for each column of weights."""
+    return weights.sum(axis=0) ** 2 / np.sum(weights**2, axis=0)

@@ -1,0 +1,105 @@
+"""The one rule for when columns are collinear."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.rows import Rows, triangle
+from proxsurr.errors import ProxsurrError, counted, listing
+
+# A column is collinear if what the others leave of it is this small, relative to its spread
+# (which covers data stored in single precision) plus its size (which covers rounding).
+_OF_SPREAD = 1e-7
+_OF_SIZE = 1e-11
+
+
+class Collinearity(NamedTuple):
+    """Which of k columns are `kept`, and `relations` (k, omitted): combinations that are zero."""
+
+    kept: Mask
+    relations: Floats
+
+    def check_holds(
+        self, rows: Rows, columns: Positions, fitted_on: str = "the observational sample"
+    ) -> None:
+        """Refuse a sample that varies a column which was omitted, and so never estimated."""
+        if self.kept.all() or not rows.nobs:
+            return
+        factor = rows.factor[:, columns]
+        tolerance = 10 * negligible(factor) @ np.abs(self.relations)
+        broken = np.linalg.norm(factor @ self.relations, axis=0) > tolerance
+        if broken.any():
+            raise ProxsurrError(
+                f"{listing(rows.named(columns[~self.kept][broken]))} is constant or collinear with "
+                f"other terms in {fitted_on} but not in the same way in {rows.label}, so the "
+                "effect is not identified there. Remove the term, or keep only comparable rows."
+            )
+
+
+def negligible(factor: Floats) -> Floats:
+    """Give the norm below which a part of each column of a factor counts as zero."""
+    spread, size = np.linalg.norm(factor[1:], axis=0), np.linalg.norm(factor, axis=0)
+    return _OF_SPREAD * spread + _OF_SIZE * size
+
+
+def find_collinear(rows: Rows, columns: Positions) -> Collinearity:
+    """Omit each column that the ones before it explain, as Stata does."""
+    if rows.nobs <= len(columns):
+        raise ProxsurrError(
+            f"There are {counted(len(columns), 'term')} to fit but only {counted(rows.nobs)} "
+            f"in {rows.label}. Use fewer terms or more rows."
+        )
+    factor = rows.factor[:, columns]
+    if _full_rank(triangle([factor]), tolerance := negligible(factor)):
+        return Collinearity(np.ones(len(columns), dtype=bool), np.zeros((len(columns), 0)))
+    return _gram_schmidt(factor, tolerance)
+
+
+def check_varies(rows: Rows, outcome: Positions) -> None:
+    """Refuse a constant outcome, whose p-values would be rounding noise."""
+    factor = rows.factor[:, outcome]
+    if np.linalg.norm(factor[1:]) <= negligible(factor)[0]:
+        raise ProxsurrError(
+            f"The outcome {listing(rows.named(outcome))} has the same value in every row used of "
+            f"{rows.label}. Check that the column holds the long-term outcome."
+        )
+
+
+def orthonormal(rows: Rows, combination: Floats) -> Floats:
+    """Give T (k, rank) such that `combination @ T` has orthonormal columns on these rows.
+
+    T is orthogonal to the directions that the rows lack, so a fit on it has the least norm. With
+    a combination that is orthonormal on all rows, a level that training rows lack gets the mean.
+    """
+    factor = rows.factor @ combination
+    upper, tolerance = triangle([factor]), negligible(rows.factor) @ np.abs(combination)
+    if _full_rank(upper, tolerance):
+        return inverse_triangle(upper)
+    relations = _gram_schmidt(factor, tolerance).relations
+    present = np.linalg.qr(relations, mode="complete")[0][:, relations.shape[1] :]
+    return present @ inverse_triangle(triangle([factor @ present]))
+
+
+def inverse_triangle(upper: Floats) -> Floats:
+    """Invert by back-substitution. SciPy's version would wake a second thread pool."""
+    return np.linalg.solve(upper, np.eye(len(upper)))
+
+
+def _full_rank(upper: Floats, tolerance: Floats) -> bool:
+    return len(upper) == len(tolerance) and bool((np.abs(np.diag(upper)) > tolerance).all())
+
+
+def _gram_schmidt(factor: Floats, tolerance: Floats) -> Collinearity:
+    """Orthogonalise the columns in turn, skipping each of which only `tolerance` is left."""
+    count = factor.shape[1]
+    kept, basis = np.zeros(count, dtype=bool), np.zeros((count, len(factor)))
+    for j, column in enumerate(factor.T):
+        for _ in range(2):  # Projecting twice keeps the basis orthogonal in floating point.
+            column = column - (basis[:j] @ column) @ basis[:j]
+        kept[j] = np.linalg.norm(column) > tolerance[j]
+        if kept[j]:
+            basis[j] = column / np.linalg.norm(column)
+    relations, coordinates = np.eye(count)[:, ~kept], basis[kept] @ factor
+    relations[kept] = -np.linalg.solve(np.triu(coordinates[:, kept]), coordinates[:, ~kept])
+    return Collinearity(kept, relations)

@@ -1,0 +1,79 @@
+"""The one least-squares solver: linear IV on a sample's triangular factor."""
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, Mask
+from proxsurr.core.rank import inverse_triangle, negligible
+from proxsurr.core.rows import Rows
+from proxsurr.core.stage import Scores, Stage, each
+from proxsurr.errors import ProxsurrError, listing
+
+
+class LinearIV:
+    """The GMM problem sum(instruments * (outcome - regressors @ b)) = 0, for any outcome.
+
+    `regressors` (K, k) and `instruments` (K, m) are combinations of full rank; without
+    instruments, this is least squares. With Q the orthonormal `basis` (K, m) of the instruments
+    and G = Q'X, the solution is b = bread @ Q'y, where `bread` (k, m) is inv(G'WG) G'W. The
+    default `weight` W, the identity, gives 2SLS.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        regressors: Floats,
+        instruments: Floats | None = None,
+        weight: Floats | None = None,
+    ) -> None:
+        self.rows, self.regressors = rows, regressors
+        instruments = regressors if instruments is None else instruments
+        self._instruments, upper = np.linalg.qr(rows.factor @ instruments)
+        self.basis = instruments @ inverse_triangle(upper)
+        self._weight = np.eye(len(upper)) if weight is None else weight
+        factor, count = rows.factor @ regressors, regressors.shape[1]
+        directions, projected = np.linalg.qr(self._instruments.T @ factor, mode="complete")
+        # The combinations of the moments that identify b, and those left over to test.
+        self.identifying, self.spare = directions[:, :count], directions[:, count:]
+        identified = np.zeros(count)
+        identified[: len(upper)] = np.abs(np.diag(projected))
+        if (lost := identified <= negligible(factor)).any():
+            names = rows.named(np.abs(regressors[:, lost]).argmax(axis=0))
+            raise ProxsurrError(
+                f"In {rows.label}, the instruments say nothing about {listing(names)} beyond the "
+                "other terms, so the model is not identified. Use an instrument that is related "
+                "to it."
+            )
+        self._unscale = inverse_triangle(projected[:count])
+        self._scaled = factor @ self._unscale
+        weighted = self.identifying.T @ self._weight
+        self.bread = self._unscale @ np.linalg.solve(weighted @ self.identifying, weighted)
+
+    def coefficients(self, outcomes: Floats) -> Floats:
+        """Solve for each column of a combination (K, r), giving (k, r)."""
+        from linearmodels.iv import IVGMM
+
+        # linearmodels inverts a cross-product, so it gets columns that make that the identity.
+        return self._unscale @ IVGMM.estimate_parameters(
+            self._scaled, self.rows.factor @ outcomes, self._instruments, self._weight
+        )
+
+    def residuals(self, outcomes: Floats) -> Floats:
+        """Give the outcomes' residuals as a combination."""
+        return outcomes - self.regressors @ self.coefficients(outcomes)
+
+    def fits_exactly(self, outcomes: Floats) -> Mask:
+        """Say which outcomes leave mere rounding."""
+        left = np.linalg.norm(self.rows.factor @ self.residuals(outcomes), axis=0)
+        return left <= negligible(self.rows.factor @ outcomes)
+
+    def projection(self, outcomes: Floats) -> Floats:
+        """Give Q'y, (m, r)."""
+        return self._instruments.T @ (self.rows.factor @ outcomes)
+
+    def stage(self, outcomes: Floats, *scored: Rows) -> Stage:
+        """Give each outcome's coefficients in turn, with scores on these rows or on `scored`."""
+        coefficients = self.coefficients(outcomes)
+        residuals, terms = outcomes - self.regressors @ coefficients, len(coefficients)
+        bread = each(outcomes.shape[1], self.bread)
+        scores = [Scores(rows, self.basis, residuals, terms) for rows in scored or [self.rows]]
+        return Stage(coefficients.T.ravel(), [(part, bread) for part in scores])

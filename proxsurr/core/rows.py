@@ -1,0 +1,158 @@
+"""A sample as a stream of numeric blocks, and the first pass over it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.parallel import one_blas_thread
+from proxsurr.core.partitions import Partitions
+from proxsurr.errors import ProxsurrError, listing
+
+R = TypeVar("R")
+
+CONSTANT = 0  # Every block starts with a column of ones, whatever the formula says.
+
+_MAX_CONDITION = 1e5  # Up to this condition number, a cross-product keeps about eleven digits.
+_NARROW = 100
+
+
+class Block(NamedTuple):
+    """Some rows: `values` is (columns, rows), times the root of each row's weight."""
+
+    values: Floats
+    clusters: Positions | None
+
+
+class BlockSource(Protocol):
+    """One partition of a sample."""
+
+    @property
+    def cluster_labels(self) -> pd.Index | None:
+        """The labels that the blocks' cluster codes stand for."""
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield the rows. A block is valid only until the next one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The K numeric columns of one sample.
+
+    A combination is a vector (K,) of weights on them, or a matrix (K, m) of m such vectors.
+    Regressions may use the first `factored` columns; the rest are only averaged.
+    """
+
+    label: str
+    names: list[str]
+    factored: int
+    nobs: int
+    parts: Partitions[BlockSource]
+
+    def reduce(self, function: Callable[[BlockSource], R], combine: Callable[[list[R]], R]) -> R:
+        """Pass over the sample for one result."""
+        # Threads gain little on narrow blocks, and on a busy machine wait for each other at each.
+        narrow = len(self.names) <= _NARROW and not self.parts.lazy
+        with one_blas_thread() if narrow else nullcontext():
+            return self.parts.reduce(function, combine)
+
+    @cached_property
+    def cross_product(self) -> Floats:
+        """X'WX, (K, K)."""
+        product = self.reduce(partial(_cross_product, len(self.names)), added)
+        if len(huge := np.flatnonzero(np.diag(product) > 1e140)):
+            raise ProxsurrError(
+                f"{listing(self.named(huge))} in {self.label} is too large to compute with. "
+                "Change its units."
+            )
+        return product
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the weights."""
+        return float(self.cross_product[CONSTANT, CONSTANT])
+
+    @property
+    def means(self) -> Floats:
+        """The weighted mean of each column."""
+        return self.cross_product[CONSTANT] / self.total_weight
+
+    @property
+    def deviations(self) -> Floats:
+        """The weighted standard deviation of each factored column."""
+        return np.linalg.norm(self.factor[1:], axis=0) / np.sqrt(self.total_weight)
+
+    @cached_property
+    def _cholesky(self) -> Floats | None:
+        product = self.cross_product[: self.factored, : self.factored]
+        present = np.flatnonzero(np.diag(product))
+        norms = np.sqrt(np.diag(product)[present])
+        scaled = product[np.ix_(present, present)] / np.outer(norms, norms)
+        eigenvalues = np.linalg.eigvalsh(scaled)
+        if eigenvalues[0] * _MAX_CONDITION < eigenvalues[-1]:
+            return None
+        factor = np.zeros_like(product)
+        factor[np.ix_(present, present)] = np.linalg.cholesky(scaled).T * norms
+        return factor
+
+    @property
+    def well_conditioned(self) -> bool:
+        """Whether products of the raw columns are accurate enough to work with."""
+        return self._cholesky is not None
+
+    @cached_property
+    def factor(self) -> Floats:
+        """The triangle R with R'R = X'WX, (factored, K). Regressions on it equal the sample's."""
+        factor = self._cholesky
+        if factor is None:
+            factor = self.reduce(partial(_householder, self.factored), triangle)
+        return np.hstack([factor, np.zeros((len(factor), len(self.names) - self.factored))])
+
+    @property
+    def constant(self) -> Floats:
+        """The combination that is one in every row, (K, 1)."""
+        return np.eye(len(self.names), 1)
+
+    def combination(self, columns: Positions, weights: Floats | None = None) -> Floats:
+        """Express weights on some columns (by default, each column alone) over all columns."""
+        selection = np.zeros((len(self.names), len(columns)))
+        selection[columns, np.arange(len(columns))] = 1
+        return selection if weights is None else selection @ weights
+
+    def centred(self, combination: Floats) -> Floats:
+        """Take the mean out of each column of a combination."""
+        return combination - self.constant * (self.means @ combination)
+
+    def named(self, columns: Positions) -> list[str]:
+        """Give the names of some columns."""
+        return [self.names[column] for column in columns]
+
+
+def added(arrays: list[Floats]) -> Floats:
+    """Combine the partitions' sums."""
+    return np.sum(arrays, axis=0)
+
+
+def triangle(matrices: list[Floats]) -> Floats:
+    """Give the R of the QR decomposition of some matrices, one above the other."""
+    return np.asarray(np.linalg.qr(np.vstack(matrices), mode="r"))
+
+
+def _cross_product(width: int, source: BlockSource) -> Floats:
+    product = np.zeros((width, width))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for values, _ in source.blocks():
+            product += values @ values.T
+    return product
+
+
+def _householder(width: int, source: BlockSource) -> Floats:
+    factor: Floats = np.zeros((width, width))
+    for values, _ in source.blocks():
+        factor = triangle([factor, triangle([values[:width].T])])
+    return factor

@@ -1,15 +1,23 @@
 """Long-term treatment effects from short-term surrogates, under unobserved confounding."""
 
+from typing import TYPE_CHECKING, Any
+
 from proxsurr import datasets
-from proxsurr.crossfit.bridges import BridgeEquation, BridgeLearner
-from proxsurr.crossfit.kernel import KernelBridge
-from proxsurr.errors import ProxsurrError
-from proxsurr.fusion.confounding import ConfoundingFunction
-from proxsurr.fusion.grounding import ExperimentalGrounding
-from proxsurr.fusion.treatment_effect import TreatmentEffect
-from proxsurr.linear.index import fit_index, load_index
-from proxsurr.report.comparison import compare
-from proxsurr.report.plots import (
+from proxsurr.api.bridge_results import BridgeResults
+from proxsurr.api.comparison import compare
+from proxsurr.api.conditional import ConfoundingFunction, ExperimentalGrounding
+from proxsurr.api.conditional_results import ConditionalResults, ConfoundingResults
+from proxsurr.api.confidence_set import ConfidenceSet
+from proxsurr.api.cross_fitted import CrossFitted
+from proxsurr.api.crossfit_results import CrossfitResults
+from proxsurr.api.diagnostic import IVDiagnostic
+from proxsurr.api.estimates import Estimates
+from proxsurr.api.horizon import HorizonCurve, horizon_curve
+from proxsurr.api.hypothesis import HypothesisTest
+from proxsurr.api.index import FittedIndex, fit_index, load_index
+from proxsurr.api.index_results import IndexResults
+from proxsurr.api.linear_results import LinearResults
+from proxsurr.api.plots import (
     plot_estimates,
     plot_horizon,
     plot_overlap,
@@ -17,21 +25,51 @@ from proxsurr.report.plots import (
     plot_sensitivity,
     plot_validation,
 )
-from proxsurr.study.horizon import horizon_curve
-from proxsurr.study.validation import validate
-from proxsurr.surrogate_index import ProximalSurrogateIndex
+from proxsurr.api.results import ArmResults, Results
+from proxsurr.api.sensitivity import Sensitivity
+from proxsurr.api.surrogate_index import ProximalSurrogateIndex
+from proxsurr.api.treatment_effect import TreatmentEffect, TreatmentEffectResults
+from proxsurr.api.validation import validate
+from proxsurr.errors import ProxsurrError
+from proxsurr.nuisance.bridges import BridgeEquation, BridgeLearner
+from proxsurr.nuisance.kernel import KernelBridge
+from proxsurr.report.table import Table
+from proxsurr.report.validation import ValidationResults
+
+if TYPE_CHECKING:
+    from proxsurr.report.summary import Summary
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ArmResults",
     "BridgeEquation",
     "BridgeLearner",
+    "BridgeResults",
+    "ConditionalResults",
+    "ConfidenceSet",
     "ConfoundingFunction",
+    "ConfoundingResults",
+    "CrossFitted",
+    "CrossfitResults",
+    "Estimates",
     "ExperimentalGrounding",
+    "FittedIndex",
+    "HorizonCurve",
+    "HypothesisTest",
+    "IVDiagnostic",
+    "IndexResults",
     "KernelBridge",
+    "LinearResults",
     "ProximalSurrogateIndex",
     "ProxsurrError",
+    "Results",
+    "Sensitivity",
+    "Summary",
+    "Table",
     "TreatmentEffect",
+    "TreatmentEffectResults",
+    "ValidationResults",
     "compare",
     "datasets",
     "fit_index",
@@ -45,3 +83,11 @@ __all__ = [
     "plot_validation",
     "validate",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Summary":
+        raise AttributeError(f"module 'proxsurr' has no attribute {name!r}")
+    from proxsurr.report.summary import Summary  # Late, since statsmodels loads slowly.
+
+    return Summary

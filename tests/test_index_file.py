@@ -14,7 +14,7 @@ from models import model, samples
 from numpy.testing import assert_allclose
 
 import proxsurr as ps
-from proxsurr.linear import index_document
+from proxsurr.storage.document import digest
 
 exp, obs = samples()
 FORMULA = "Y ~ bs(S, df=4) + standardize(X) + C(region, Treatment('north')) + I(2 * X) | W"
@@ -113,7 +113,7 @@ def rewritten(tmp_path, change):
     """A file that someone edited, and gave a matching checksum."""
     document = json.loads(VERSION_1.read_text())
     change(document["index"])
-    document["sha256"] = index_document.digest(document["index"])
+    document["sha256"] = digest(document["index"])
     (tmp_path / "edited").write_text(json.dumps(document))
     return tmp_path / "edited"
 

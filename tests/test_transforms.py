@@ -10,18 +10,23 @@ from models import samples
 from scipy.interpolate import BSpline
 
 from proxsurr.core.partitions import Partitions
-from proxsurr.formula.design import Design
+from proxsurr.formula.design import lay_out
+from proxsurr.formula.fixed import FIXED
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.prediction import NewRows
+from proxsurr.formula.prediction import new_design
 from proxsurr.formula.sample import read_sample
 from proxsurr.formula.terms import Part, learn
-from proxsurr.formula.transforms import FIXED
 from proxsurr.formula.treatment import column_expression
 from proxsurr.formula.variable import Variable
 
 POWER, KNOTS, ARRAY_KNOTS = 3, [-0.5, 0.7], np.array([-1.0, 0.0, 1.0])
 LEVELS, CONTRAST = ["south", "east", "north"], [[1, 0], [0, 2], [-1, -1]]
+
+
+def matrix(frame, terms):
+    design = new_design(frame, {"all": terms})
+    return design.matrix.values[design["all"]].T
 
 
 def hinge(values, at=0):
@@ -119,11 +124,11 @@ def test_columns_and_names_are_patsys(data, formula):
     expected = patsy.dmatrix(formula, data, return_type="dataframe")
     # Patsy moves categorical terms to the front, and we keep the order written.
     assert sorted(terms.names) == sorted(expected.columns)
-    design = Design(sample, {"all": terms})
-    found = design.matrix("a test")[:, design["all"]]
+    design = lay_out(sample, {"all": terms})
+    found = design.loaded("a test").matrix.values[design["all"]].T
     np.testing.assert_allclose(found, expected[terms.names], atol=1e-10)
     rows = data[(data.S > 0.5) & (data.region != "east")]
-    found = NewRows(rows, {"all": terms})["all"]
+    found = matrix(rows, terms)
     np.testing.assert_allclose(found, expected.loc[rows.index, terms.names], atol=1e-10)
 
 
@@ -132,7 +137,7 @@ def test_bs_drops_knots_at_an_end_of_the_range(data):
     knots = heaped.S.quantile([0.5, 0.75]).tolist()
     terms, _ = learned("0 + bs(S, df=6)", heaped)
     expected = patsy.bs(heaped.S, knots=knots)
-    np.testing.assert_allclose(NewRows(heaped, {"all": terms})["all"], expected, atol=1e-10)
+    np.testing.assert_allclose(matrix(heaped, terms), expected, atol=1e-10)
 
 
 DRAWS = {

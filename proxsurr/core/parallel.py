@@ -1,7 +1,5 @@
 """Run tasks in order, on one or more processes, and keep BLAS threads in check."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager

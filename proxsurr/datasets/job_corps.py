@@ -1,7 +1,5 @@
 """The National Job Corps Study."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from pathlib import Path

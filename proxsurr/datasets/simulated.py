@@ -1,7 +1,5 @@
 """Two designs in which an unobserved U confounds the surrogate and the outcome."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 from typing import Any

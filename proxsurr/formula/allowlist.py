@@ -3,7 +3,7 @@
 import ast
 
 from proxsurr.formula.expressions import CONTRASTS, called
-from proxsurr.formula.transforms import FIXED
+from proxsurr.formula.fixed import FIXED
 
 # Each function with its number of arguments: one more would be NumPy's `out`.
 _NUMPY = {

@@ -3,8 +3,6 @@
 A float32 holds 3.2 as 3.2000000477. Widened bit for bit, it would be greater than 3.2.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Floats, Positions
-from proxsurr.core.partitions import Partitions
+from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.matrix import Matrix
+from proxsurr.core.rows import Block, Rows
 from proxsurr.formula.labels import Level
 from proxsurr.formula.sample import Chunk, Partition, Sample
 from proxsurr.formula.terms import Product, Terms, check_width
-from proxsurr.gmm.rows import Block, BlockSource, Rows
 
 _BLOCK_CELLS = 2**18  # Two megabytes, which stay in the processor's cache.
 _FEWEST_ROWS = 4096
 
 
 class Setting(NamedTuple):
-    """A column held at one level in every row."""
+    """A column set to one level in every row."""
 
     column: str
     level: Level
@@ -34,57 +34,115 @@ class _Slot(NamedTuple):
     columns: slice
 
 
+@dataclass(frozen=True, eq=False)
 class Design:
-    """The matrix of some named parts on a sample. A column that parts share is built once.
+    """The columns of some named parts on a sample. `design[name, ...]` gives their positions.
 
-    `design[name, ...]` gives the parts' positions in the matrix. `under` gives, for each of
-    `settings`, the positions of the part named `varied` as it would be under that setting.
+    `under` has, for each arm, the positions of the part "effect" as it would be in that arm.
     """
 
-    def __init__(
-        self,
-        sample: Sample,
-        parts: Mapping[str, Terms],
-        varied: str | None = None,
-        settings: Sequence[Setting] = (),
-    ) -> None:
-        self.sample = sample
-        for factor in dict.fromkeys(f for terms in parts.values() for f in terms.factors):
-            factor.check(sample)
-        self.names: list[str] = []
-        self._slots: dict[Any, _Slot] = {}
-        self._place([Product((), ("Intercept",))])
-        self._positions = {name: self._place(terms.products) for name, terms in parts.items()}
-        check_width([(len(s.product.names), s.product.names[0]) for s in self._slots.values()])
-        factored = len(self.names)
-        self.under = [self._place(parts[varied].products, s) for s in settings if varied]
-        self._source = partial(_Source, list(self._slots.values()), len(self.names))
-        sources: Partitions[BlockSource] = sample.parts.map(self._source)
-        self.rows = Rows(sample.label, self.names, factored, sample.nobs, sources)
+    sample: Sample
+    rows: Rows
+    parts: Mapping[str, Positions]
+    under: list[Positions]
+    in_memory: Matrix | None = None
 
     def __getitem__(self, names: str | tuple[str, ...]) -> Positions:
-        wanted = [names] if isinstance(names, str) else names
-        return np.concatenate([self._positions[name] for name in wanted])
+        return np.concatenate(
+            [self.parts[n] for n in ([names] if isinstance(names, str) else names)]
+        )
 
-    def matrix(self, purpose: str) -> Floats:
-        """Build the whole unweighted matrix, rows by columns."""
-        partition = self.sample.in_memory(purpose)
-        matrix, start = np.empty((len(self.names), partition.nobs)), 0
-        for _, values in self._source(partition).unweighted():
-            matrix[:, start : start + values.shape[1]] = values
-            start += values.shape[1]
-        return matrix.T
+    @property
+    def matrix(self) -> Matrix:
+        """The rows of a design that is `loaded`."""
+        assert self.in_memory is not None
+        return self.in_memory
 
-    def _place(self, products: Sequence[Product], setting: Setting | None = None) -> Positions:
+    def combination(self, *names: str) -> Floats:
+        """Give the combination that picks some parts' columns."""
+        return self.rows.combination(self[names])
+
+    def recast(self, **parts: Positions) -> Design:
+        """Give some parts other columns."""
+        return replace(self, parts={**self.parts, **parts})
+
+    def without_proxies(self) -> Design:
+        """Give the design of the standard index."""
+        none = np.zeros(0, dtype=int)
+        return self.recast(proxies=none, instruments=none)
+
+    def loaded(self, purpose: str) -> Design:
+        """Build the whole matrix, with weights that add up to one."""
+        partition, rows, (source,) = (
+            self.sample.in_memory(purpose),
+            self.rows,
+            self.rows.parts.parts,
+        )
+        values, start = np.empty((len(rows.names), rows.nobs)), 0
+        for _, block in source.unweighted():
+            values[:, start : start + block.shape[1]] = block
+            start += block.shape[1]
+        given, clusters, labels = partition.row_weights(), None, partition.cluster_labels
+        weights = np.ones(rows.nobs) if given is None else given
+        if labels is not None:
+            clusters, used = pd.factorize(partition.kept(partition.clusters))
+            labels = labels[used]
+        return self._on(
+            Matrix(
+                rows.label,
+                rows.names,
+                rows.factored,
+                values,
+                weights / weights.sum(),
+                clusters,
+                labels,
+            )
+        )
+
+    def where(self, chosen: Mask, label: str) -> Design:
+        """Keep some rows of a loaded design."""
+        return self._on(replace(self.matrix.where(chosen), label=label))
+
+    def extended(self, columns: Floats) -> Design:
+        """Add columns (n, m) to a loaded design."""
+        return self._on(self.matrix.extended(columns))
+
+    def _on(self, matrix: Matrix) -> Design:
+        return replace(self, rows=matrix.rows, in_memory=matrix)
+
+
+def lay_out(sample: Sample, parts: Mapping[str, Terms], settings: Sequence[Setting] = ()) -> Design:
+    """Place the parts in one matrix, and "effect" again under each setting."""
+    for factor in dict.fromkeys(f for terms in parts.values() for f in terms.factors):
+        factor.check(sample)
+    layout = _Layout()
+    layout.place([Product((), ("Intercept",))])
+    positions = {name: layout.place(terms.products) for name, terms in parts.items()}
+    check_width([(len(s.product.names), s.product.names[0]) for s in layout.slots.values()])
+    factored = len(layout.names)
+    under = [layout.place(parts["effect"].products, setting) for setting in settings]
+    source = partial(_Source, list(layout.slots.values()), len(layout.names))
+    rows = Rows(sample.label, layout.names, factored, sample.nobs, sample.parts.map(source))
+    return Design(sample, rows, positions, under)
+
+
+class _Layout:
+    """The columns placed so far. One that parts share is built once."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.slots: dict[Any, _Slot] = {}
+
+    def place(self, products: Sequence[Product], setting: Setting | None = None) -> Positions:
         positions: list[int] = []
         for product in products:
-            held = setting if setting and product.reads(setting.column) else None
-            key = held, *((f.key, c is None or c.tobytes()) for f, c in product.factors)
-            if key not in self._slots:
+            fixed = setting if setting and product.reads(setting.column) else None
+            key = fixed, *((f.key, c is None or c.tobytes()) for f, c in product.factors)
+            if key not in self.slots:
                 columns = slice(len(self.names), len(self.names) + len(product.names))
-                self._slots[key] = _Slot(product, held, columns)
+                self.slots[key] = _Slot(product, fixed, columns)
                 self.names += product.names
-            positions += range(len(self.names))[self._slots[key].columns]
+            positions += range(len(self.names))[self.slots[key].columns]
         return np.array(positions, dtype=int)
 
 
@@ -128,12 +186,12 @@ class _Source:
         for product, setting, columns in self.slots:
             for factor, _ in product.factors:
                 if (factor, setting) not in computed:
-                    inputs = chunk if setting is None else _held(chunk, setting)
+                    inputs = chunk if setting is None else _under(chunk, setting)
                     computed[factor, setting] = factor.evaluate(inputs, self.partition)
             _multiply([(computed[f, setting], c) for f, c in product.factors], values[columns])
 
 
-def _held(chunk: Chunk, setting: Setting) -> Chunk:
+def _under(chunk: Chunk, setting: Setting) -> Chunk:
     column, level = setting
     length = len(chunk[column])
     if isinstance(level, str):

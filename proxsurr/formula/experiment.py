@@ -3,18 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from proxsurr.core.arrays import Mask
 from proxsurr.errors import ProxsurrError, counted, listing
-from proxsurr.formula.design import Design
+from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.prediction import count_extrapolated
 from proxsurr.formula.roles import BridgeTerms, own_columns
-from proxsurr.formula.sample import Sample, read_sample
+from proxsurr.formula.sample import Input, Sample
 from proxsurr.formula.terms import Part, Terms
-from proxsurr.formula.treatment import Arms
+from proxsurr.formula.treatment import Arms, level_counts
+
+
+class EffectFormula(NamedTuple):
+    """The effect regression, and the treatment whose arms it compares."""
+
+    part: Part
+    treatment: str
+    control: Any
+
+
+def without_column(terms: Iterable[tuple[Any, ...]], column: str) -> tuple[tuple[Any, ...], ...]:
+    """Strike a column out of each term, so that `A:x` leaves x. The intercept comes first."""
+    left = [tuple(factor for factor in term if column not in factor.columns) for term in terms]
+    return tuple({frozenset(term): term for term in [(), *left]}.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,43 +42,48 @@ class Experiment:
 
     @classmethod
     def read(
-        cls,
-        frame: Frame,
-        bridge: BridgeTerms,
-        effect: Part,
-        treatment: str,
-        control: Any,
-        weights: str | None,
-        groups: str | None,
-        also: Iterable[str] = (),
+        cls, data: Input, bridge: BridgeTerms, effect: EffectFormula, also: Iterable[str] = ()
     ) -> Experiment:
         """Keep the rows that have the index's columns, the effect's, and `also`."""
-        frame.keep_if_present(bridge.outcome.columns + bridge.instruments.columns)
-        sample = read_sample(
-            frame, [*bridge.index_columns, *effect.columns, *also], weights, groups
+        data.frame.keep_if_present(bridge.outcome.columns + bridge.instruments.columns)
+        return cls.of(
+            data.read([*bridge.index_columns, *effect.part.columns, *also]), bridge, effect
         )
-        arms = Arms.read(sample, treatment, control)
-        return cls(sample, arms, bridge, arms.learn_effect(effect, sample))
 
-    def reread(self, also: Iterable[str], frame: Frame | None = None) -> Sample:
-        """Read the same columns and some more, from this frame or another."""
-        columns = [*self.bridge.index_columns, *self.effect.columns, *also]
-        old = self.sample
-        return read_sample((frame or old.frame).branch(), columns, old.weights, old.groups)
+    @classmethod
+    def of(cls, sample: Sample, bridge: BridgeTerms, effect: EffectFormula) -> Experiment:
+        """Learn the arms and the effect's terms from a sample."""
+        arms = Arms.read(sample, effect.treatment, effect.control)
+        return cls(sample, arms, bridge, arms.learn_effect(effect.part, sample))
+
+    def reread(self, also: Iterable[str], frame: Frame | None = None) -> Experiment:
+        """Keep the rows that have some more columns, of this frame or another."""
+        data = Input((frame or self.sample.frame).branch(), self.sample.weights, self.sample.groups)
+        return replace(
+            self, sample=data.read([*self.bridge.index_columns, *self.effect.columns, *also])
+        )
+
+    def check_replicated(self) -> None:
+        """Refuse rows, kept from the whole experiment, that leave an arm too small."""
+        self.arms.check_replicated(
+            self.sample, level_counts(self.sample, self.arms.column, "treatment")
+        )
 
     def design(self, **more: Terms) -> Design:
         """Lay out the index's terms, the effect's under each arm, and any more."""
         parts = {**self.bridge.index_parts, "effect": self.effect, **more}
-        return Design(self.sample, parts, "effect", self.arms.settings)
+        return lay_out(self.sample, parts, self.arms.settings)
+
+    def revealed_design(self) -> Design:
+        """Lay out rows that also have the outcome and the instruments."""
+        return self.design(
+            **self.bridge.parts, covariates=self.covariates, arms=self.arms.indicators
+        )
 
     @property
     def covariates(self) -> Terms:
-        """The effect's terms with the treatment struck out, so that `A:x` makes x a covariate."""
-        treatment = self.arms.column
-        terms = [
-            tuple(f for f in t if treatment not in f.expression.columns) for t in self.effect.terms
-        ]
-        return Terms(tuple({frozenset(term): term for term in [(), *terms]}.values()))
+        """The effect's terms without the treatment."""
+        return Terms(without_column(self.effect.terms, self.arms.column))
 
     def check_surrogates(self, kept: Mask) -> None:
         """Refuse a bridge whose `kept` columns hold no surrogate, so that its effect is noise."""

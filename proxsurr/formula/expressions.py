@@ -16,8 +16,8 @@ import patsy
 
 from proxsurr.core.arrays import Floats
 from proxsurr.errors import ProxsurrError, counted
+from proxsurr.formula.fixed import FIXED
 from proxsurr.formula.sample import Chunk, Partition
-from proxsurr.formula.transforms import FIXED
 
 
 def _inner_c(*_: Any, **__: Any) -> None:

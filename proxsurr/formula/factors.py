@@ -1,7 +1,5 @@
 """Factors: expressions whose type, transforms and levels have been learned from a sample."""
 
-from __future__ import annotations
-
 import ast
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -35,6 +33,11 @@ class Factor:
     levels: tuple[Level, ...] | None = None
     contrast: str | None = None
     time_scales: dict[str, TimeScale] = field(default_factory=dict)  # Of its columns, in learning.
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+        return self.expression.columns
 
     @cached_property
     def key(self) -> tuple[Any, ...]:

@@ -224,16 +224,3 @@ def per_sample(option: str, choice: ColumnChoice, frames: Sequence[Frame]) -> li
             )
         frame.require([column])
     return columns
-
-
-def cluster_columns(
-    cov_type: str, groups: ColumnChoice, frames: Sequence[Frame]
-) -> list[str | None]:
-    """Resolve `cov_type` and `groups` to each frame's cluster column."""
-    check_choice("cov_type", cov_type, ["HC0", "cluster"])
-    columns = per_sample("groups", groups, frames)
-    if (cov_type == "cluster") != any(columns):
-        raise ProxsurrError(
-            'Clustered standard errors need both cov_type="cluster" and groups="a column".'
-        )
-    return columns

@@ -4,8 +4,6 @@ Equal values are one label, whatever their types (`as_level`). Text is never mer
 two spellings that probably mean one thing (`folded`) are refused.
 """
 
-from __future__ import annotations
-
 import datetime
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """Learn a sample's transforms, and make sure that nothing else in a term depends on other rows."""
 
-from __future__ import annotations
-
 import ast
 from dataclasses import replace
 from typing import Any

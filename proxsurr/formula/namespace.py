@@ -1,7 +1,5 @@
 """Decide what each name in a term means: a column, a formula function or the caller's object."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import copy
@@ -56,7 +54,7 @@ class Namespace:
         # Python normalises identifiers, so a column can differ from its own name in code.
         self.columns = {unicodedata.normalize("NFKC", name): name for name in names}
         self.columns.update(zip(names, names, strict=True))
-        self.lengths = {len(frame.data) for frame in frames if not frame.lazy}
+        self.lengths = {frame.length for frame in frames}
         self.variables = _callers_variables()
 
     def bind(self, code: str) -> Expression:

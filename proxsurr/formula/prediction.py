@@ -1,7 +1,5 @@
 """Apply learned terms to a new frame."""
 
-from __future__ import annotations
-
 import ast
 from collections import Counter
 from collections.abc import Mapping
@@ -14,7 +12,7 @@ import pandas as pd
 
 from proxsurr.core.arrays import Floats
 from proxsurr.errors import ProxsurrError
-from proxsurr.formula.design import Design
+from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.expressions import called
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.frames import Frame
@@ -22,26 +20,16 @@ from proxsurr.formula.sample import Partition, Sample, read_sample
 from proxsurr.formula.terms import Terms
 
 
-class NewRows:
-    """The design of a frame's complete rows, and the way back to all of its rows."""
-
-    def __init__(self, data: Any, parts: Mapping[str, Terms]) -> None:
-        frame = Frame(data, "data")
-        if frame.lazy:
-            raise ProxsurrError(
-                "predict does not take a Dask DataFrame. Apply it to each partition, as in "
-                'frame.map_partitions(index.predict, meta=("index", float)).'
-            )
-        columns = [column for terms in parts.values() for column in terms.columns]
-        self.design = Design(read_sample(frame, columns, allow_empty=True), parts)
-        self._matrix = self.design.matrix("predict")
-
-    def __getitem__(self, names: str | tuple[str, ...]) -> Floats:
-        return self._matrix[:, self.design[names]]
-
-    def series(self, values: Floats, name: str) -> pd.Series:
-        """Align one value for each complete row with the frame; other rows get NaN."""
-        return aligned(self.design.sample, {name: values})[name]
+def new_design(data: Any, parts: Mapping[str, Terms]) -> Design:
+    """Load the design of a frame's complete rows."""
+    frame = Frame(data, "data")
+    if frame.lazy:
+        raise ProxsurrError(
+            "predict does not take a Dask DataFrame. Apply it to each partition, as in "
+            'frame.map_partitions(index.predict, meta=("index", float)).'
+        )
+    columns = [column for terms in parts.values() for column in terms.columns]
+    return lay_out(read_sample(frame, columns, allow_empty=True), parts).loaded("predict")
 
 
 def aligned(sample: Sample, columns: Mapping[Any, Floats]) -> pd.DataFrame:

@@ -136,9 +136,26 @@ class Sample:
         counts = self.nobs, self.total, dict(self.dropped)
         return SampleRecord(self.frame.name, *counts, self.weights, self.groups, clusters)
 
+    def among(self, chosen: Mask) -> Sample:
+        """Keep those of the rows, in memory, that a mask over the whole frame chooses."""
+        partition = replace(self.in_memory("a row mask"), keep=self.mask & chosen)
+        return replace(self, parts=Partitions([partition]), nobs=partition.nobs)
+
     def where(self, column: str, level: Level, nobs: int) -> Sample:
         """Keep the `nobs` rows that have one level of a column."""
         return replace(self, parts=self.parts.map(partial(_where, column, level)), nobs=nobs)
+
+
+class Input(NamedTuple):
+    """A frame with its weight and cluster columns: where every sample is read from."""
+
+    frame: Frame
+    weights: str | None = None
+    groups: str | None = None
+
+    def read(self, columns: Iterable[str]) -> Sample:
+        """Keep the rows that have some columns."""
+        return read_sample(self.frame, columns, self.weights, self.groups)
 
 
 def read_sample(
@@ -161,7 +178,7 @@ def read_sample(
             "Correct those values, or set them to NaN to drop the rows."
         )
     nobs, total = sum(s.nobs for s in surveys), sum(s.length for s in surveys)
-    dropped = sum((survey.dropped for survey in surveys), Counter())
+    dropped: Counter[str] = sum((survey.dropped for survey in surveys), Counter())
     if not nobs and not allow_empty:
         causes = ", ".join(f"{why} in {counted(n)}" for why, n in dropped.most_common(3))
         raise ProxsurrError(

@@ -1,7 +1,5 @@
 """Learned terms as plain data. Only allowed constructs of bounded size go in or come out."""
 
-from __future__ import annotations
-
 import ast
 import math
 from typing import Any

@@ -8,8 +8,8 @@ import numpy as np
 
 from proxsurr.formula.allowlist import operands
 from proxsurr.formula.expressions import Expression, called
+from proxsurr.formula.fixed import FIXED, MAX_DEGREE
 from proxsurr.formula.syntax import MAX_COLUMNS
-from proxsurr.formula.transforms import FIXED, MAX_DEGREE
 
 Shape = tuple[int, ...]
 

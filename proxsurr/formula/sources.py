@@ -3,8 +3,6 @@
 The libraries' own `to_pandas` converts every column, and turns integers with a null into floats.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -53,7 +54,11 @@ def split_bar(text: object, role: str) -> tuple[str, str | None]:
 
 def parse_terms(text: object, role: str) -> list[tuple[str, ...]]:
     """List the terms of a right-hand side, each as its factors' code. The intercept is ()."""
-    code = _checked(text, role)
+    return list(_parse_terms(_checked(text, role), role))
+
+
+@lru_cache(maxsize=256)  # Patsy's parser would take a quarter of each small fit in a loop.
+def _parse_terms(code: str, role: str) -> list[tuple[str, ...]]:
     if not code.strip():
         raise ProxsurrError(f"The {role} part is empty. Name at least one column there.")
     for separator in "~|":

@@ -1,74 +1,21 @@
-"""Patsy's stateful transforms, as a learning step and a fixed function of one row.
+"""The learning step of Patsy's stateful transforms.
 
 Learning turns `bs(s, df=5)` into `fixed_bs(s, knots=[...], ...)`. A learned term is then plain
 text, which can be pickled, saved, sent to a worker and applied to any frame.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-import patsy
 
 from proxsurr.core.arrays import Floats
+from proxsurr.formula.fixed import placed
 from proxsurr.formula.syntax import MAX_COLUMNS
 from proxsurr.formula.variable import Variable
 
 Fixed = tuple[str, dict[str, Any]]
-
-MAX_DEGREE = 20
-
-
-def _fixed_standardize(x: Any, mean: Any, scale: Any) -> Floats:
-    return (np.asarray(x, dtype=float) - mean) / scale
-
-
-def _fixed_bs(
-    x: Any, knots: list[float], lower: float, upper: float, degree: int, include_intercept: bool
-) -> Floats:
-    """Run the Cox-de Boor recursion on whole columns: SciPy's goes by row, and would dominate."""
-    if not 0 <= degree <= MAX_DEGREE:
-        raise ValueError(f"degree must be between 0 and {MAX_DEGREE}")
-    x, inner = np.asarray(x, dtype=float), _placed(knots, lower, upper)["knots"]
-    padded = np.r_[[lower] * (degree + 1), inner, [upper] * (degree + 1)]
-    pieces = len(inner) + 1
-    basis = np.zeros((pieces + degree, len(x)))
-    basis[0] = 1
-    for i, knot in enumerate(inner):  # The first and last pieces go on past the range.
-        basis[i + 1] = x >= knot
-        basis[i] -= basis[i + 1]
-    for order in range(1, degree + 1):
-        for i in reversed(range(pieces + order - 1)):
-            left, right = padded[degree + 1 + i - order], padded[degree + 1 + i]
-            if left < right:
-                passed_on = (x - left) * (1 / (right - left)) * basis[i]
-                basis[i] -= passed_on
-                basis[i + 1] += passed_on
-    basis[-1] += 0 * x  # An undefined value stays undefined, even at degree 0.
-    return basis[int(not include_intercept) :].T
-
-
-def _fixed_cubic(
-    spline: Any, x: Any, knots: list[float], lower: float, upper: float, constraints: Any
-) -> Floats:
-    x = np.asarray(x, dtype=float)
-    return spline(x, knots=knots, lower_bound=lower, upper_bound=upper, constraints=constraints)
-
-
-def _fixed_te(*bases: Any, constraints: Any) -> Floats:
-    return patsy.te(*bases, constraints=constraints)
-
-
-FIXED: dict[str, Callable[..., Floats]] = {
-    "fixed_standardize": _fixed_standardize,
-    "fixed_bs": _fixed_bs,
-    "fixed_cr": partial(_fixed_cubic, patsy.cr),
-    "fixed_cc": partial(_fixed_cubic, patsy.cc),
-    "fixed_te": _fixed_te,
-}
 
 
 def _center(x: Variable) -> Fixed:
@@ -100,7 +47,7 @@ def _bs(
         knots = x.quantiles(np.linspace(0, 1, count + 2)[1:-1])
         knots = knots[(lower < knots) & (knots < upper)]  # Heaps at either end give empty pieces.
     settings = {"degree": int(degree), "include_intercept": bool(include_intercept)}
-    return "fixed_bs", _placed(knots, lower, upper) | settings
+    return "fixed_bs", placed(knots, lower, upper) | settings
 
 
 def _cubic(
@@ -122,7 +69,7 @@ def _cubic(
         distinct = x.distinct()
         inside = distinct[(lower <= distinct) & (distinct <= upper)]
         knots = np.quantile(inside, np.linspace(0, 1, count + 2)[1:-1])
-    settings = _placed(knots, lower, upper)
+    settings = placed(knots, lower, upper)
     if centred:
         constraints = x.through(name, settings | {"constraints": None}).moments()[1]
     return name, settings | {"constraints": _matrix(constraints)}
@@ -163,13 +110,6 @@ def _bounds(x: Variable, lower: float | None, upper: float | None) -> tuple[floa
     if not -np.inf < lower < upper < np.inf:
         raise ValueError(f"a spline needs a range of values, not {lower:g} to {upper:g}")
     return float(lower), float(upper)
-
-
-def _placed(knots: Any, lower: float, upper: float) -> dict[str, Any]:
-    knots = np.sort(np.asarray(knots, dtype=float).ravel())
-    if not ((lower < knots) & (knots < upper)).all():
-        raise ValueError(f"the knots must lie strictly between {lower:g} and {upper:g}")
-    return {"knots": knots, "lower": lower, "upper": upper}
 
 
 def _matrix(constraints: Any) -> Floats | None:

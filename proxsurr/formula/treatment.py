@@ -30,7 +30,8 @@ def column_expression(name: str) -> Expression:
 def level_counts(sample: Sample, column: str, role: str) -> dict[Level, int]:
     """Count the rows of each level of a column that divides the sample."""
     description = sample.descriptions[column]
-    counts = sum(sample.parts.collect(partial(count_levels, column_expression(column))), Counter())
+    found = sample.parts.collect(partial(count_levels, column_expression(column)))
+    counts: Counter[Level] = sum(found, Counter())
     problem = description.respelling()
     if len(counts) > MAX_LEVELS or description.kind == "dates":
         problem = f"must have at most {MAX_LEVELS} labels or numbers as its values. Group them"
@@ -79,6 +80,16 @@ class Arms:
         position = LevelFinder(self.levels).position(label)
         return label if position < 0 else self.levels[position]
 
+    def treated(self, arm: Any) -> int:
+        """Give a treated arm's position among them, from its level or its effect's name."""
+        levels = list(self.levels[1:])
+        if arm is None and len(levels) == 1:
+            return 0
+        for options in (levels, self.names):
+            if self.level(arm) in options:
+                return options.index(self.level(arm))
+        raise ProxsurrError(f"Say which treated arm you mean, one of {levels} (arm=).")
+
     def check_replicated(self, sample: Sample, counts: dict[Level, int]) -> None:
         """Refuse an arm with fewer than two independent units, whose noise cannot be seen."""
         units = {level: counts.get(level, 0) for level in self.levels}
@@ -121,7 +132,7 @@ class Arms:
 
     @property
     def settings(self) -> list[Setting]:
-        """The treatment held at each arm."""
+        """The treatment set to each arm."""
         return [Setting(self.column, level) for level in self.levels]
 
     @property

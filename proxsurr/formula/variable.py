@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats
+from proxsurr.formula.expressions import Expression
 from proxsurr.formula.sample import Partition, Sample
-
-if TYPE_CHECKING:
-    from proxsurr.formula.expressions import Expression
 
 R = TypeVar("R")
 

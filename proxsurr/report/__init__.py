@@ -1,1 +1,1 @@
-"""Summaries, tables and plots, from results alone."""
+"""Tables and summaries, from records alone."""

@@ -1,7 +1,5 @@
 """Write a table's cells in each markup format, escaping all text."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

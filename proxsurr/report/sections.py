@@ -1,24 +1,19 @@
 """The tables that summaries are made of."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from proxsurr.analysis.checks import Check
+from proxsurr.analysis.first_stage import WEAK_F, is_weak, weakest
+from proxsurr.core.arrays import Floats
 from proxsurr.errors import counted
-from proxsurr.report.numbers import Number, count, fixed, significant, statistic
+from proxsurr.formula.sample import SampleRecord
+from proxsurr.report.numbers import Number, count, decimals_for, fixed, significant, statistic
 from proxsurr.report.table import Table
 
-if TYPE_CHECKING:
-    from proxsurr.formula.sample import SampleRecord
-    from proxsurr.inference.confidence_set import ConfidenceSet
-    from proxsurr.inference.hypothesis import HypothesisTest
-
 WIDTH = 80
-WEAK_F = 10
 WEAK_REMARK = f"Where the first-stage F is under {WEAK_F} or missing, Wald tests are unreliable."
 
 DIAGNOSTIC_NOTE = (
@@ -94,8 +89,11 @@ def coefficient_table(
     return Table(header, rows, title, notes, width=WIDTH)
 
 
-def frame_table(title: str, frame: pd.DataFrame | None, notes: Sequence[str]) -> Table:
-    """Show any frame of numbers under its own column names."""
+def check_section(check: Check) -> Table:
+    """Show a test, and the estimates behind it under their own column names."""
+    title, null, (value, restrictions, pvalue), frame = check
+    result = f"Statistic = {value:.2f}, df = {restrictions}, p = {pvalue:.3f}."
+    notes = [f"H0: {null}", result] if restrictions else [null]
     if frame is None:
         return Table([], [], title, notes, width=WIDTH)
     rows = [
@@ -113,45 +111,40 @@ def _label(name: Any) -> str:
 
 
 def robust_set_section(
-    title: str, outcome: str, sets: Mapping[str, ConfidenceSet], wald: pd.DataFrame
+    title: str,
+    outcome: str,
+    sets: Mapping[str, tuple[str, float, bool, bool]],
+    wald: Mapping[str, Floats],
+    alpha: float,
 ) -> Table:
-    """Show each arm's weak-proxy set beside its Wald interval, and explain an odd shape."""
+    """Show each arm's set (text, p-value, bounded, empty) beside its Wald interval."""
+    ends = zip(wald["ci_lower"], wald["ci_upper"], strict=True)
     rows = [
-        [
-            name,
-            Number(f"[{significant(low)}, {significant(high)}]"),
-            str(sets[name]),
-            fixed(sets[name].pvalue, 3),
-        ]
-        for name, low, high in wald.itertuples()
+        [name, Number(f"[{significant(low)}, {significant(high)}]"), text, fixed(pvalue, 3)]
+        for (name, (text, pvalue, _, _)), (low, high) in zip(sets.items(), ends, strict=True)
     ]
     notes = []
-    if not all(found.is_bounded for found in sets.values()):
+    if not all(bounded for _, _, bounded, _ in sets.values()):
         notes.append(
             "The data cannot bound the effect: the instruments say too little about the proxies. "
             "Do not rely on the Wald interval."
         )
-    if any(found.is_empty for found in sets.values()):
+    if any(empty for *_, empty in sets.values()):
         notes.append(
             "No effect fits the data: the instruments contradict each other, so at least one is "
             "invalid or the bridge is misspecified. Do not rely on the Wald interval."
         )
-    confidence = level(next(iter(sets.values())).alpha)
+    confidence = level(alpha)
     header = [outcome, f"{confidence} Wald interval", f"{confidence} weak-proxy set", "Its p-value"]
     return Table(header, rows, f"{title} (Anderson-Rubin)", notes, width=WIDTH)
 
 
-def is_weak(first_stage: pd.DataFrame) -> bool:
-    """Say whether any proxy falls short of the rule of thumb."""
-    return not (first_stage["conditional_f"] >= WEAK_F).all()
-
-
-def first_stage_section(first_stage: pd.DataFrame, j_stat: HypothesisTest) -> Table:
+def first_stage_section(first_stage: pd.DataFrame, hansen: Check) -> Table:
     """Show the strength of each proxy, and Hansen's J where it applies."""
     several = len(first_stage) > 1
-    header = ["Proxy", "Robust F", "P>F", "Partial R2"] + ["Conditional F"] * several
+    header, shown = ["Proxy", "Robust F", "P>F", "Partial R2", "Conditional F"], 5 if several else 4
     rows = [
-        [name, statistic(f), fixed(pvalue, 3), fixed(r2, 4)] + [statistic(conditional)] * several
+        [name, statistic(f), fixed(pvalue, 3), fixed(r2, 4), statistic(conditional)][:shown]
         for name, f, pvalue, r2, conditional, _ in first_stage.itertuples()
     ]
     notes = []
@@ -160,17 +153,15 @@ def first_stage_section(first_stage: pd.DataFrame, j_stat: HypothesisTest) -> Ta
             "There is no valid F: too few clusters, or a few rows or clusters dominate an "
             "instrument. Do not rely on the Wald interval."
         )
-    elif is_weak(first_stage):
+    elif is_weak(weakest(first_stage)):
         notes.append(
-            f"A proxy is weak ({'conditional ' * several}F under {WEAK_F}): the estimate may be "
-            "biased and the Wald interval too short. Report the weak-proxy set."
+            f"A proxy is weak ({'conditional ' if several else ''}F under {WEAK_F}): the estimate "
+            "may be biased and the Wald interval too short. Report the weak-proxy set."
         )
-    if not math.isnan(j_stat.statistic):
-        notes.append(
-            f"Hansen's J = {j_stat.statistic:.2f}, df = {j_stat.df}, p = {j_stat.pvalue:.3f}. "
-            f"H0: {j_stat.null}"
-        )
-    return Table(header, rows, "First stage", notes, width=WIDTH)
+    value, spare, pvalue = hansen.test
+    if spare:
+        notes.append(f"Hansen's J = {value:.2f}, df = {spare}, p = {pvalue:.3f}. H0: {hansen.null}")
+    return Table(header[:shown], rows, "First stage", notes, width=WIDTH)
 
 
 def weights_section(sizes: pd.Series, balance: pd.DataFrame) -> Table:
@@ -196,3 +187,21 @@ def propensity_section(overlap: pd.DataFrame) -> Table:
     ]
     header = ["Arm", "Rows", "Effective rows", "Lowest chance", "Highest chance"]
     return Table(header, rows, "Overlap", width=WIDTH)
+
+
+def horizon_table(estimates: pd.DataFrame, strengths: Mapping[Any, float], note: str) -> Table:
+    """Show one row for each period, with any first-stage F, and a panel for each treated arm."""
+    terms, decimals = estimates.index.unique("term"), decimals_for(estimates["se"].to_numpy(), None)
+    header, rows = ["Surrogates up to"], []
+    for name in estimates.index.unique("estimator"):
+        header += [name.capitalize(), "Std. error"]
+    for term in terms:
+        rows += [[term]] if len(terms) > 1 else []
+        for period, fits in estimates.xs(term, level="term").groupby("period", sort=False):
+            cells = [fixed(value, decimals) for value in fits[["estimate", "se"]].to_numpy().flat]
+            rows.append(
+                [str(period), *cells, *([statistic(strengths[period])] if strengths else [])]
+            )
+    header += ["First-stage F"] if strengths else []
+    notes = [note, WEAK_REMARK] if any(map(is_weak, strengths.values())) else [note]
+    return Table(header, rows, "The effect by horizon", notes, tidy=estimates.reset_index())

@@ -1,7 +1,5 @@
 """The summary that stacks tables. Import it where it is used, since statsmodels loads slowly."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +13,8 @@ class _SummaryTable(Table, SimpleTable):
     """A table that also has the rows and `data` that users of `Summary.tables` expect."""
 
     def __init__(self, table: Table) -> None:
-        self._layout, self._tidy = table._layout, table._tidy
-        layout = table._layout
+        self.layout, self.tidy = table.layout, table.tidy
+        layout = table.layout
         SimpleTable.__init__(
             self, layout.padded or [[""]], list(layout.header) or None, title=layout.title
         )

@@ -1,17 +1,12 @@
 """The one table type."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pandas as pd
 
 from proxsurr.report import formats
 from proxsurr.report.layout import Layout, text
-
-if TYPE_CHECKING:
-    from proxsurr.report.summary import Summary
 
 
 class Table:
@@ -31,38 +26,38 @@ class Table:
         prose: bool = False,
         tidy: pd.DataFrame | None = None,
     ) -> None:
-        self._layout = Layout.of(header, rows, title, notes, width, prose)
-        self._tidy = tidy
+        self.layout = Layout.of(header, rows, title, notes, width, prose)
+        self.tidy = tidy
 
     def as_text(self) -> str:
         """Render as plain text."""
-        return text(self._layout)
+        return text(self.layout)
 
     def as_latex(self) -> str:
         """Render as a LaTeX `table` with caption and notes. It needs the booktabs package."""
-        return formats.latex(self._layout, floating=True)
+        return formats.latex(self.layout, floating=True)
 
     def as_latex_tabular(self) -> str:
         """Render the bare `tabular`, to put in a float of your own."""
-        return formats.tabular(self._layout)
+        return formats.tabular(self.layout)
 
     def as_html(self) -> str:
         """Render as an HTML table."""
-        return formats.html(self._layout)
+        return formats.html(self.layout)
 
     def as_markdown(self) -> str:
         """Render as a Markdown pipe table."""
-        return formats.markdown(self._layout)
+        return formats.markdown(self.layout)
 
     def as_csv(self) -> str:
         """Render the cells as CSV. Text that a spreadsheet would run gets a leading apostrophe."""
-        return formats.spreadsheet(self._layout)
+        return formats.spreadsheet(self.layout)
 
     def as_frame(self) -> pd.DataFrame:
         """Give the unrounded estimates, one a row; for a summary's table, the cells shown."""
-        if self._tidy is not None:
-            return self._tidy.copy()
-        return pd.DataFrame(self._layout.padded, columns=self._layout.header or None)
+        if self.tidy is not None:
+            return self.tidy.copy()
+        return pd.DataFrame(self.layout.padded, columns=self.layout.header or None)
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -71,13 +66,13 @@ class Table:
         return self.as_html()
 
     def _repr_latex_(self) -> str:
-        return formats.latex(self._layout, floating=False)
+        return formats.latex(self.layout, floating=False)
 
 
 class Displayed:
     """A result that the console and Jupyter show as its summary."""
 
-    def summary(self) -> Table | Summary:
+    def summary(self) -> Any:
         """Give the summary."""
         raise NotImplementedError
 

@@ -15,7 +15,7 @@ from models import samples
 from numpy.testing import assert_allclose
 
 import proxsurr as ps
-from proxsurr.linear.index_document import MAX_BYTES, digest
+from proxsurr.storage.document import MAX_BYTES, digest
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "index_v1.json"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")

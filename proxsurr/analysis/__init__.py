@@ -1,0 +1,1 @@
+"""Checks, subgroups, sensitivity and validation: records in, records out."""

@@ -1,0 +1,132 @@
+"""Checks of the assumptions that data can speak to."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.estimate import Estimate, Wald, tail
+from proxsurr.core.regression import LinearIV
+from proxsurr.core.rows import CONSTANT, BlockSource, Rows
+from proxsurr.core.stage import average, stack
+from proxsurr.estimators.bridge import Bridge
+from proxsurr.estimators.linear import IndexEffects
+
+_NO_PROXIES = "Does not apply: the model has no proxies."
+
+
+class Check(NamedTuple):
+    """A test under its name, with its null in words, or else why it does not apply."""
+
+    name: str
+    null: str
+    test: Wald = Wald()
+    table: pd.DataFrame | None = None
+
+    @classmethod
+    def of(cls, name: str, null: str, test: Wald, table: pd.DataFrame) -> Check:
+        """Record a test, which the data may not have allowed."""
+        if not test.restrictions:
+            null = "Does not apply: too few clusters, or nothing that varies, to test."
+        return cls(name, null, test, table)
+
+
+def hansen_test(bridge: Bridge) -> Check:
+    """Test the spare moments."""
+    name, spare = "Hansen's J test", bridge.spare_moments
+    if not spare:
+        return Check(name, "Does not apply: it needs more instruments than proxies.")
+    if np.isnan(bridge.j_statistic):
+        return Check(name, "Does not apply: too few clusters, or an exact fit.")
+    test = Wald(bridge.j_statistic, spare, float(tail(bridge.j_statistic, spare, np.inf)))
+    return Check(name, "all instruments are valid, so they agree on the bridge.", test)
+
+
+def confounding_test(fit: IndexEffects, names: list[str]) -> Check:
+    """Compare the proximal with the standard index."""
+    name, bridge = "Proximal against standard index", fit.fitted_bridge("confounding_test")
+    moments, regression = bridge.moments, fit.regression
+    if not len(moments.proxies):
+        return Check(name, _NO_PROXIES)
+    standard = LinearIV(moments.rows, moments.rows.combination(moments.shared))
+    padded = standard.stage(moments.outcome).combine(moments.expansion[:, : len(moments.shared)])
+    both = regression.effects(regression.of_indices(stack([bridge.stage(moments.outcome), padded])))
+    with_gap = both.combine(np.kron([[1, 0], [0, 1], [1, -1]], np.eye(len(names))))
+    joint = fit.variance.estimate(with_gap)
+    null = "both indices estimate the same effect, so confounding does not matter here."
+    table = _by_arm(joint, ["proximal", "standard", "difference"], names)
+    return Check.of(name, null, joint.take(slice(2 * len(names), None)).wald(), table)
+
+
+def balance_test(fit: IndexEffects, proxies: Positions, names: list[str]) -> Check:
+    """Estimate each arm's effect on each proxy column."""
+    name, regression, rows = "Balance of the proxies across arms", fit.regression, fit.design.rows
+    if not len(proxies):
+        return Check(name, _NO_PROXIES)
+    proxies = proxies[~regression.solver.fits_exactly(rows.combination(proxies))]
+    if not len(proxies):
+        return Check(name, "Does not apply: the effect regression controls for them.")
+    gaps = fit.variance.estimate(
+        regression.effects(regression.of_outcomes(rows.combination(proxies)))
+    )
+    table = _by_arm(gaps, rows.named(proxies), names)
+    return Check.of(name, "the treatment does not move any proxy.", gaps.wald(), table)
+
+
+def overlap_test(fit: IndexEffects) -> Check:
+    """Compare the two samples on each term of the index."""
+    bridge, trial = fit.fitted_bridge("overlap_test"), fit.design.rows
+    records, theirs = bridge.moments.rows, bridge.moments.design["shared", "proxies"]
+    varies = bridge.collinearity.kept & (theirs != CONSTANT)
+    ours, theirs = fit.regression.index[varies], theirs[varies]
+    means = [average(trial, trial.combination(ours)), average(records, records.combination(theirs))]
+    gaps = fit.variance.estimate(stack(means).combine(np.kron([1, -1], np.eye(len(ours)))))
+    spread, their_spread = trial.deviations[ours], records.deviations[theirs]
+    columns = {
+        "mean_exp": trial.means[ours],
+        "mean_obs": records.means[theirs],
+        "std_diff": gaps.values / np.sqrt((spread**2 + their_spread**2) / 2),
+        "sd_ratio": spread / their_spread,
+        "outside": _share_outside(trial, ours, records, theirs),
+        "pvalue": gaps.table()["pvalue"],
+    }
+    null = (
+        "each term of the index has the same mean in both samples. The method allows them to "
+        "differ, but relies on its functional form for rows outside the observational range."
+    )
+    table = pd.DataFrame(columns, index=trial.named(ours))
+    return Check.of("Overlap between the samples", null, gaps.wald(), table)
+
+
+def _by_arm(estimate: Estimate, subjects: list[str], names: list[str]) -> pd.DataFrame:
+    labels = pd.MultiIndex.from_product([subjects, names])
+    return pd.DataFrame(estimate.table(), labels if len(names) > 1 else labels.droplevel(1))
+
+
+def _share_outside(trial: Rows, ours: Positions, records: Rows, theirs: Positions) -> Floats:
+    ends = np.array(records.parts.collect(partial(_ends, theirs)))
+    low, high = ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
+    slack = 1e-12 * np.maximum(np.abs(low), np.abs(high))  # Undoing the weights rounds.
+    outside = trial.parts.collect(partial(_weight_outside, ours, low - slack, high + slack))
+    return np.sum(outside, axis=0) / trial.total_weight
+
+
+def _ends(columns: Positions, source: BlockSource) -> Floats:
+    low, high = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
+    for values, _ in source.blocks():
+        unweighted = values[columns] / values[CONSTANT]
+        low = np.minimum(low, unweighted.min(axis=1))
+        high = np.maximum(high, unweighted.max(axis=1))
+    return np.array([low, high])
+
+
+def _weight_outside(columns: Positions, low: Floats, high: Floats, source: BlockSource) -> Floats:
+    total = np.zeros(len(columns))
+    for values, _ in source.blocks():
+        unweighted = (values[columns] / values[CONSTANT]).T
+        total += values[CONSTANT] ** 2 @ ((unweighted < low) | (unweighted > high))
+    return total

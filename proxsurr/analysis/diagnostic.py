@@ -1,0 +1,70 @@
+"""The IV diagnostic: whether the treatment predicts the outcome beyond the surrogates."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.core.estimate import Estimate
+from proxsurr.core.rank import find_collinear
+from proxsurr.core.rows import CONSTANT
+from proxsurr.core.variance import Variance
+from proxsurr.errors import ProxsurrError, listing
+from proxsurr.estimators.moments import BridgeMoments
+from proxsurr.formula.design import Design
+from proxsurr.formula.experiment import Experiment
+from proxsurr.formula.frames import Frame
+from proxsurr.formula.treatment import level_counts
+
+
+def lacking_columns(experiment: Experiment, frame: Frame) -> list[str]:
+    """List the columns that the diagnostic needs and a frame does not have."""
+    needed = experiment.bridge.outcome.columns + experiment.bridge.instruments.columns
+    return [column for column in needed if column not in frame.columns]
+
+
+def diagnostic_design(experiment: Experiment, frame: Frame) -> Design:
+    """Lay out the rows of a frame that have every column."""
+    bridge, arms = experiment.bridge, experiment.arms
+    if lacking := lacking_columns(experiment, frame):
+        raise ProxsurrError(
+            f"The IV diagnostic needs {listing(lacking)} beside the treatment, and {frame.label} "
+            "has no such column. Pass a frame that does, as iv_diagnostic(data)."
+        )
+    revealed = experiment.reread(bridge.outcome.columns + bridge.instruments.columns, frame)
+    counts = level_counts(revealed.sample, arms.column, "treatment")
+    if set(counts) != set(arms.levels):
+        raise ProxsurrError(
+            f"The rows of {frame.label} that have the outcome are in the arms {listing(counts)}, "
+            f"but the IV diagnostic needs those of the model: {listing(arms.levels)}."
+        )
+    arms.check_replicated(revealed.sample, counts)
+    return revealed.revealed_design()
+
+
+def diagnose(design: Design) -> dict[str, Estimate]:
+    """Give the arms' coefficients in the bridge with the treatment added, by "OLS" and "IV"."""
+    controls = pd.unique(np.r_[CONSTANT, design["shared", "covariates"]])
+    controls = controls[~np.isin(controls, design["proxies"])]
+    shared, arms = np.r_[controls, design["arms"]], len(design["arms"])
+    if not find_collinear(design.rows, shared).kept[-arms:].all():
+        raise ProxsurrError(
+            f"In {design.rows.label}, the treatment is collinear with the surrogates and "
+            "covariates, so the IV diagnostic cannot separate them."
+        )
+    design = design.recast(shared=shared)
+    fits = {"OLS": _coefficients(design.without_proxies(), arms)}
+    return fits | {"IV": _coefficients(design, arms)} if len(design["proxies"]) else fits
+
+
+def _coefficients(design: Design, arms: int) -> Estimate:
+    moments = BridgeMoments(design)
+    last_shared = slice(len(moments.shared) - arms, len(moments.shared))
+    estimate = Variance(small=True).estimate(
+        moments.solver.stage(moments.outcome).take(last_shared)
+    )
+    if not moments.solver.fits_exactly(moments.outcome).all():
+        return estimate
+    # Any test would be of rounding noise.
+    real = np.abs(estimate.values) > 1e-7 * (design.rows.deviations @ moments.outcome)
+    return replace(estimate, values=estimate.values * real, covariance=0 * estimate.covariance)

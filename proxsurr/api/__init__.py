@@ -1,0 +1,1 @@
+"""What users call: models, their results, plots and index files."""

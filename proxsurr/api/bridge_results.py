@@ -1,0 +1,117 @@
+"""The fitted linear bridge, as results of its own."""
+
+import os
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from proxsurr.analysis.checks import hansen_test
+from proxsurr.analysis.first_stage import first_stage, weakest
+from proxsurr.api.estimates import Heading
+from proxsurr.api.hypothesis import HypothesisTest
+from proxsurr.api.results import Results
+from proxsurr.estimators.linear import Index
+from proxsurr.formula.prediction import aligned, new_design
+from proxsurr.report.sections import first_stage_section
+from proxsurr.report.table import Table
+from proxsurr.storage.index_file import write_index
+
+
+class BridgeResults(Results[Index]):
+    """The linear outcome bridge.
+
+    `params` holds its coefficients. A term omitted for collinearity has coefficient zero and no
+    standard error.
+    """
+
+    def __init__(self, index: Index) -> None:
+        self._index, terms, bridge = index, index.terms, index.bridge
+        estimate = bridge.variance.estimate(bridge.coefficients)
+        method = {"2sls": "2SLS", "gmm": "two-step GMM"}[bridge.method]
+        title = f"Outcome bridge ({method})" if terms.proxies.terms else "Surrogate index (OLS)"
+        heading, names = (
+            Heading(title, terms.outcome_name, []),
+            terms.shared.names + terms.proxies.names,
+        )
+        estimate = estimate.without_errors(~bridge.collinearity.kept)
+        super().__init__(heading, names, estimate, index, [index.sample])
+
+    @property
+    def omitted(self) -> list[str]:
+        """The terms omitted for collinearity."""
+        kept = self._index.bridge.collinearity.kept
+        return [name for name, used in zip(self._names, kept, strict=True) if not used]
+
+    @property
+    def first_stage(self) -> pd.DataFrame:
+        """The instruments' strength for each proxy column; empty without proxies.
+
+        The columns are the robust `f_stat` and its `pvalue`, `partial_r2`, and the
+        Sanderson-Windmeijer `conditional_f` and its `conditional_pvalue`, which matter with
+        several proxies and repeat the plain F with one.
+        """
+        return self._first_stage.copy()
+
+    @property
+    def j_stat(self) -> HypothesisTest:
+        """Hansen's J test, which needs more instruments than proxies."""
+        return HypothesisTest(hansen_test(self._index.bridge))
+
+    def predict(self, data: Any) -> pd.Series:
+        """Compute the index.
+
+        Parameters
+        ----------
+        data : DataFrame
+            Rows with the surrogates, covariates and proxies.
+
+        Returns
+        -------
+        pandas.Series
+            The index under the frame's own row labels; NaN where a column is missing.
+        """
+        design, bridge = new_design(data, self._index.terms.index_parts), self._index.bridge
+        bridge.collinearity.check_holds(design.rows, design["shared", "proxies"])
+        values = design.matrix.at(
+            design.combination("shared", "proxies") @ bridge.coefficients.values
+        )
+        return aligned(design.sample, {self._heading.outcome: values}).iloc[:, 0]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the index to a JSON file that holds no row of the data.
+
+        Parameters
+        ----------
+        path : str or path
+            The file. It is replaced in one step, or not at all.
+        """
+        write_index(self._index.stored(), path)
+
+    def remove_data(self) -> None:
+        """Drop the rows, which leaves what a saved index holds."""
+        super().remove_data()
+        self._index = self._index.stored()
+
+    def sections(self, alpha: float = 0.05) -> list[Table]:
+        """Give the tables that a summary prints of the bridge: coefficients and first stage."""
+        if not len(self._first_stage):
+            return [self._table(alpha)]
+        return [
+            self._table(alpha),
+            first_stage_section(self._first_stage, hansen_test(self._index.bridge)),
+        ]
+
+    @cached_property
+    def _first_stage(self) -> pd.DataFrame:
+        return first_stage(self._index.bridge, self._names)
+
+    @property
+    def _strength(self) -> float | None:
+        return weakest(self._first_stage)
+
+    def _describe(self, fit: Index) -> tuple[dict[str, Any], list[str]]:
+        return {"Surrogates, covariates": fit.terms.shared.columns, **fit.terms.proxy_roles}, []
+
+    def _sections(self, alpha: float) -> list[Table]:
+        return [*self._opening, *self.sections(alpha)]

@@ -1,0 +1,88 @@
+"""A confidence set on the real line."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats
+from proxsurr.report.numbers import significant
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConfidenceSet:
+    """The values that a test does not reject: an interval, rays, the whole line or nothing.
+
+    ``value in confidence_set`` says whether a value is one of them.
+
+    Attributes
+    ----------
+    alpha : float
+        One minus the confidence level.
+    """
+
+    _intervals: tuple[tuple[float, float], ...]
+    alpha: float
+    _pvalues: Callable[[Floats], Floats]
+
+    @property
+    def intervals(self) -> list[tuple[float, float]]:
+        """The disjoint pieces ``(low, high)`` from left to right. A ray has an infinite end."""
+        return list(self._intervals)
+
+    @property
+    def length(self) -> float:
+        """The total length of the pieces."""
+        return sum((high - low for low, high in self._intervals), 0.0)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether every value is rejected."""
+        return not self._intervals
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the set has finite ends."""
+        return math.isfinite(self.length)
+
+    @property
+    def pvalue(self) -> float:
+        """The p-value for no effect."""
+        return self.pvalue_at(0.0)
+
+    def pvalue_at(self, value: Any) -> Any:
+        """Test that the effect equals a value.
+
+        Parameters
+        ----------
+        value : float or array_like
+            The effect under the null.
+
+        Returns
+        -------
+        float or numpy.ndarray
+            The p-value for each.
+        """
+        values = np.asarray(value, dtype=float)
+        pvalues = self._pvalues(values.ravel()).reshape(values.shape)
+        return pvalues if values.ndim else float(pvalues)
+
+    def __contains__(self, value: float) -> bool:
+        return any(low <= value <= high for low, high in self._intervals)
+
+    def __str__(self) -> str:
+        return self.format(significant)
+
+    def format(self, number: Callable[[float], str]) -> str:
+        """Write the set, with `number` formatting each finite end."""
+        pieces = [
+            ("(-inf" if math.isinf(low) else f"[{number(low)}")
+            + (", inf)" if math.isinf(high) else f", {number(high)}]")
+            for low, high in self._intervals
+        ]
+        return " or ".join(pieces) or "empty"
+
+    def __repr__(self) -> str:
+        return f"<{100 * (1 - self.alpha):g}% confidence set: {self}>"

@@ -1,0 +1,146 @@
+"""The results of the cross-fitted proximal estimators."""
+
+from typing import Any
+
+import pandas as pd
+
+from proxsurr.analysis.first_stage import is_weak
+from proxsurr.api.bridge_results import BridgeResults
+from proxsurr.api.confidence_set import ConfidenceSet
+from proxsurr.api.cross_fitted import CrossFitted
+from proxsurr.api.estimates import Estimates, stacked_frames
+from proxsurr.api.index_results import IndexResults
+from proxsurr.api.linear_results import LinearResults
+from proxsurr.errors import ProxsurrError, listing
+from proxsurr.estimators.linear import LinearFit
+from proxsurr.estimators.proximal import THEOREM_6, ProximalFit
+from proxsurr.estimators.proximal_scores import ESTIMATORS
+from proxsurr.formula.prediction import aligned, new_design
+from proxsurr.nuisance.options import Nuisances
+from proxsurr.report.notes import crossfit_notes, folding_roles, learner_name
+from proxsurr.report.sections import coefficient_table, weights_section
+from proxsurr.report.table import Table
+
+
+class CrossfitResults(CrossFitted, IndexResults):
+    """The paper's four cross-fitted estimators. `params` is the multiply robust one.
+
+    The attributes of `Estimates`, `Results`, `ArmResults`, `IndexResults` and `CrossFitted` apply.
+    """
+
+    def __init__(
+        self,
+        fit: ProximalFit,
+        options: Nuisances,
+        linear: LinearFit,
+        bridge: BridgeResults,
+        model: Any,
+    ) -> None:
+        experiment, joint, count = linear.experiment, fit.crossfit.estimate, len(fit.sizes)
+        self._each = {
+            name: joint.take(slice(i * count, (i + 1) * count))
+            for i, name in enumerate([*ESTIMATORS, THEOREM_6])
+        }
+        super().__init__("cross-fitted", self._each["MR"], linear, bridge, model)
+        self._keep(fit.crossfit)
+        self._by_repeat = [repeat.estimate.values[1 - count :] for repeat in fit.crossfit.repeats]
+        self._balance, self._sizes = fit.balance(experiment.arms.levels), fit.sizes
+        self._learned = None if options.bridges is None else fit
+        self._notes = crossfit_notes(fit.scores.carried)
+        formulas = f"formulas, with a {options.link} link for q"
+        self._nuisances = {
+            "Bridges": formulas if options.bridges is None else type(options.bridges).__name__,
+            "Effect regression": (
+                experiment.effect.formula
+                if options.regressor is None
+                else learner_name(options.regressor)
+            ),
+            "Propensity": fit.scores.trial.propensity_description,
+            **folding_roles(fit.crossfit),
+        }
+        self._has_learned_bridge = options.bridges is not None
+        self._unadjusted = [
+            c for c in options.propensity.columns if c not in experiment.effect.columns
+        ]
+
+    @property
+    def estimators(self) -> pd.DataFrame:
+        """Rows "OB-OR", "OB-IPW", "SB" and "MR"; `se` is NaN where no valid one exists."""
+        return self._estimators(0.05)
+
+    @property
+    def theorem6(self) -> Estimates:
+        """The MR estimate with the variance of the paper's Theorem 6, which needs all nuisances."""
+        return self._effects(THEOREM_6)
+
+    @property
+    def repeats(self) -> pd.DataFrame:
+        """The MR estimate in each repeat."""
+        return pd.DataFrame(self._by_repeat, columns=self._names)
+
+    @property
+    def effective_sample_size(self) -> pd.Series:
+        """For each arm, how many equally weighted observational rows its q weights are worth."""
+        return pd.Series(self._sizes, index=list(self._arms.levels), copy=True)
+
+    @property
+    def balance(self) -> pd.DataFrame:
+        """Each term's absolute gap to each arm, in SDs, "before" and "after" held-out q weights."""
+        return self._balance.copy()
+
+    @property
+    def linear(self) -> LinearResults:
+        """The joint GMM fit on the same rows, with its specification tests and sensitivity."""
+        self._check_adjusted()
+        return LinearResults(self._fit("the linear fit"), self._bridge, self._model)
+
+    def weak_robust_set(self, alpha: float = 0.05, arm: Any = None) -> ConfidenceSet:
+        """Give the linear model's weak-proxy set; see `IndexResults.weak_robust_set`."""
+        self._check_adjusted()
+        return super().weak_robust_set(alpha, arm)
+
+    def predict(self, data: Any = None) -> pd.Series:
+        """Compute the index for a frame, by default the experiment, from h fitted on all rows."""
+        if not self._has_learned_bridge:
+            return super().predict(data)
+        parts = self._fit("a learned bridge").index.terms.index_parts
+        assert self._learned is not None
+        design = new_design(self._or_experiment(data), parts)
+        return aligned(design.sample, {self._heading.outcome: self._learned.predict(design)}).iloc[
+            :, 0
+        ]
+
+    def remove_data(self) -> None:
+        """Drop the rows, and any learned bridge, which can hold some; see `Results.remove_data`."""
+        super().remove_data()
+        self._learned = None
+
+    def _check_adjusted(self) -> None:
+        """Withhold the linear model where it is confounded and these estimators are not."""
+        if self._unadjusted:
+            raise ProxsurrError(
+                "The linear model and its weak-proxy set do not adjust for "
+                f"{listing(self._unadjusted)}, on which the propensity depends. Add that to "
+                "effect= to get them."
+            )
+
+    def _effects(self, name: str) -> Estimates:
+        return self._derived(self._names, self._each[name].take(slice(1, None)), title=name)
+
+    def _estimators(self, alpha: float) -> pd.DataFrame:
+        return stacked_frames({name: self._effects(name) for name in ESTIMATORS}, alpha)
+
+    def _describe(self, fit: LinearFit) -> tuple[dict[str, Any], list[str]]:
+        return fit.experiment.roles() | self._nuisances, fit.experiment.extrapolation_notes()
+
+    def _sections(self, alpha: float) -> list[Table]:
+        effects = self._heading.outcome, self._estimators(alpha), alpha, self.use_t, self._notes
+        sections = [
+            *self._opening,
+            coefficient_table("Long-term effect", *effects),
+            weights_section(self.effective_sample_size, self.balance),
+            *self._bridge.sections(alpha)[1:],
+        ]
+        if is_weak(self._strength):
+            sections.append(self._robust_section("The linear model, robust to weak proxies", alpha))
+        return [*sections, self._diagnostic_section(alpha)]

@@ -1,0 +1,138 @@
+"""The horizon curve of Athey, Chetty, Imbens and Kang: how long must the experiment run."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from proxsurr.analysis.benchmark import benchmark_effects
+from proxsurr.api.estimates import Estimates, Heading
+from proxsurr.api.index import FittedIndex
+from proxsurr.api.linear_results import LinearResults
+from proxsurr.api.model import resolve_inputs
+from proxsurr.errors import ProxsurrError
+from proxsurr.estimators.linear import LinearFit, fit_linear
+from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, Frame
+from proxsurr.formula.specification import Specification
+from proxsurr.formula.syntax import split_formula
+from proxsurr.report.numbers import significant
+from proxsurr.report.sections import horizon_table
+from proxsurr.report.table import Displayed, Table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HorizonCurve(Displayed):
+    """The effect as surrogates from later and later periods come in.
+
+    Attributes
+    ----------
+    benchmark : Estimates or None
+        The effect on the outcome itself, if the experiment has enough of it.
+    note : str
+        The benchmark in words, or why there is none.
+    """
+
+    _results: dict[Any, dict[str, LinearResults]]
+    benchmark: Estimates | None
+    note: str
+
+    @property
+    def results(self) -> dict[Any, dict[str, LinearResults]]:
+        """For each period, the results of the "standard" and the "proximal" index."""
+        return {period: dict(fits) for period, fits in self._results.items()}
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The estimates with 95% Wald intervals, indexed by period, estimator and term."""
+        frames = {
+            (period, estimator): fit.summary_frame()
+            for period, fits in self._results.items()
+            for estimator, fit in fits.items()
+        }
+        return pd.concat(frames, names=["period", "estimator", "term"])
+
+    def summary(self) -> Table:
+        """Give one row for each period, and a panel for each treated arm."""
+        strengths = {
+            period: fits["proximal"].statistics["First-stage F"]
+            for period, fits in self._results.items()
+            if "proximal" in fits
+        }
+        return horizon_table(self.table, strengths, self.note)
+
+
+def horizon_curve(
+    formula: str,
+    *,
+    periods: Iterable[str] | Mapping[Any, str],
+    instruments: str | None = None,
+    treatment: str,
+    effect: str | None = None,
+    experimental: Any,
+    observational: Any,
+    weights: ColumnChoice = None,
+    control: Any = None,
+    cov_type: str = "HC0",
+    groups: ColumnChoice = None,
+) -> HorizonCurve:
+    """Estimate the effect with the surrogates up to each period, always on the same rows.
+
+    Parameters
+    ----------
+    formula : str
+        The bridge without its surrogates: ``"Y ~ X | W"``, ``"Y ~ X"`` or ``"Y ~ 1"``.
+    periods : sequence or mapping
+        The surrogate terms that each period adds, in order: ``["s1", "s2"]``, numbered from 1,
+        or ``{"Year 2": "earny2 + pworky2", "Year 3": "earny3 + pworky3"}``.
+    instruments, treatment, effect, experimental, observational, weights, control
+        As for `ProximalSurrogateIndex.from_formula`.
+    cov_type, groups
+        As for `ProximalSurrogateIndex.fit`.
+
+    Returns
+    -------
+    HorizonCurve
+    """
+    ordered = pd.api.types.is_list_like(periods) and not isinstance(periods, set | frozenset)
+    added = dict(
+        periods if isinstance(periods, Mapping) else enumerate(periods if ordered else [], 1)
+    )
+    if not added or not all(isinstance(terms, str) for terms in added.values()):
+        raise ProxsurrError('periods must list the surrogates in order, as in ["s1", "s2 + t2"].')
+    outcome, covariates, proxies = split_formula(formula)
+    frames = [Frame(experimental, EXPERIMENTAL), Frame(observational, OBSERVATIONAL)]
+    inputs, variance = resolve_inputs(frames, weights, cov_type, groups)
+
+    def specify(horizon: int, proximal: bool) -> Specification:
+        bridge = f"{outcome}~ " + " + ".join([covariates.strip(), *list(added.values())[:horizon]])
+        if proximal and proxies is not None:
+            bridge += f" |{proxies}"
+        given = instruments if proximal else None
+        return Specification.parse(bridge, given, treatment, effect, control, frames)
+
+    longest = specify(len(added), True).bridge
+    results: dict[Any, dict[str, LinearResults]] = {period: {} for period in added}
+    for horizon, period in enumerate(added, 1):
+        for name in ["standard"] if proxies is None else ["standard", "proximal"]:
+            model = specify(horizon, name == "proximal")
+            fit = fit_linear(model, inputs, variance, also=(longest.index_columns, longest.columns))
+            results[period][name] = LinearResults(fit, FittedIndex(fit.index))
+    return HorizonCurve(results, *_benchmark(fit))
+
+
+def _benchmark(fit: LinearFit) -> tuple[Estimates | None, str]:
+    """Give the effect on the outcome itself, and that in words or why there is none."""
+    terms, arms = fit.index.terms, fit.experiment.arms
+    if not set(terms.outcome.columns) <= set(fit.experiment.sample.frame.columns):
+        return None, "No benchmark: the experiment does not have the outcome."
+    try:
+        seen = fit.experiment.reread(terms.outcome.columns)
+        seen.check_replicated()
+        found = benchmark_effects(seen.design(outcome=terms.outcome), fit.effects.variance)
+    except ProxsurrError as error:
+        return None, f"No benchmark from the rows with the outcome. {error}"
+    pairs = zip(found.values, found.errors, strict=True)
+    shown = ", ".join(f"{significant(v, 4)} (SE {significant(se, 4)})" for v, se in pairs)
+    heading = Heading("Benchmark", terms.outcome_name, [seen.sample.nobs], arms)
+    return Estimates(heading, arms.names, found), f"Benchmark, from the outcome itself: {shown}."

@@ -1,0 +1,105 @@
+"""Fit an index once, and apply it to any experiment."""
+
+import os
+from typing import Any
+
+from proxsurr.api.bridge_results import BridgeResults
+from proxsurr.api.linear_results import LinearResults
+from proxsurr.api.model import resolve_inputs
+from proxsurr.estimators.linear import apply_index, learn_index
+from proxsurr.formula.experiment import EffectFormula, Experiment
+from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, Frame
+from proxsurr.formula.namespace import Namespace
+from proxsurr.formula.roles import BridgeFormula, parse_effect
+from proxsurr.storage.index_file import read_index
+
+
+class FittedIndex(BridgeResults):
+    """The linear outcome bridge: `res.bridge`, or the result of `fit_index` or `load_index`.
+
+    The attributes of `Estimates`, `Results` and `BridgeResults` apply.
+    """
+
+    def estimate(
+        self,
+        experimental: Any,
+        *,
+        treatment: str,
+        effect: str | None = None,
+        weights: str | None = None,
+        control: Any = None,
+        cov_type: str = "HC0",
+        groups: str | None = None,
+    ) -> LinearResults:
+        """Estimate an experiment's long-term effect with this index.
+
+        Parameters
+        ----------
+        experimental : DataFrame
+            The experiment.
+        treatment, effect, weights, control
+            As for `ProximalSurrogateIndex.from_formula`.
+        cov_type, groups
+            As for `ProximalSurrogateIndex.fit`. They apply to the experiment; the observational
+            sample keeps the weights and clusters that the index was fitted with.
+
+        Returns
+        -------
+        LinearResults
+            The same effect, joint standard error and weak-proxy set as from both frames.
+        """
+        frame, index = Frame(experimental, EXPERIMENTAL), self._index
+        part = parse_effect(effect, treatment, index.terms, Namespace([frame]))
+        (trial,), variance = resolve_inputs([frame], weights, cov_type, groups)
+        experiment = Experiment.read(trial, index.terms, EffectFormula(part, treatment, control))
+        return LinearResults(apply_index(index, experiment, variance), self)
+
+
+def fit_index(
+    formula: str,
+    *,
+    instruments: str | None = None,
+    observational: Any,
+    weights: str | None = None,
+    method: str = "2sls",
+    cov_type: str = "HC0",
+    groups: str | None = None,
+) -> FittedIndex:
+    """Fit the linear bridge from the observational sample alone.
+
+    Parameters
+    ----------
+    formula, instruments, observational, weights
+        As for `ProximalSurrogateIndex.from_formula`.
+    method, cov_type, groups
+        As for `ProximalSurrogateIndex.fit`.
+
+    Returns
+    -------
+    FittedIndex
+        Call `save` to take it elsewhere, and `estimate` to apply it to an experiment.
+    """
+    frame = Frame(observational, OBSERVATIONAL)
+    parsed = BridgeFormula.parse(formula, instruments, Namespace([frame]))
+    (records,), variance = resolve_inputs([frame], weights, cov_type, groups)
+    return FittedIndex(learn_index(parsed, records, variance, method))
+
+
+def load_index(path: str | os.PathLike[str]) -> FittedIndex:
+    """Read an index that `FittedIndex.save` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        The JSON file. Its terms are checked against an allow-list, so it cannot run code.
+
+    Returns
+    -------
+    FittedIndex
+
+    Raises
+    ------
+    ProxsurrError
+        If the file is damaged, or comes from a newer release.
+    """
+    return FittedIndex(read_index(path))

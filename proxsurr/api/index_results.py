@@ -1,0 +1,158 @@
+"""What the results of the joint GMM and of the cross-fitted estimators share."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from proxsurr.analysis.diagnostic import diagnose, diagnostic_design, lacking_columns
+from proxsurr.analysis.overlap import index_by_row
+from proxsurr.api.bridge_results import BridgeResults
+from proxsurr.api.confidence_set import ConfidenceSet
+from proxsurr.api.diagnostic import IVDiagnostic
+from proxsurr.api.results import ArmResults
+from proxsurr.core.estimate import Estimate
+from proxsurr.core.weak import RobustTest
+from proxsurr.errors import ProxsurrError, listing
+from proxsurr.estimators.linear import LinearFit
+from proxsurr.formula.frames import Frame
+from proxsurr.report.sections import note_section, robust_set_section
+from proxsurr.report.table import Table
+
+
+class IndexResults(ArmResults[LinearFit]):
+    """Long-term effects, with the linear bridge that was fitted on the same rows."""
+
+    def __init__(
+        self, method: str, estimate: Estimate, fit: LinearFit, bridge: BridgeResults, model: Any
+    ) -> None:
+        self._bridge, self._proximal = copy.copy(bridge), bool(fit.index.terms.proxies.terms)
+        self._linear_effects = fit.effects.estimate.take(slice(1, None))
+        title = f"{'Proximal' if self._proximal else 'Standard'} surrogate index ({method})"
+        outcome, samples = fit.index.terms.outcome_name, [fit.experiment.sample, fit.index.sample]
+        super().__init__(title, outcome, fit.experiment.arms, estimate, fit, samples, model)
+
+    @property
+    def bridge(self) -> Any:
+        """The linear outcome bridge, a `FittedIndex`."""
+        return self._bridge
+
+    @property
+    def first_stage(self) -> pd.DataFrame:
+        """The instruments' strength for each proxy; see `BridgeResults.first_stage`."""
+        return self._bridge.first_stage
+
+    def predict(self, data: Any = None) -> pd.Series:
+        """Compute the index for a frame, by default the experiment; see `BridgeResults.predict`."""
+        return self._bridge.predict(self._or_experiment(data))
+
+    def weak_robust_set(self, alpha: float = 0.05, arm: Any = None) -> ConfidenceSet:
+        """Give a confidence set for the effect that stays valid when the proxies are weak.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the confidence level.
+        arm : optional
+            The treated arm, where there are several.
+
+        Returns
+        -------
+        ConfidenceSet
+            Unbounded if the data cannot bound the effect; empty if the instruments disagree.
+        """
+        if isinstance(self._robust_tests, str):
+            raise ProxsurrError(self._robust_tests)
+        test = self._robust_tests[self._arms.treated(arm)]
+        return ConfidenceSet(test.intervals(alpha), alpha, test.pvalues)
+
+    def iv_diagnostic(self, data: Any = None) -> IVDiagnostic:
+        """Check surrogacy, with and without the proxies, where the outcome is known (Table 4).
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            Experimental rows that also have the outcome and the instruments. By default, those
+            rows of the experimental frame that have them.
+
+        Returns
+        -------
+        IVDiagnostic
+            With HC1 or clustered standard errors and t tests.
+        """
+        experiment = self._fit("iv_diagnostic").experiment
+        frame = experiment.sample.frame if data is None else Frame(data, "data")
+        design = diagnostic_design(experiment, frame)
+        return IVDiagnostic(self._heading.outcome, self._arms, diagnose(design), design.rows.nobs)
+
+    def overlap_data(self, term: str | None = None) -> pd.DataFrame:
+        """Give the rows behind an overlap plot.
+
+        Parameters
+        ----------
+        term : str, optional
+            A name in ``bridge.params``. By default, the index itself.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns `sample`, `value` and `weight`, for the rows used.
+        """
+        params = self._bridge.params
+        if term is not None and term not in params.index:
+            raise ProxsurrError(
+                f"The bridge has no term {term!r}, only {listing(params.index, 8)}."
+            )
+        weights = params.to_numpy() if term is None else 1.0 * (params.index == term)
+        rows = index_by_row(self._fit("an overlap plot").effects, weights)
+        rows.attrs["label"] = term or f"Linear index of {self._heading.outcome}"
+        return rows
+
+    def remove_data(self) -> None:
+        """Drop the rows from these results and their bridge; see `Results.remove_data`."""
+        _ = self._robust_tests
+        super().remove_data()
+        self._bridge = copy.copy(self._bridge)
+        self._bridge.remove_data()
+
+    def _or_experiment(self, data: Any) -> Any:
+        if data is None:
+            return self._fit("predict without a frame").experiment.sample.frame.data
+        return data
+
+    @property
+    def _strength(self) -> float | None:
+        return self._bridge.statistics.get("First-stage F")
+
+    @cached_property
+    def _robust_tests(self) -> list[RobustTest] | str:
+        """Each treated arm's test, or why there is none."""
+        try:
+            return self._fit("weak_robust_set").effects.robust_tests
+        except ProxsurrError as error:
+            return str(error)
+
+    def _robust_section(self, title: str, alpha: float) -> Table:
+        try:
+            sets = {name: self.weak_robust_set(alpha, name) for name in self._names}
+        except ProxsurrError as error:
+            return note_section(str(error))
+        found = {name: (str(s), s.pvalue, s.is_bounded, s.is_empty) for name, s in sets.items()}
+        wald = self._linear_effects.table(alpha)
+        return robust_set_section(title, self._heading.outcome, found, wald, alpha)
+
+    @cached_property
+    def _diagnostic(self) -> IVDiagnostic | str:
+        """The diagnostic on the experiment, or why there is none."""
+        experiment = self._fit("the summary").experiment
+        if lacking := lacking_columns(experiment, experiment.sample.frame):
+            return f"IV diagnostic: needs {' and '.join(lacking)} in the experiment."
+        try:
+            return self.iv_diagnostic()
+        except ProxsurrError as error:
+            return f"IV diagnostic: not available. {error}"
+
+    def _diagnostic_section(self, alpha: float) -> Table:
+        found = self._diagnostic
+        return note_section(found) if isinstance(found, str) else found.section(alpha)

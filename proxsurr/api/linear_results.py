@@ -1,0 +1,162 @@
+"""The results of the joint GMM estimator."""
+
+from functools import cached_property
+from typing import Any
+
+from proxsurr.analysis import checks, sensitivity
+from proxsurr.analysis.subgroups import subgroup_effects
+from proxsurr.api.bridge_results import BridgeResults
+from proxsurr.api.estimates import Estimates
+from proxsurr.api.hypothesis import HypothesisTest
+from proxsurr.api.index_results import IndexResults
+from proxsurr.api.sensitivity import Sensitivity
+from proxsurr.estimators.linear import LinearFit
+from proxsurr.estimators.stacked import fit_stacked
+from proxsurr.formula.sample import Sample
+from proxsurr.report.notes import effect_notes
+from proxsurr.report.table import Table
+
+
+class LinearResults(IndexResults):
+    """The long-term effects from the linear bridge, with joint GMM standard errors.
+
+    `params` has one row for each treated arm. The other attributes of `Estimates`, `Results`,
+    `ArmResults` and `IndexResults` apply.
+    """
+
+    def __init__(self, fit: LinearFit, bridge: BridgeResults, model: Any = None) -> None:
+        super().__init__("joint GMM", fit.effects.estimate, fit, bridge, model)
+
+    @property
+    def j_stat(self) -> HypothesisTest:
+        """Hansen's J test, which needs more instruments than proxies."""
+        return self._bridge.j_stat
+
+    def to_linearmodels(self) -> Any:
+        """Fit the stacked equations of both samples with linearmodels alone, as a check.
+
+        Returns
+        -------
+        linearmodels.iv.results.IVResults
+            Each effect is under its name in `params`, with the HC0 standard error. With G
+            clusters it has the clustered one, without the factor G / (G - 1).
+        """
+        return fit_stacked(self._fit("to_linearmodels").effects, self._names)
+
+    def subgroup_effects(self, by: str) -> Estimates:
+        """Estimate the effects within subgroups, with their joint covariance.
+
+        Parameters
+        ----------
+        by : str
+            A pre-treatment column of the experiment. Rows where it is missing are left out.
+
+        Returns
+        -------
+        Estimates
+            Rows such as ``"assignment:female[1]"``. The effect regression is fitted in each
+            subgroup; the bridge is common to all.
+        """
+        names, estimate, rows = subgroup_effects(self._fit("subgroup_effects"), by)
+        counts = [rows, self._bridge.nobs]
+        return self._derived(names, estimate, title=f"Effects by {by}", counts=counts)
+
+    def confounding_test(self) -> HypothesisTest:
+        """Test that the proximal and the standard index estimate the same effect."""
+        effects = self._fit("confounding_test").effects
+        return HypothesisTest(checks.confounding_test(effects, self._names))
+
+    def balance_test(self) -> HypothesisTest:
+        """Test that the treatment does not move the proxies, given the effect's covariates."""
+        effects = self._fit("balance_test").effects
+        return HypothesisTest(checks.balance_test(effects, effects.design["proxies"], self._names))
+
+    def overlap_test(self) -> HypothesisTest:
+        """Compare the samples' surrogates, covariates and proxies.
+
+        Returns
+        -------
+        HypothesisTest
+            A test of equal means. Its `table` has each term's standardised difference, ratio of
+            standard deviations, and share of the experiment outside the observational range.
+        """
+        return HypothesisTest(checks.overlap_test(self._fit("overlap_test").effects))
+
+    def instrument_sensitivity(
+        self,
+        instrument: str | None = None,
+        sizes: Any = None,
+        alpha: float = 0.05,
+        arm: Any = None,
+        response: float = 0.0,
+    ) -> Sensitivity:
+        """Trace the effect as an instrument gets a direct effect on the outcome.
+
+        Parameters
+        ----------
+        instrument : str, optional
+            The instrument's design column, where there are several.
+        sizes : array_like, optional
+            Direct effects, in units of the outcome per unit of the instrument. By default, a
+            range around zero that holds the tipping points.
+        alpha : float
+            One minus the level of the intervals.
+        arm : optional
+            The treated arm, where there are several.
+        response : float
+            The treatment's effect on the instrument, which a direct effect passes on to the
+            outcome. Zero is right for an instrument that is fixed before treatment.
+
+        Returns
+        -------
+        Sensitivity
+        """
+        effects, position = self._fit("instrument_sensitivity").effects, self._arms.treated(arm)
+        given = self._heading.outcome, position, instrument, response
+        return self._sensitivity(sensitivity.instrument_violation(effects, *given), sizes, alpha)
+
+    def treatment_sensitivity(
+        self, sizes: Any = None, alpha: float = 0.05, arm: Any = None
+    ) -> Sensitivity:
+        """Trace the total effect as the treatment gets a direct effect that bypasses S.
+
+        Parameters
+        ----------
+        sizes : array_like, optional
+            Direct effects, in units of the outcome. By default, a range around zero that holds
+            the tipping points.
+        alpha : float
+            One minus the level of the intervals.
+        arm : optional
+            The treated arm, where there are several.
+
+        Returns
+        -------
+        Sensitivity
+        """
+        effects, position = self._fit("treatment_sensitivity").effects, self._arms.treated(arm)
+        given = self._heading.outcome, position, self._names[position]
+        return self._sensitivity(sensitivity.treatment_violation(effects, *given), sizes, alpha)
+
+    def _sensitivity(
+        self, violation: sensitivity.Violation, sizes: Any, alpha: float
+    ) -> Sensitivity:
+        outcome = self._heading.outcome
+        words = f"direct effect of {violation.cause} on {outcome}"
+        return Sensitivity(words, outcome, alpha, *sensitivity.trace(violation, sizes, alpha))
+
+    def _describe(self, fit: LinearFit) -> tuple[dict[str, Any], list[str]]:
+        notes = fit.experiment.extrapolation_notes()
+        if not isinstance(fit.index.sample, Sample):
+            notes.append("The index was loaded from a file: the samples count as independent.")
+        return fit.experiment.roles() | {"Effect regression": fit.experiment.effect.formula}, notes
+
+    @cached_property
+    def _notes(self) -> list[str]:
+        return effect_notes(self._fit("the summary").effects)
+
+    def _sections(self, alpha: float) -> list[Table]:
+        sections = [*self._opening, self._table(alpha, "Long-term effect", self._notes)]
+        if self._proximal:
+            sections.append(self._robust_section("Robust to weak proxies", alpha))
+        return [*sections, *self._bridge.sections(alpha), self._diagnostic_section(alpha)]

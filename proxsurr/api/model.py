@@ -1,0 +1,64 @@
+"""What all models of a treatment share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from proxsurr.core.variance import Variance
+from proxsurr.errors import ProxsurrError, check_choice
+from proxsurr.formula.frames import ColumnChoice, Frame, check_column_name, per_sample
+from proxsurr.formula.namespace import Namespace
+from proxsurr.formula.outcome_formula import OutcomeFormula
+from proxsurr.formula.sample import Input
+from proxsurr.formula.terms import Part
+from proxsurr.nuisance.propensity import Propensity
+
+
+class Model:
+    """A formula and its frames, the first of which has the treatment. Data are read at `fit`."""
+
+    def __init__(
+        self,
+        formula: str,
+        outcome: Part,
+        treatment: str,
+        frames: list[Frame],
+        weights: ColumnChoice,
+    ) -> None:
+        self.formula, self.treatment = formula, check_column_name("treatment", treatment)
+        self.endog_names = outcome.expressions[0].column or outcome.expressions[0].name
+        self.exog_names = [self.treatment]
+        self._frames, self._weights = frames, weights
+        per_sample("weights", weights, frames)
+        frames[0].require([treatment])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.formula}, treatment {self.treatment}>"
+
+
+class OutcomeModel(Model):
+    """A model of samples that each have the treatment, the outcome and the covariates."""
+
+    def __init__(
+        self, formula: str, treatment: str, control: Any, frames: list[Frame], weights: ColumnChoice
+    ) -> None:
+        self._parsed = OutcomeFormula.parse(formula, treatment, control, Namespace(frames))
+        super().__init__(formula, self._parsed.outcome, treatment, frames, weights)
+        for frame in frames:
+            frame.require(self._parsed.columns)
+            frame.require_memory(type(self).__name__)
+
+    def _propensity(self, option: Any, clip: float) -> Propensity:
+        return Propensity.parse(option, clip, Namespace(self._frames), self._parsed.later)
+
+
+def resolve_inputs(
+    frames: Sequence[Frame], weights: ColumnChoice, cov_type: str, groups: ColumnChoice
+) -> tuple[list[Input], Variance]:
+    """Give each frame its weights and clusters, and choose the variance."""
+    check_choice("cov_type", cov_type, ["HC0", "cluster"])
+    clusters = per_sample("groups", groups, frames)
+    if (cov_type == "cluster") != any(clusters):
+        raise ProxsurrError(
+            'Clustered standard errors need both cov_type="cluster" and groups="a column".'
+        )
+    return list(map(Input, frames, per_sample("weights", weights, frames), clusters)), Variance()

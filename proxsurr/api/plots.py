@@ -1,0 +1,316 @@
+"""Plots. Each draws on the Axes given, or on a new one, and returns it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.api.comparison import named_results, robust_set, tidy_estimates
+from proxsurr.api.horizon import HorizonCurve
+from proxsurr.api.index_results import IndexResults
+from proxsurr.api.linear_results import LinearResults
+from proxsurr.api.sensitivity import Sensitivity
+from proxsurr.api.treatment_effect import TreatmentEffectResults
+from proxsurr.errors import ProxsurrError, check_choice, listing
+from proxsurr.report.options import checked_published
+from proxsurr.report.sections import level
+from proxsurr.report.validation import ValidationResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#555555"
+
+
+def plot_estimates(
+    results: Any,
+    *,
+    keep: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    alpha: float = 0.05,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot estimates side by side, with their intervals and any weak-proxy sets.
+
+    Parameters
+    ----------
+    results, keep, labels, alpha
+        As for `compare`, without panels.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    named = named_results(results)
+    tidy, ax = tidy_estimates(named, keep, labels, alpha), _axes(ax)
+    heights = -np.arange(len(tidy))
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.hlines(
+        heights, tidy["ci_lower"], tidy["ci_upper"], BLUE, label=f"{level(alpha)} Wald interval"
+    )
+    ax.plot(tidy["estimate"], heights, "o", color=BLUE)
+    sets = [robust_set(named[row.model], row.term, alpha) for row in tidy.itertuples()]
+    ends = np.array(
+        [(y, *piece) for y, s in zip(heights, sets, strict=True) if s for piece in s.intervals]
+    )
+    if len(ends):
+        low, high = ax.get_xlim()
+        near = ends[:, 1:][np.abs(ends[:, 1:] - (low + high) / 2) < 3 * (high - low)]
+        low, high = np.min(near, initial=low), np.max(near, initial=high)
+        limits = low - 0.04 * (high - low), high + 0.04 * (high - low)
+        shown = np.clip(ends[:, 1:], *limits)
+        ax.hlines(
+            ends[:, 0] - 0.15,
+            shown[:, 0],
+            shown[:, 1],
+            ORANGE,
+            label=f"{level(alpha)} weak-proxy set",
+        )
+        for side, marker in enumerate("<>"):  # Arrows mark a set that runs off the axes.
+            off = ends[:, 1 + side] != shown[:, side]
+            if off.any():
+                ax.plot(shown[off, side], ends[off, 0] - 0.15, marker, color=ORANGE, clip_on=False)
+        ax.set_xlim(limits)
+    names = tidy["model"] + (": " + tidy["label"] if tidy["label"].nunique() > 1 else "")
+    ax.set_yticks(heights, map(_plain, names))
+    ax.set_ylim(0.4 - len(tidy), 0.6)
+    outcomes = {str(fit.model.endog_names) for fit in named.values()}
+    return _finished(ax, f"Effect on {outcomes.pop()}" if len(outcomes) == 1 else "Estimate")
+
+
+def plot_robust_pvalues(
+    results: LinearResults, *, alpha: float = 0.05, arm: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Plot the p-value of each trial effect, by the weak-proxy test and by Wald's.
+
+    Parameters
+    ----------
+    results : LinearResults
+        A fit with proxies. For a cross-fitted one, pass its `linear`.
+    alpha : float
+        Where to draw the threshold. Each confidence set is where its curve lies above.
+    arm : optional
+        The treated arm, where there are several.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    from scipy import stats
+
+    _require(results, LinearResults, "the results of fit() on a model with proxies")
+    assert results.arms is not None
+    found, ax = results.weak_robust_set(alpha, arm), _axes(ax)
+    estimate, error = results.summary_frame().iloc[results.arms.treated(arm)][["estimate", "se"]]
+    ends = (np.ravel(found.intervals) - estimate) / error
+    reach = np.clip(np.r_[-3, 3, ends], -10, 10)
+    steps = np.union1d(np.linspace(reach.min() - 1, reach.max() + 1, 300), [0])
+    effects = estimate + error * steps
+    wald = 2 * stats.t.sf(np.abs(steps), results.df_resid)
+    ax.plot(effects, found.pvalue_at(effects), color=ORANGE, label="Weak-proxy test")
+    ax.plot(effects, wald, "--", color=BLUE, label="Wald test")
+    ax.axhline(alpha, color=GREY, linewidth=0.8, linestyle=":", label=f"p = {alpha:g}")
+    ax.set_ylim(0, 1.02)
+    return _finished(ax, f"Effect on {results.model.endog_names} under the null", "p-value")
+
+
+def plot_overlap(results: Any, term: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Plot the distribution of the index, or of one term, in each sample.
+
+    Parameters
+    ----------
+    results : LinearResults, CrossfitResults or TreatmentEffectResults
+        For the last, the plot shows the propensity in each arm.
+    term : str, optional
+        A name in ``results.bridge.params``, by default the linear index; for the propensity,
+        the treated arm.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    _require(
+        results,
+        IndexResults | TreatmentEffectResults,
+        "the results of a surrogate index or of TreatmentEffect",
+    )
+    rows, ax = results.overlap_data(term), _axes(ax)
+    edges = np.histogram_bin_edges(rows["value"], 40)
+    for position, (name, part) in enumerate(rows.groupby("sample", sort=False)):
+        shares = np.histogram(part["value"], edges, weights=part["weight"] / part["weight"].sum())[
+            0
+        ]
+        colour = (BLUE, ORANGE, GREEN, GREY)[position % 4]
+        ax.stairs(shares, edges, fill=True, color=colour, alpha=0.2)
+        # A legend leaves out any label that starts with an underscore, so a space goes first.
+        ax.stairs(shares, edges, color=colour, label=f" {_plain(name)}")
+    return _finished(ax, rows.attrs["label"], "Share of rows")
+
+
+def plot_validation(
+    results: ValidationResults,
+    outcome: str | None = None,
+    *,
+    published: pd.DataFrame | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the spread of each estimator over the validation splits.
+
+    Parameters
+    ----------
+    results : ValidationResults
+        From `validate`, with many splits.
+    outcome : str, optional
+        By default, the first.
+    published : DataFrame, optional
+        Figures to mark, as for `ValidationResults.effects_table`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    _require(results, ValidationResults, "the results of validate()")
+    if results.splits < 2:
+        raise ProxsurrError("A spread needs many splits. Call validate() with splits=1000, say.")
+    estimates = results.estimates.query("estimator not in ['OLS', 'IV']")
+    outcome = outcome or estimates["outcome"].iloc[0]
+    check_choice("outcome", outcome, list(estimates["outcome"].unique()))
+    grouped = estimates[estimates["outcome"] == outcome].groupby(["estimator", "term"], sort=False)
+    quantiles = grouped["estimate"].describe(percentiles=[0.025, 0.25, 0.5, 0.75, 0.975])
+    heights, ax = -np.arange(len(quantiles)), _axes(ax)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.hlines(
+        heights,
+        quantiles["2.5%"],
+        quantiles["97.5%"],
+        BLUE,
+        label=f"95% of {results.splits:,} splits",
+    )
+    ax.hlines(heights, quantiles["25%"], quantiles["75%"], BLUE, linewidth=7, label="50%")
+    ax.plot(quantiles["50%"], heights, "o", color="white", markeredgecolor=BLUE, label="Median")
+    estimators, several = quantiles.index.get_level_values(0), estimates["term"].nunique() > 1
+    if published is not None:
+        marks = checked_published(published)["estimate"].reindex(
+            [(outcome, name) for name in estimators]
+        )
+        ax.plot(marks.to_numpy(), heights + 0.17, "v", color=ORANGE, label="Published")
+    ax.set_yticks(heights, [_plain(", ".join(key[: 1 + several])) for key in quantiles.index])
+    ax.set_ylim(0.4 - len(heights), 0.6)
+    return _finished(ax, f"Effect on {outcome}")
+
+
+def plot_sensitivity(results: Sensitivity, *, ax: Axes | None = None) -> Axes:
+    """Plot the effect and its Wald interval against the size of a violation.
+
+    Parameters
+    ----------
+    results : Sensitivity
+        From `instrument_sensitivity` or `treatment_sensitivity`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    _require(results, Sensitivity, "what instrument_sensitivity() or treatment_sensitivity() gives")
+    table, ax = results.table.sort_index(), _axes(ax)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.plot(table.index, table["estimate"], color=BLUE, label="Estimate")
+    band = f"{level(results.alpha)} Wald interval"
+    ax.fill_between(
+        table.index, table["ci_lower"], table["ci_upper"], color=BLUE, alpha=0.15, label=band
+    )
+    marks = ("o", "Estimate is zero"), ("D", "Significance changes")
+    for size, (marker, label) in zip(results.tipping_points.iloc[:, 0], marks, strict=True):
+        if table.index[0] <= size <= table.index[-1]:
+            ax.plot(size, 0, marker, color=ORANGE, label=label)
+    violation = results.violation[0].upper() + results.violation[1:]
+    return _finished(ax, violation, f"Effect on {results.outcome}")
+
+
+def plot_horizon(results: HorizonCurve, *, term: str | None = None, ax: Axes | None = None) -> Axes:
+    """Plot the estimates, with 95% Wald intervals, against the last period of surrogates used.
+
+    Parameters
+    ----------
+    results : HorizonCurve
+        From `horizon_curve`.
+    term : str, optional
+        The effect's name in `params`, where there are several arms.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    _require(results, HorizonCurve, "the results of horizon_curve()")
+    table, periods, ax = results.table, list(results.results), _axes(ax)
+    terms = list(table.index.unique("term"))
+    term = terms[0] if term is None and len(terms) == 1 else term
+    if term not in terms:
+        raise ProxsurrError(f"Choose an effect with term=, one of {listing(terms)}.")
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    if results.benchmark is not None:
+        truth = results.benchmark.summary_frame().loc[term]
+        ax.axhspan(truth["ci_lower"], truth["ci_upper"], color=GREEN, alpha=0.12, linewidth=0)
+        ax.axhline(truth["estimate"], color=GREEN, linestyle="--", label="Benchmark")
+    fits = results.results[periods[0]]
+    for position, (name, colour) in enumerate(zip(fits, (BLUE, ORANGE), strict=False)):
+        curve = table.xs((name, term), level=["estimator", "term"])
+        places = np.arange(len(periods)) + 0.1 * (position - (len(fits) - 1) / 2)
+        ax.vlines(places, curve["ci_lower"], curve["ci_upper"], colour, linewidth=1)
+        ax.plot(
+            places,
+            curve["estimate"],
+            "os"[position] + "-",
+            color=colour,
+            markersize=4,
+            label=f"{name.capitalize()} index",
+        )
+    step = -(-len(periods) // 12)
+    ax.set_xticks(range(0, len(periods), step), map(_plain, periods[::step]))
+    return _finished(ax, "Surrogates up to", f"Effect on {fits['standard'].model.endog_names}")
+
+
+def _require(results: object, kind: Any, wanted: str) -> None:
+    if not isinstance(results, kind):
+        raise ProxsurrError(f"This plot takes {wanted}, not a {type(results).__name__}.")
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(6.4, 3.8), layout="constrained")[1]
+
+
+def _plain(text: object) -> str:
+    """Keep matplotlib from reading dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def _finished(ax: Axes, horizontal: str, vertical: str = "") -> Axes:
+    ax.set(xlabel=_plain(horizontal), ylabel=_plain(vertical))
+    ax.spines[["top", "right"]].set_visible(False)
+    # Above the axes, clear of the data, and to the right, clear of any exponent on the y axis.
+    legend = ax.legend(
+        frameon=False, ncols=2, fontsize="small", loc="lower right", bbox_to_anchor=(1, 1)
+    )
+    for text in legend.get_texts():
+        text.set_text(text.get_text().lstrip())
+    return ax

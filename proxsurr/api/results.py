@@ -1,0 +1,151 @@
+"""What all fitted models share: their samples and, where there are arms, means and lift."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.api.estimates import Estimates, Heading
+from proxsurr.core.arrays import Mask
+from proxsurr.core.estimate import Estimate
+from proxsurr.errors import ProxsurrError
+from proxsurr.formula.sample import Sample, SampleRecord
+from proxsurr.formula.treatment import Arms
+from proxsurr.report.sections import roles_table, sample_table
+from proxsurr.report.table import Table
+
+F = TypeVar("F")
+
+_ZERO_BELOW = 1e-6  # A control mean this small beside the effects is what a solver left of zero.
+
+
+class Results(Estimates, Generic[F]):
+    """Estimates, with the samples that they came from."""
+
+    def __init__(
+        self,
+        heading: Heading,
+        names: Sequence[str],
+        estimate: Estimate,
+        fit: F,
+        samples: Sequence[Sample | SampleRecord],
+        model: Any = None,
+    ) -> None:
+        super().__init__(heading._replace(counts=[s.nobs for s in samples]), names, estimate)
+        # Only these three lead to rows. Whatever a summary takes from them is a cached property.
+        self._with_rows: F | None = fit
+        self._samples, self._model = list(samples), copy.copy(model)
+        if model is not None:
+            self._model.exog_names = list(names)  # The arms are known only once the data are read.
+
+    @property
+    def model(self) -> Any:
+        """The model that was fitted."""
+        return super().model if self._model is None else self._model
+
+    @property
+    def cov_type(self) -> str:
+        """Either "HC0" or "cluster"."""
+        return "cluster" if any(sample.groups for sample in self._samples) else "HC0"
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """For each sample, the rows `used` and `dropped`, and the `clusters` if clustered."""
+        rows = {r.name: (r.nobs, r.total - r.nobs, r.clusters) for r in self._records}
+        table = pd.DataFrame.from_dict(rows, "index", columns=["used", "dropped", "clusters"])
+        return table.astype({"clusters": "Int64"})
+
+    @property
+    def row_masks(self) -> dict[str, Mask]:
+        """For each sample in memory, which rows of its frame were used, by position."""
+        self._fit("row_masks")
+        return {s.frame.name: s.mask for s in self._samples if isinstance(s, Sample)}
+
+    def remove_data(self) -> None:
+        """Drop the rows from these results, so that a pickle of them holds none.
+
+        The estimates, their tests and the summary stay. What needs rows then raises an error.
+        Other results of the same model keep theirs.
+        """
+        self.summary()
+        self._with_rows, self._samples, self._model = None, list(self._records), None
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def _fit(self, purpose: str) -> F:
+        if self._with_rows is None:
+            raise ProxsurrError(
+                f"remove_data() dropped the rows, which {purpose} needs. Fit the model again."
+            )
+        return self._with_rows
+
+    @cached_property
+    def _records(self) -> list[SampleRecord]:
+        return [s.record if isinstance(s, Sample) else s for s in self._samples]
+
+    def _describe(self, fit: F) -> tuple[dict[str, Any], list[str]]:
+        """Give the summary's lines on the model, and its notes on the samples."""
+        raise NotImplementedError
+
+    @cached_property
+    def _opening(self) -> list[Table]:
+        roles, notes = self._describe(self._fit("the summary"))
+        found = [sample.cluster_labels for sample in self._samples if isinstance(sample, Sample)]
+        labels = [clusters for clusters in found if clusters is not None]
+        shared = len(labels[0].intersection(labels[1])) if len(labels) == 2 else 0
+        return [
+            roles_table(self.title, {"Outcome": self._heading.outcome} | roles),
+            sample_table(self._records, shared, self.df_resid, notes),
+        ]
+
+
+class ArmResults(Results[F]):
+    """The effects of treated arms against the control."""
+
+    def __init__(
+        self,
+        title: str,
+        outcome: str,
+        arms: Arms,
+        baseline_and_effects: Estimate,
+        fit: F,
+        samples: Sequence[Sample | SampleRecord],
+        model: Any = None,
+    ) -> None:
+        heading, effects = (
+            Heading(title, outcome, [], arms),
+            baseline_and_effects.take(slice(1, None)),
+        )
+        super().__init__(heading, arms.names, effects, fit, samples, model)
+        self._arms, self._joint = arms, baseline_and_effects
+
+    @property
+    def arm_means(self) -> Estimates:
+        """The mean outcome if the whole experiment were in each arm, the control first."""
+        weights = np.eye(len(self._arms.levels))
+        weights[:, 0] = 1
+        names = [f"{self._arms.column}[{level}]" for level in self._arms.levels]
+        means = self._joint.combine(weights)
+        return self._derived(names, means, title="Mean outcome under each arm", arms=None)
+
+    @property
+    def lift(self) -> Estimates:
+        """Each effect as a share of the control mean (0.05 is 5%), by the delta method."""
+        baseline, *effects = self._joint.values
+        scale = np.sqrt(np.nansum([np.square(effects), np.diag(self._estimate.covariance)]))
+        if abs(baseline) <= _ZERO_BELOW * scale:
+            baseline = 0.0
+        if baseline <= 0:
+            raise ProxsurrError(
+                f"The mean of {self._heading.outcome!r} under control is {baseline:.4g}, and a "
+                "relative lift needs it to be positive. Report the effect in `params`."
+            )
+        ratios = np.array(effects) / baseline
+        gradient = np.column_stack([-ratios, np.eye(len(ratios))]) / baseline
+        lift = replace(self._joint.combine(gradient), values=ratios)
+        return self._derived(self._names, lift, title="Relative lift")

@@ -1,0 +1,190 @@
+"""The proximal surrogate index model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from proxsurr.api.crossfit_results import CrossfitResults
+from proxsurr.api.index import FittedIndex
+from proxsurr.api.linear_results import LinearResults
+from proxsurr.api.model import Model, resolve_inputs
+from proxsurr.estimators.linear import fit_linear
+from proxsurr.estimators.proximal import fit_proximal
+from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, Frame
+from proxsurr.formula.namespace import Namespace
+from proxsurr.formula.specification import Specification
+from proxsurr.nuisance.bridges import BridgeLearner
+from proxsurr.nuisance.folds import Folding
+from proxsurr.nuisance.options import Nuisances, parse_propensity, parse_surrogate_bridge
+
+
+class ProximalSurrogateIndex(Model):
+    """The long-term effect of a treatment, from an experiment and an observational sample.
+
+    Build it with `from_formula`, then call `fit` or `fit_crossfit`.
+    """
+
+    def __init__(
+        self, formula: str, parsed: Specification, frames: list[Frame], weights: ColumnChoice
+    ) -> None:
+        super().__init__(formula, parsed.bridge.outcome, parsed.effect.treatment, frames, weights)
+        self._parsed = parsed
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        *,
+        instruments: str | None = None,
+        treatment: str,
+        effect: str | None = None,
+        experimental: Any,
+        observational: Any,
+        weights: ColumnChoice = None,
+        control: Any = None,
+    ) -> ProximalSurrogateIndex:
+        """Describe the model. Formulas are Python code, so use only ones that you trust.
+
+        Parameters
+        ----------
+        formula : str
+            The outcome bridge, ``"Y ~ S + X | W"``: the long-term outcome on the surrogates and
+            covariates, with the outcome proxies after the bar. Without a bar, the model is the
+            standard surrogate index.
+        instruments : str, optional
+            The other proxies, ``"Z"``, with at least as many columns as W.
+        treatment : str
+            The column that holds each experimental row's arm.
+        effect : str, optional
+            The regression of the index in the experiment, such as ``"A + X"`` or ``"A * (X)"``.
+            The effect is its average contrast. The default is the treatment alone, which is
+            right only if every row had the same chance of treatment.
+        experimental : DataFrame
+            Rows with A, S, X and W, in pandas, Polars, Arrow or Dask.
+        observational : DataFrame
+            Rows with Y, S, X, W and Z.
+        weights : str or mapping, optional
+            The column of sampling weights in both frames, or a mapping such as
+            ``{"observational": "w"}``. A zero weight drops the row.
+        control : optional
+            The control arm, unless the treatment is 0/1 or boolean.
+
+        Returns
+        -------
+        ProximalSurrogateIndex
+
+        Raises
+        ------
+        ProxsurrError
+            If a formula is malformed or names a column that a frame lacks.
+        """
+        frames = [Frame(experimental, EXPERIMENTAL), Frame(observational, OBSERVATIONAL)]
+        parsed = Specification.parse(formula, instruments, treatment, effect, control, frames)
+        return cls(formula, parsed, frames, weights)
+
+    def fit(
+        self, *, method: str = "2sls", cov_type: str = "HC0", groups: ColumnChoice = None
+    ) -> LinearResults:
+        """Estimate the linear bridge and the effects by joint GMM.
+
+        Parameters
+        ----------
+        method : {"2sls", "gmm"}
+            How the bridge weights more instruments than proxies: as two-stage least squares, or
+            by efficient two-step GMM.
+        cov_type : {"HC0", "cluster"}
+            Heteroskedasticity-robust or clustered standard errors.
+        groups : str or mapping, optional
+            The cluster column in both frames, or a mapping such as ``{"experimental": "school"}``.
+            A label found in both samples is one cluster.
+
+        Returns
+        -------
+        LinearResults
+
+        Raises
+        ------
+        ProxsurrError
+            If the data are ambiguous, or do not identify the effect.
+        """
+        inputs, variance = resolve_inputs(self._frames, self._weights, cov_type, groups)
+        fit = fit_linear(self._parsed, inputs, variance, method)
+        return LinearResults(fit, FittedIndex(fit.index), self)
+
+    def fit_crossfit(
+        self,
+        *,
+        folds: int | str = 5,
+        repeats: int | None = None,
+        seed: int = 0,
+        surrogate_link: str = "linear",
+        surrogate_formula: str | None = None,
+        surrogate_instruments: str | None = None,
+        bridges: BridgeLearner | None = None,
+        propensity: Any = None,
+        effect_learner: Any = None,
+        clip: float = 0.01,
+        cov_type: str = "HC0",
+        groups: ColumnChoice = None,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> CrossfitResults:
+        """Estimate the effects by the paper's four cross-fitted estimators.
+
+        Parameters
+        ----------
+        folds : int or str
+            The number of folds, or a column of both frames that gives each row's fold.
+        repeats : int, optional
+            How many splits to take the median over. The default is 25, or 5 with a learner, and
+            falls to 3 as the rows grow from 20,000 to 125,000.
+        seed : int
+            Seeds the folds, and any learner whose ``random_state`` is unset.
+        surrogate_link : {"linear", "log"}
+            The link of the surrogate bridges q. The log link keeps their weights positive.
+        surrogate_formula : str, optional
+            The terms of q, as ``"S + X | Z"``. By default, the outcome bridge's with its
+            instruments in the proxies' place.
+        surrogate_instruments : str, optional
+            The terms in W that q must balance. By default, the outcome bridge's proxies.
+        bridges : BridgeLearner, optional
+            A learner for both h and q, such as ``KernelBridge()``.
+        propensity : str, float, mapping or classifier, optional
+            A formula for a logit; the known chance of treatment; a mapping from each treated arm
+            to its known chance, or to the column that holds it; or a scikit-learn classifier. By
+            default, a logit on the covariates of `effect`, which a classifier also gets.
+        effect_learner : regressor, optional
+            A scikit-learn regressor of the index on those covariates, fitted in each arm. By
+            default, the `effect` regression.
+        clip : float
+            The floor on estimated propensities. For a rare arm it is a tenth of the arm's share.
+        cov_type, groups
+            As for `fit`. Folds keep clusters whole.
+        n_jobs : int, optional
+            The number of processes, or -1 for all cores. It does not change the result.
+        progress : bool
+            Whether a run that takes over two seconds shows a progress bar.
+
+        Returns
+        -------
+        CrossfitResults
+
+        Raises
+        ------
+        ProxsurrError
+            As for `fit`, and if a solver does not converge, naming the fold.
+        """
+        for frame in self._frames:
+            frame.require_memory("fit_crossfit")
+        inputs, variance = resolve_inputs(self._frames, self._weights, cov_type, groups)
+        (h, effect), treatment, namespace = self._parsed, self.treatment, Namespace(self._frames)
+        q = parse_surrogate_bridge(
+            surrogate_formula, surrogate_instruments, h, treatment, namespace
+        )
+        chances = parse_propensity(propensity, clip, h, effect.part, treatment, namespace)
+        options = Nuisances(q, surrogate_link, bridges, chances, effect_learner)
+        folding = Folding(folds, repeats, seed, n_jobs, progress)
+        also = q.index_columns + chances.columns + folding.columns, q.columns + folding.columns
+        linear = fit_linear(self._parsed, inputs, variance, also=also)
+        fit = fit_proximal(linear, options, folding, variance)
+        return CrossfitResults(fit, options, linear, FittedIndex(linear.index), self)

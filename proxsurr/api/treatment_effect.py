@@ -1,0 +1,145 @@
+"""The model and the results of the average treatment effect in one sample."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.api.cross_fitted import CrossFitted
+from proxsurr.api.model import OutcomeModel, resolve_inputs
+from proxsurr.api.results import ArmResults
+from proxsurr.core.matrix import effective_size
+from proxsurr.errors import check_choice
+from proxsurr.estimators.average import AverageFit, fit_average
+from proxsurr.formula.frames import Frame
+from proxsurr.nuisance.folds import Folding
+from proxsurr.nuisance.one_sample import OneSample
+from proxsurr.report.notes import one_sample_roles
+from proxsurr.report.sections import propensity_section
+from proxsurr.report.table import Table
+
+
+class TreatmentEffect(OutcomeModel):
+    """The average effect in one sample, where the covariates hold all confounders.
+
+    Build it with `from_formula`, then call `fit`.
+    """
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        *,
+        treatment: str,
+        data: Any,
+        weights: str | None = None,
+        control: Any = None,
+    ) -> TreatmentEffect:
+        """Describe the model.
+
+        Parameters
+        ----------
+        formula : str
+            ``"Y ~ X"``: the outcome on the pre-treatment covariates.
+        treatment, weights, control
+            As for `ProximalSurrogateIndex.from_formula`.
+        data : DataFrame
+            Rows with Y, A and X.
+
+        Returns
+        -------
+        TreatmentEffect
+        """
+        return cls(formula, treatment, control, [Frame(data, "data")], weights)
+
+    def fit(
+        self,
+        method: str = "aipw",
+        *,
+        folds: int | str = 5,
+        repeats: int | None = None,
+        seed: int = 0,
+        propensity: Any = None,
+        outcome_learner: Any = None,
+        clip: float = 0.01,
+        cov_type: str = "HC0",
+        groups: str | None = None,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> TreatmentEffectResults:
+        """Estimate the effects with cross-fitted nuisances.
+
+        Parameters
+        ----------
+        method : {"aipw", "tmle"}
+            Augmented inverse-probability weighting, or targeted maximum likelihood, whose
+            logistic fluctuation keeps each arm's mean inside the outcome's observed range.
+        outcome_learner : regressor, optional
+            A scikit-learn model of the outcome, fitted in each arm; for a 0/1 outcome it may be a
+            classifier. By default, a linear regression on the formula's terms.
+        folds, repeats, seed, propensity, clip, cov_type, groups, n_jobs, progress
+            As for `ProximalSurrogateIndex.fit_crossfit`.
+
+        Returns
+        -------
+        TreatmentEffectResults
+        """
+        check_choice("method", method, ["aipw", "tmle"])
+        (data,), variance = resolve_inputs(self._frames, self._weights, cov_type, groups)
+        chances = self._propensity(propensity, clip)
+        folding = Folding(folds, repeats, seed, n_jobs, progress)
+        sample = data.read(self._parsed.columns + chances.columns + folding.columns)
+        one = OneSample(sample, self._parsed, chances, outcome_learner)
+        return TreatmentEffectResults(fit_average(one, method, folding, variance), self)
+
+
+class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
+    """The average effects, with influence-function standard errors.
+
+    The attributes of `Estimates`, `Results`, `ArmResults` and `CrossFitted` apply.
+    """
+
+    def __init__(self, fit: AverageFit, model: TreatmentEffect) -> None:
+        title, one = f"Average treatment effect (cross-fitted {fit.method.upper()})", fit.one
+        estimate = fit.crossfit.estimate
+        super().__init__(title, model.endog_names, one.arms, estimate, fit, [one.sample], model)
+        self._keep(fit.crossfit)
+
+    @property
+    def overlap(self) -> pd.DataFrame:
+        """For each arm, its `rows`, their `effective_rows` once weighted, and its propensities."""
+        return self._overlap.copy()
+
+    def overlap_data(self, term: str | None = None) -> pd.DataFrame:
+        """Give the rows behind an overlap plot: each arm's chances of the treated arm `term`."""
+        arms, (one, _, _, chances) = self._arms, self._fit("an overlap plot")
+        labels = np.array([f"{arms.column} = {level}" for level in arms.levels])
+        columns = {"value": chances[:, 1 + self._arms.treated(term)], "weight": one.matrix.weights}
+        rows = pd.DataFrame({"sample": labels[one.arm], **columns})
+        rows.attrs["label"] = "Propensity"
+        return rows.sort_values("sample", kind="stable")
+
+    @cached_property
+    def _overlap(self) -> pd.DataFrame:
+        one, _, _, chances = self._fit("overlap")
+        member = np.eye(len(one.arms.levels))[one.arm]
+        columns = {
+            "rows": member.sum(axis=0).astype(int),
+            "effective_rows": effective_size(one.matrix.weights[:, None] * member / chances),
+            "min_propensity": chances.min(axis=0),
+            "max_propensity": chances.max(axis=0),
+        }
+        return pd.DataFrame(columns, index=list(one.arms.levels))
+
+    def _describe(self, fit: AverageFit) -> tuple[dict[str, Any], list[str]]:
+        return one_sample_roles([fit.one], fit.crossfit), []
+
+    def _sections(self, alpha: float) -> list[Table]:
+        return [
+            *self._opening,
+            self._table(alpha, "Average effect"),
+            propensity_section(self._overlap),
+        ]

@@ -1,1 +1,0 @@
-"""Folds, nuisance learners, bridges and the scores of the cross-fitted estimators."""

@@ -1,0 +1,1 @@
+"""Estimators: functions from designs to frozen records."""

@@ -1,0 +1,76 @@
+"""The average treatment effect in one sample, by AIPW or TMLE."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from proxsurr.core.arrays import Floats
+from proxsurr.core.newton import newton
+from proxsurr.core.variance import Variance
+from proxsurr.estimators.repeats import (
+    CrossFit,
+    Repeat,
+    against_control,
+    by_arm,
+    combined,
+    with_influence,
+)
+from proxsurr.nuisance.folds import Folding
+from proxsurr.nuisance.one_sample import OneSample, cross_fit
+
+
+class AverageFit(NamedTuple):
+    """The control mean and the effects, and each row's `chances` (n, arms) over the repeats."""
+
+    one: OneSample
+    method: str
+    crossfit: CrossFit
+    chances: Floats
+
+
+def fit_average(one: OneSample, method: str, folding: Folding, variance: Variance) -> AverageFit:
+    """Average the scores m + (1[arm] / e) (Y - m), where TMLE first moves m."""
+    weights, levels, repeats = one.matrix.weights, one.arms.levels, []
+    chances = np.zeros((len(weights), len(levels)))
+    for folds, (found,) in cross_fit([one], folding):
+        chances += found["propensity"]
+        predictions = by_arm(levels, found, "outcome", "propensity")
+        if method == "aipw":
+            means, scores = weights @ found["scores"], found["scores"] + found["through nuisances"]
+        else:
+            inverse = np.eye(len(levels))[one.arm] / found["propensity"]
+            targeted = _target(one, found["outcome"], found["propensity"])
+            means, scores = (
+                weights @ targeted,
+                targeted + inverse * (one.outcome[:, None] - targeted),
+            )
+            predictions |= by_arm(levels, {"targeted": targeted}, "targeted")
+        deviations = against_control(scores - weights @ scores)
+        estimate = variance.estimate(
+            with_influence(against_control(means), {one.matrix: deviations})
+        )
+        influence = dict(zip(one.arms.names, weights * deviations[:, 1:].T, strict=True))
+        repeats.append(Repeat(estimate, folds, [predictions], [influence], found["clipped"].sum()))
+    return AverageFit(one, method, combined(repeats, "median"), chances / len(repeats))
+
+
+def _target(one: OneSample, fitted: Floats, chances: Floats) -> Floats:
+    """Move predictions (n, arms) to expit(logit(m) + s / e), with s solving each arm's score."""
+    low, span = one.outcome.min(), np.ptp(one.outcome)
+    scaled = (one.outcome - low) / span
+    mean = one.matrix.weights @ scaled
+    margin = 0.005 * min(mean, 1 - mean)  # Relative, so that a skewed outcome is not flattened.
+    offset = scipy.special.logit(np.clip((fitted - low) / span, margin, 1 - margin))
+    weights = one.matrix.weights[:, None] * np.eye(fitted.shape[1])[one.arm] / chances
+
+    def shifted(steps: Floats) -> Floats:
+        return scipy.special.expit(offset + steps / chances)
+
+    steps = newton(
+        lambda s: np.sum(weights * (shifted(s) - scaled[:, None]), axis=0),
+        lambda s: np.diag(np.sum(weights * shifted(s) * (1 - shifted(s)) / chances, axis=0)),
+        fitted.shape[1],
+        'The TMLE fluctuation did not converge. Check the overlap, or use method="aipw".',
+    )
+    return low + span * shifted(steps)

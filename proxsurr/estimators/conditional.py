@@ -1,0 +1,69 @@
+"""What the two-sample estimators of conditional effects share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.rank import Collinearity, find_collinear
+from proxsurr.estimators.repeats import CrossFit
+from proxsurr.formula.design import Design
+from proxsurr.formula.terms import Terms
+from proxsurr.nuisance.learners import FittedLearner
+from proxsurr.nuisance.one_sample import OneSample
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPart:
+    """Some terms, of which those not collinear in the sample that they are fitted on count."""
+
+    name: str
+    terms: Terms
+    collinearity: Collinearity
+
+    @classmethod
+    def of(cls, name: str, terms: Terms, design: Design) -> LinearPart:
+        """Find the terms' independent columns in a design that has them as `name`."""
+        return cls(name, terms, find_collinear(design.rows, design[name]))
+
+    def labels(self, kept: bool = True) -> list[str]:
+        """Name the columns that count, or the others, as in "bias:age"."""
+        pairs = zip(self.terms.names, self.collinearity.kept, strict=True)
+        return [f"{self.name}:{name}" for name, counts in pairs if counts == kept]
+
+    def columns(self, design: Design) -> Positions:
+        """Give those columns in a design, in which the omitted ones must be redundant too."""
+        self.collinearity.check_holds(design.rows, design[self.name], "the sample it is fitted on")
+        return design[self.name][self.collinearity.kept]
+
+    def values(self, design: Design) -> Floats:
+        """Give their values (n, k) in a loaded design."""
+        return design.matrix.values[self.columns(design)].T
+
+
+class LearnedContrast(NamedTuple):
+    """The difference between two arms' regressors, on the `varying` columns of some terms."""
+
+    part: LinearPart
+    varying: Mask
+    models: Sequence[FittedLearner]
+
+    def values(self, design: Design) -> Floats:
+        """Evaluate it in a loaded design."""
+        features = self.part.values(design)[:, self.varying]
+        return self.models[1].mean(features) - self.models[0].mean(features)
+
+
+class ConditionalFit(NamedTuple):
+    """The estimate holds the mean effect, then the coefficients of `effect` and of `others`.
+
+    The conditional effect is the sum of the `effect` parts and of any `learned` contrast.
+    """
+
+    split: list[OneSample]
+    crossfit: CrossFit
+    effect: list[LinearPart]
+    others: list[LinearPart]
+    learned: LearnedContrast | None = None

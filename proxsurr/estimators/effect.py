@@ -1,0 +1,84 @@
+"""The effect regression: the moments of the experimental sample."""
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.rank import find_collinear, negligible
+from proxsurr.core.regression import LinearIV
+from proxsurr.core.rows import Rows
+from proxsurr.core.stage import Stage, average, each
+from proxsurr.errors import ProxsurrError, listing
+from proxsurr.formula.design import Design
+
+
+class EffectRegression:
+    """Regress any outcome on the effect's terms D, and average the fit under each arm.
+
+    The estimates are always the control mean and then each treated arm's effect: the means of
+    `contrasts` (arms, K, k) @ coefficients, where the contrasts are D(0) and each D(a) - D(0).
+    """
+
+    def __init__(self, design: Design) -> None:
+        self.rows = rows = design.rows
+        self.index, terms = design["shared", "proxies"], design["effect"]
+        self.kept, relations = find_collinear(rows, terms)
+        self.omitted = rows.named(terms[~self.kept])
+        contrasts = np.array([rows.combination(positions) for positions in design.under])
+        _check_arms_differ(rows, terms, rows.means @ contrasts, design.under[0] != terms)
+        contrasts[1:] -= contrasts[0]
+        averages = rows.means @ contrasts
+        noise = 10 * negligible(rows.factor[:, terms]) @ np.abs(relations)
+        confounded = (np.abs(averages @ relations) * np.sqrt(rows.total_weight) > noise).any(axis=0)
+        if confounded.any():
+            raise ProxsurrError(
+                f"In {rows.label}, {listing(np.array(self.omitted)[confounded].tolist())} in the "
+                "effect regression is collinear with the treatment, or has a level seen in one arm "
+                "only, so the effect is not identified. Remove the term, or merge its levels."
+            )
+        self.contrasts, self._averages = contrasts[:, :, self.kept], averages[:, self.kept]
+        self.solver = LinearIV(rows, rows.combination(terms[self.kept]))
+        self.arms = len(contrasts)
+
+    def loadings(self, columns: Positions) -> Floats:
+        """Give the estimates (arms, columns) for each of some columns as the outcome."""
+        return self._averages @ self.solver.coefficients(self.rows.combination(columns))
+
+    def of_outcomes(self, outcomes: Floats) -> Stage:
+        """Give the estimates for each column of a combination (K, r) in turn."""
+        coefficients, count = self.solver.stage(outcomes), outcomes.shape[1]
+        fitted = self.contrasts @ coefficients.values.reshape(count, -1).T
+        means = average(self.rows, fitted.transpose(1, 2, 0).reshape(len(outcomes), -1))
+        return means.after(coefficients, each(count, self._averages))
+
+    def of_indices(self, coefficients: Stage) -> Stage:
+        """Give the estimates for each index in turn, from its coefficients (r * terms,)."""
+        by_index = coefficients.values.reshape(-1, len(self.index))
+        estimates = self.of_outcomes(self.rows.combination(self.index, by_index.T))
+        return estimates.after(coefficients, each(len(by_index), self.loadings(self.index)))
+
+    def effects(self, estimates: Stage) -> Stage:
+        """Leave out the control means."""
+        return estimates.take(np.flatnonzero(np.arange(len(estimates.values)) % self.arms))
+
+
+def _check_arms_differ(rows: Rows, terms: Positions, averages: Floats, of_treatment: Mask) -> None:
+    """Refuse terms that make two arms alike, given their `averages` (arms by terms) under each.
+
+    Treated arms may be pooled on purpose, but not by a term that matches no arm.
+    """
+    rounding = negligible(rows.factor[:, terms]) / np.sqrt(rows.total_weight)
+    alike = np.array([(np.abs(averages - arm) <= rounding).all(axis=1) for arm in averages])
+    unmoved = rows.named(terms[of_treatment & (np.ptp(averages, axis=0) <= rounding)])
+    # An interaction is also unmoved wherever its covariate is zero, as within a subgroup.
+    idle = [name for name in unmoved if ":" not in name]
+    if alike[0, 1:].any():
+        consequence = "a treated arm from the control, so its effect would be zero"
+    elif idle and np.triu(alike, 1).any():
+        consequence = "two treated arms apart, so their effects would be equal"
+    else:
+        return
+    raise ProxsurrError(
+        f"In {rows.label}, {listing(idle or rows.named(terms[of_treatment]))} in the effect "
+        f"regression does not tell {consequence} whatever the data. Check its spelling against "
+        "the treatment's values, or put the treatment's bare name in effect=."
+    )

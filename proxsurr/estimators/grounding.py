@@ -1,0 +1,81 @@
+"""Experimental grounding (Kallus, Puli and Shalit, 2018)."""
+
+from typing import Any
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.regression import LinearIV
+from proxsurr.core.rows import CONSTANT
+from proxsurr.core.stage import Scores, Stage, average, row_influence, stack
+from proxsurr.core.variance import Variance
+from proxsurr.estimators.conditional import ConditionalFit, LearnedContrast, LinearPart
+from proxsurr.estimators.repeats import Repeat, by_arm, combined
+from proxsurr.formula.design import Design
+from proxsurr.formula.terms import Terms
+from proxsurr.nuisance.features import Features
+from proxsurr.nuisance.folds import PURPOSE, Folding
+from proxsurr.nuisance.learners import TrainingRows, fit_mean
+from proxsurr.nuisance.one_sample import OneSample, check_overlap, cross_fit
+
+
+def fit_grounding(
+    trial: OneSample, records: Design, parts: dict[str, Terms], folding: Folding, variance: Variance
+) -> ConditionalFit:
+    """Fit the "observational" CATE, then regress the experiment's scores less that on "bias"."""
+    arm, learner = trial.arms.codes(records.sample.in_memory(PURPOSE)), trial.nuisances.regressor
+    check_overlap(records, Features(records, "observational").varying(records), arm)
+    confounded = LinearPart.of("observational", parts["observational"], records)
+    bias, learned = LinearPart.of("bias", parts["bias"], trial.design), None
+    if learner is None:
+        terms, contrast = confounded.values(trial.design), _contrast(records, confounded, arm)
+    else:  # One term with coefficient one, whose error cannot be estimated.
+        learned = _learn(records, confounded, arm, learner, folding.seed)
+        no_error = Scores(records.rows, records.rows.constant, 0 * records.rows.constant)
+        terms, contrast = (
+            learned.values(trial.design)[:, None],
+            Stage(np.ones(1), [(no_error, np.eye(1))]),
+        )
+    contrast, repeats = variance.measured(contrast), []
+    for folds, (found,) in cross_fit([trial], folding):
+        arrays = terms, bias.values(trial.design), np.diff(found["scores"], axis=1)
+        matrix, (confounded_terms, bias_terms, scores) = trial.matrix.holding(*arrays)
+        rows, cate = matrix.rows, confounded_terms @ contrast.values[:, None]
+        solver = LinearIV(rows, bias_terms)
+        gap = solver.stage(scores - cate).after(contrast, -solver.coefficients(confounded_terms))
+        mean = average(rows, cate + bias_terms @ gap.values[:, None])
+        mean = mean.after(contrast, rows.means[None] @ confounded_terms)
+        mean = mean.after(gap, rows.means[None] @ bias_terms)
+        estimate = variance.estimate(stack([mean, gap] if learned else [mean, contrast, gap]))
+        if learned:  # An intercept in the bias cancels the learner's error in the mean.
+            has_intercept = solver.fits_exactly(rows.constant).all()
+            estimate = estimate.without_errors(slice(1 if has_intercept else 0, None))
+        influence = {trial.arms.column: matrix.weights * row_influence(mean, matrix)[:, 0]}
+        predictions = by_arm(trial.arms.levels, found, "outcome", "propensity")
+        repeats.append(Repeat(estimate, folds, [predictions], [influence], found["clipped"].sum()))
+    effect = [bias] if learned else [confounded, bias]
+    return ConditionalFit([trial], combined(repeats, "mean"), effect, [], learned)
+
+
+def _contrast(records: Design, part: LinearPart, arm: Positions) -> Stage:
+    """Regress the outcome on (terms, terms * arm), and keep the second half."""
+    terms, outcome = part.values(records), records.matrix.at(records.combination("outcome"))
+    matrix, (regressors, y) = records.matrix.holding(
+        np.hstack([terms, terms * arm[:, None]]), outcome
+    )
+    return LinearIV(matrix.rows, regressors).stage(y).take(slice(terms.shape[1], None))
+
+
+def _learn(
+    records: Design, part: LinearPart, arm: Positions, learner: Any, seed: int
+) -> LearnedContrast:
+    """Fit a regressor in each arm."""
+    matrix, columns = records.matrix, part.columns(records)
+    varying, outcome = columns != CONSTANT, matrix.values[records["outcome"][0]]
+    features: Floats = matrix.values[columns[varying]].T
+    rows = TrainingRows(
+        features, records.rows.named(columns[varying]), matrix.weights, matrix.clusters
+    )
+    members = [np.flatnonzero(arm == position) for position in (0, 1)]
+    models = [fit_mean(learner, rows.take(own), outcome[own], seed) for own in members]
+    return LearnedContrast(part, varying, models)

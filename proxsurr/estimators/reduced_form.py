@@ -1,0 +1,94 @@
+"""The regressions of the outcome and of each proxy on the shared terms and the instruments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats
+from proxsurr.core.meat import measure
+from proxsurr.core.rows import BlockSource, Rows
+from proxsurr.core.stage import Scores, Stage, each
+from proxsurr.core.variance import Variance, without_clusters
+from proxsurr.estimators.moments import BridgeMoments
+
+_MAX_LEVERAGE = 0.3  # Reached by a level with three rows, or clusters, or fewer.
+
+
+@dataclass(frozen=True, eq=False)
+class ReducedForm:
+    """The `stage` holds each equation in turn: the outcome's, then each proxy's.
+
+    An equation has one value for each of the bridge's terms, then its slopes on the
+    orthonormalised instruments. With a = (1, -b), a @ indices is the bridge when the proxies'
+    coefficients are b, and a @ slopes is zero at the true b.
+    """
+
+    stage: Stage
+    instruments: int
+    partial_r2: Floats
+    leverage: float  # The largest share of an instrument's own variation in one row or cluster.
+
+    @property
+    def equations(self) -> int:
+        """One more than the proxies."""
+        return 1 + len(self.partial_r2)
+
+    @property
+    def indices(self) -> Stage:
+        """The values on the bridge's terms, (equations * terms,)."""
+        return self.stage.take(self._places[:, : -self.instruments].ravel())
+
+    @property
+    def slopes(self) -> Stage:
+        """The values on the instruments, (equations * instruments,)."""
+        return self.stage.take(self._places[:, -self.instruments :].ravel())
+
+    @property
+    def fragile(self) -> bool:
+        """Whether a few rows or clusters fit themselves, which hides their noise."""
+        return self.leverage > _MAX_LEVERAGE
+
+    def stored(self) -> ReducedForm:
+        """Let go of the clusters."""
+        return replace(self, stage=without_clusters(self.stage))
+
+    @property
+    def _places(self) -> Floats:
+        return np.arange(len(self.stage.values)).reshape(self.equations, -1)
+
+
+def fit_reduced_form(moments: BridgeMoments, variance: Variance) -> ReducedForm:
+    """Fit the equations, in one pass for their scores and one for the leverage."""
+    rows, regression = moments.rows, moments.regression
+    shared, instruments = len(moments.shared), len(moments.instruments)
+    outcomes = np.hstack([moments.outcome, rows.combination(moments.proxies)])
+    equations, orthonormal = outcomes.shape[1], regression.projection(moments.exogenous)[shared:]
+    on_terms = np.pad(moments.expansion[:, :shared], ((0, 0), (0, instruments)))
+    stage = regression.stage(outcomes).combine(each(equations, np.vstack([on_terms, orthonormal])))
+    values = stage.values.reshape(equations, -1).copy()
+    values[1:, : len(on_terms)] -= moments.expansion[:, shared:].T
+    explained = np.sum(values[1:, len(on_terms) :] ** 2, axis=1)
+    unexplained = np.sum((rows.factor @ regression.residuals(outcomes[:, 1:])) ** 2, axis=0)
+    return ReducedForm(
+        variance.measured(replace(stage, values=values.ravel())),
+        instruments,
+        explained / (explained + unexplained),
+        _leverage(rows, regression.basis[:, shared:], bool(moments.design.sample.groups)),
+    )
+
+
+def _leverage(rows: Rows, basis: Floats, clustered: bool) -> float:
+    """Give the largest share of orthonormal columns that a row has, or a cluster has of one."""
+    of_row = max(rows.parts.collect(partial(_largest_leverage, basis.T)))
+    if not clustered or not basis.size:
+        return of_row
+    squares = {Scores(rows, column, column): np.eye(1) for column in basis.T[:, :, None]}
+    return max(of_row, float(np.asarray(measure(rows, squares)[0].sums).max()))
+
+
+def _largest_leverage(basis: Floats, source: BlockSource) -> float:
+    leverages = (np.sum((basis @ values) ** 2, axis=0).max() for values, _ in source.blocks())
+    return float(max(leverages, default=0))

@@ -1,0 +1,64 @@
+"""The joint GMM estimator as one IV problem, for linearmodels to fit by itself."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from proxsurr.estimators.linear import IndexEffects
+
+_PURPOSE = "to_linearmodels"
+
+
+def fit_stacked(effects: IndexEffects, names: list[str]) -> Any:
+    """Stack the equations of docs/method.md, with the effects under `names`.
+
+    The outcome is (Y, 0), the regressors [[H, 0], [-H, D]] and the instruments diag(Z, D). An
+    effect that is not one coefficient adds the experiment's rows again, for its average.
+    """
+    from linearmodels.iv import IV2SLS
+
+    bridge, regression = effects.fitted_bridge(_PURPOSE), effects.regression
+    moments, solver = bridge.moments, bridge.solver
+    records, trial = (design.loaded(_PURPOSE).matrix for design in (moments.design, effects.design))
+    index, terms = (
+        regression.index[bridge.collinearity.kept],
+        trial.at(regression.solver.regressors),
+    )
+    columns = [f"bridge:{name}" for name in trial.rows.named(index)]
+    columns += [f"effect:{n}" for n in trial.rows.named(effects.design["effect"][regression.kept])]
+    # IV2SLS cannot weight moments as GMM does, but it can take the combinations that GMM chose.
+    chosen = solver.basis @ solver.bread.T if bridge.method == "gmm" else moments.exogenous
+    regressors = scipy.linalg.block_diag(records.at(solver.regressors), terms)
+    regressors[len(records.weights) :, : len(index)] = -trial.values[index].T
+    instruments, samples = scipy.linalg.block_diag(records.at(chosen), terms), [records, trial]
+    for name, contrast in zip(names, regression.contrasts[1:], strict=True):
+        gap, ones = trial.at(contrast), np.ones((len(terms), 1))
+        (moved, *others) = np.flatnonzero(gap.any(axis=0))
+        if not others and (gap[:, moved] == 1).all() and columns[len(index) + moved] not in names:
+            columns[len(index) + moved] = name
+            continue
+        regressors = scipy.linalg.block_diag(regressors, ones)
+        regressors[-len(gap) :, len(index) : len(index) + terms.shape[1]] = -gap
+        instruments = scipy.linalg.block_diag(instruments, ones)
+        columns, samples = [*columns, name], [*samples, trial]
+    outcome = np.zeros(len(regressors))
+    outcome[: len(records.weights)] = records.at(moments.outcome)[:, 0]
+    model = IV2SLS(
+        pd.Series(outcome, name=moments.rows.named(moments.design["outcome"])[0]),
+        None,
+        pd.DataFrame(regressors, columns=columns),
+        instruments,
+        weights=np.concatenate([sample.weights * len(sample.weights) for sample in samples]),
+    )
+    units = [
+        [(sample.label, row) for row in range(len(sample.weights))]
+        if sample.cluster_labels is None
+        else list(sample.cluster_labels[sample.clusters])
+        for sample in samples
+    ]
+    clusters, labels = pd.factorize(pd.Series([unit for part in units for unit in part]))
+    if len(labels) == len(clusters):
+        return model.fit(cov_type="robust")
+    return model.fit(cov_type="clustered", clusters=pd.Series(clusters))

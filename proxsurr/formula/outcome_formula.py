@@ -1,0 +1,69 @@
+"""The formula of a sample that has both the treatment and the outcome."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from proxsurr.errors import ProxsurrError, listing
+from proxsurr.formula.experiment import without_column
+from proxsurr.formula.namespace import Namespace
+from proxsurr.formula.roles import parse_outcomes
+from proxsurr.formula.specification import Specification
+from proxsurr.formula.syntax import split_formula
+from proxsurr.formula.terms import Part
+
+
+@dataclass(frozen=True)
+class OutcomeFormula:
+    """The parts of "Y ~ X"."""
+
+    outcome: Part
+    covariates: Part
+    treatment: str
+    control: Any
+
+    @classmethod
+    def parse(
+        cls, formula: object, treatment: str, control: Any, namespace: Namespace
+    ) -> OutcomeFormula:
+        """Read the formula."""
+        left, right, proxies = split_formula(formula)
+        covariates = Part.parse(right, "formula", namespace)
+        outcome, *others = parse_outcomes(left, namespace, covariates.columns)
+        if others or proxies is not None or treatment in covariates.columns + outcome.columns:
+            raise ProxsurrError(
+                f"Write the formula as \"Y ~ X\", with one outcome, no '|' and without the "
+                f"treatment {treatment!r}, not as {formula!r}."
+            )
+        return cls(outcome, covariates, treatment, control)
+
+    @classmethod
+    def of(cls, model: Specification) -> OutcomeFormula:
+        """Take a surrogate index's outcome, and the covariates of its effect regression."""
+        part, treatment, control = model.effect
+        covariates = Part(without_column(part.terms, treatment))
+        return cls(model.bridge.outcome, covariates, treatment, control)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that each sample needs."""
+        return [*self.outcome.columns, self.treatment, *self.covariates.columns]
+
+    @property
+    def later(self) -> list[str]:
+        """The columns that are not fixed before treatment."""
+        return [
+            self.treatment,
+            *(c for c in self.outcome.columns if c not in self.covariates.columns),
+        ]
+
+    def parse_function(self, text: object, role: str, namespace: Namespace) -> Part:
+        """Read another part, which must be a function of the covariates."""
+        part = Part.parse(text, role, namespace)
+        if stray := [column for column in part.columns if column not in self.covariates.columns]:
+            raise ProxsurrError(
+                f"{role}={text!r} uses {listing(stray)}, which is not among the formula's "
+                "covariates. Add it there if it is fixed before treatment, or else remove it."
+            )
+        return part

@@ -1,0 +1,37 @@
+"""The formulas of a surrogate-index model, checked against its two frames."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from proxsurr.formula.experiment import EffectFormula
+from proxsurr.formula.frames import Frame
+from proxsurr.formula.namespace import Namespace
+from proxsurr.formula.roles import BridgeFormula, parse_effect
+
+
+class Specification(NamedTuple):
+    """The bridge and the effect regression."""
+
+    bridge: BridgeFormula
+    effect: EffectFormula
+
+    @classmethod
+    def parse(
+        cls,
+        formula: str,
+        instruments: str | None,
+        treatment: str,
+        effect: str | None,
+        control: Any,
+        frames: Sequence[Frame],
+    ) -> Specification:
+        """Read the formulas. `frames` holds the experimental frame, then the observational one."""
+        namespace, (trial, records) = Namespace(frames), frames
+        bridge = BridgeFormula.parse(formula, instruments, namespace)
+        part = parse_effect(effect, treatment, bridge, namespace)
+        records.require(bridge.columns)
+        trial.require(bridge.index_columns + part.columns)
+        trial.keep_if_present(bridge.columns)
+        return cls(bridge, EffectFormula(part, treatment, control))

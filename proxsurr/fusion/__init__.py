@@ -1,1 +1,0 @@
-"""Estimators for samples that have both the treatment and the outcome."""

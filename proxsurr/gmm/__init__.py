@@ -1,1 +1,0 @@
-"""From numeric blocks to estimates and their sandwich covariance, through linearmodels."""

@@ -1,1 +1,0 @@
-"""What every estimator returns: estimates, tests and confidence sets."""

@@ -1,1 +1,0 @@
-"""The joint GMM estimator, its weak-proxy set, diagnostics and sensitivity analysis."""

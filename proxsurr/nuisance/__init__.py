@@ -1,0 +1,1 @@
+"""What cross-fitting learns on training rows: folds, propensities, regressions and bridges."""

@@ -1,0 +1,177 @@
+"""Fit a user's scikit-learn estimator on training rows, for a mean or for probabilities."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from textwrap import shorten
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.core.arrays import Floats, Positions
+from proxsurr.errors import ProxsurrError, listing
+
+_LONGEST_CAUSE = 600
+
+
+class TrainingRows(NamedTuple):
+    """What a learner is fitted on, apart from its target. `features` is rows by `names`."""
+
+    features: Floats
+    names: list[str]
+    weights: Floats
+    clusters: Positions | None
+
+    def take(self, rows: Positions) -> TrainingRows:
+        """Keep some rows."""
+        clusters = None if self.clusters is None else self.clusters[rows]
+        features = self.features.take(rows, axis=0)
+        return TrainingRows(features, self.names, self.weights[rows], clusters)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedLearner:
+    """A fitted model, or None if the target had one value. Only a classifier has `classes`."""
+
+    model: Any
+    names: list[str] | None
+    classes: Floats | Positions | None
+
+    def mean(self, features: Floats) -> Floats:
+        """Predict each row's mean."""
+        if not len(features):
+            return np.zeros(0)
+        if self.classes is not None:
+            return self._class_probabilities(features, len(self.classes)) @ self.classes
+        return self._predict("predict", features, [(len(features),), (len(features), 1)])
+
+    def probabilities(self, features: Floats, arms: int) -> Floats:
+        """Predict each row's chance of each arm, which is zero for one that training lacked."""
+        assert self.classes is not None
+        chances = np.zeros((len(features), arms))
+        chances[:, self.classes] = self._class_probabilities(features, len(self.classes))
+        return chances
+
+    def _class_probabilities(self, features: Floats, count: int) -> Floats:
+        if self.model is None:
+            return np.ones((len(features), 1))
+        return self._predict("predict_proba", features, [(len(features), count)])
+
+    def _predict(self, method: str, features: Floats, shapes: list[tuple[int, ...]]) -> Floats:
+        if not hasattr(self.model, method):
+            raise ProxsurrError(
+                f"The fitted {type(self.model).__name__} has no {method}. End a pipeline with a "
+                "model, and leave a search's refit on."
+            )
+        with _without_routing():
+            values = getattr(self.model, method)(_table(features, self.names))
+        return checked_values(values, shapes, type(self.model).__name__)
+
+
+def check_learner(option: str, learner: Any, method: str, example: str) -> None:
+    """Refuse an option that is not an instance with `fit` and `method`."""
+    # A stack or a search may show its methods only once fitted, so its class is asked too.
+    predicts = hasattr(learner, method) or hasattr(type(learner), method)
+    if isinstance(learner, type) or not (hasattr(learner, "fit") and predicts):
+        raise ProxsurrError(
+            f"{option} must be an object with fit and {method}, such as {example}, not "
+            f"{shorten(repr(learner), _LONGEST_CAUSE)}."
+        )
+    if _estimator_type(learner) not in (None, "regressor", "classifier"):
+        raise ProxsurrError(
+            f"{option}={type(learner).__name__} is neither a regressor nor a classifier, so it "
+            f"gives no mean or probability. Use one such as {example}."
+        )
+
+
+def fit_mean(learner: Any, rows: TrainingRows, target: Floats, seed: int) -> FittedLearner:
+    """Fit a model of a mean. A classifier serves for a 0/1 outcome alone."""
+    if _estimator_type(learner) != "classifier" and not hasattr(learner, "predict_proba"):
+        model, names = _fit(learner, rows, target, seed)
+        if not hasattr(model, "classes_"):  # Only now does a search over kinds of model show it.
+            return FittedLearner(model, names, None)
+    if not np.isin(target, (0, 1)).all():
+        raise ProxsurrError(
+            f"{type(learner).__name__} is a classifier, but the outcome is not 0/1. "
+            "Use a regressor."
+        )
+    return fit_classifier(learner, rows, target, seed)
+
+
+def fit_classifier(
+    learner: Any, rows: TrainingRows, target: Floats | Positions, seed: int
+) -> FittedLearner:
+    """Fit a model of each class's probability."""
+    classes = np.unique(target)
+    if len(classes) == 1:
+        return FittedLearner(None, None, classes)
+    model, names = _fit(learner, rows, target, seed)
+    if not hasattr(model, "predict_proba"):
+        raise ProxsurrError(
+            f"{type(model).__name__} has no predict_proba, so it gives labels and not "
+            "probabilities. Wrap it in CalibratedClassifierCV, or use LogisticRegression()."
+        )
+    return FittedLearner(model, names, classes)
+
+
+def learner_seed(seed: int) -> int:
+    """Bring a seed into the range that every learner takes."""
+    return int(seed) % 2**31
+
+
+def checked_values(values: object, shapes: Sequence[tuple[int, ...]], source: str) -> Floats:
+    """Refuse a learner's predictions unless they are finite and have one of some shapes."""
+    array = np.asarray(values, dtype=float)
+    if array.shape not in shapes or not np.isfinite(array).all():
+        raise ProxsurrError(
+            f"{source} must predict finite values of shape {shapes[0]}, but gave shape "
+            f"{array.shape} with {int((~np.isfinite(array)).sum())} that are not finite."
+        )
+    return array.reshape(shapes[0])
+
+
+def _fit(
+    learner: Any, rows: TrainingRows, target: Floats | Positions, seed: int
+) -> tuple[Any, list[str] | None]:
+    """Fit a copy on named columns, or else on an array, which code like `X[:, 0]` needs."""
+    from proxsurr.nuisance import nested
+
+    weighted, failures = bool(np.ptp(rows.weights)), []
+    accepted = nested.accepted_names(learner, rows.names)
+    for names in (accepted, None):
+        model = nested.prepared_copy(learner, learner_seed(seed), rows.clusters, weighted)
+        weights = rows.weights / rows.weights.mean()
+        arguments = nested.weight_arguments(model, weights) if weighted else {}
+        try:
+            with _without_routing():
+                model.fit(_table(rows.features, names), target, **arguments)
+        except Exception as error:  # Each library has its own kinds.
+            failures.append(error)
+        else:
+            return model, names
+    # A search reports whole tracebacks, which end with the cause.
+    cause = str(failures[0]).strip()[-_LONGEST_CAUSE:].rstrip(".")
+    raise ProxsurrError(
+        f"{type(learner).__name__} could not be fitted on the columns {listing(accepted)}: {cause}."
+    ) from failures[0]
+
+
+def _table(features: Floats, names: list[str] | None) -> pd.DataFrame | Floats:
+    # The copy is writable, and a step that works in place cannot change the caller's rows.
+    table = features.copy()
+    return table if names is None else pd.DataFrame(table, columns=names, copy=False)
+
+
+def _without_routing() -> Any:
+    from sklearn import config_context
+
+    return config_context(enable_metadata_routing=False)
+
+
+def _estimator_type(learner: Any) -> str | None:
+    try:
+        return learner.__sklearn_tags__().estimator_type
+    except AttributeError:  # Scikit-learn before 1.6, or a class that does not build on it.
+        return getattr(learner, "_estimator_type", None)

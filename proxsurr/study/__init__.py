@@ -1,1 +1,0 @@
-"""Study designs that run an estimator many times."""

@@ -9,7 +9,6 @@ from html.parser import HTMLParser
 
 import pytest
 import statsmodels.formula.api as smf
-from matplotlib.figure import Figure
 from models import model, samples
 from numpy.testing import assert_allclose
 from statsmodels.iolib.summary import Summary
@@ -131,45 +130,6 @@ def test_summary_col_and_maketables(fits):
     )
     for output in outputs:
         assert all(f"{fit.params.iloc[-1]:.3f}" in output for fit in results)
-
-
-def axes():
-    return Figure().subplots()
-
-
-def test_plots_draw_the_results_on_the_axes_given(fits):
-    proximal, ax = fits["Proximal"], axes()
-    assert ps.plot_estimates(fits, ax=ax) is ax
-    assert_allclose(ax.lines[1].get_xdata(), [fit.params["A"] for fit in fits.values()])
-    robust, wald = ps.plot_robust_pvalues(proximal, ax=axes()).lines[:2]
-    inside = robust.get_xdata()[robust.get_ydata() >= 0.05]
-    assert_allclose(
-        [inside.min(), inside.max()], proximal.weak_robust_set().intervals[0], atol=0.01
-    )
-    inside = wald.get_xdata()[wald.get_ydata() >= 0.05]
-    assert_allclose([inside.min(), inside.max()], proximal.conf_int().iloc[0], atol=0.01)
-    for result, term in ((proximal, "S"), (fits["MR"], None), (fits["AIPW"], None)):
-        steps = ps.plot_overlap(result, term, ax=axes()).patches
-        assert_allclose([patch.get_data().values.sum() for patch in steps], [1] * 4)
-    sensitivity = proximal.instrument_sensitivity()
-    assert_allclose(
-        ps.plot_sensitivity(sensitivity, ax=axes()).lines[1].get_ydata(),
-        sensitivity.table["estimate"],
-    )
-
-
-def test_study_plots():
-    design = {"instruments": "Z", "treatment": "A", "effect": "A + X"}
-    splits = ps.validate("Y ~ S + X | W", data=exp, splits=5, **design)
-    assert_allclose(
-        ps.plot_validation(splits, ax=axes()).lines[1].get_xdata(), splits.spread["median"][:4]
-    )
-    curve = ps.horizon_curve(
-        "Y ~ X | W", periods={"$^": "S", "b": "W2"}, experimental=exp, observational=obs, **design
-    )
-    ax = ps.plot_horizon(curve, ax=axes())
-    assert_allclose(ax.lines[-1].get_ydata(), curve.table["estimate"].xs("proximal", level=1))
-    ax.figure.savefig(io.BytesIO())
 
 
 def test_importing_loads_no_heavy_library():

@@ -18,7 +18,7 @@ from proxsurr.storage.document import digest
 
 exp, obs = samples()
 FORMULA = "Y ~ bs(S, df=4) + standardize(X) + C(region, Treatment('north')) + I(2 * X) | W"
-VERSION_1 = Path(__file__).parent / "data" / "index_v1.json"
+VERSION_1 = Path(__file__).parents[1] / "data" / "index_v1.json"
 
 
 def numbers(result):

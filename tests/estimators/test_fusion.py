@@ -25,7 +25,7 @@ def effect(data, formula="Y ~ X", **options):
 
 @pytest.mark.parametrize("name", ["linear", "neighbours"])
 def test_aipw_equals_doubleml(name):
-    expected = json.loads((Path(__file__).parent / "data" / "doubleml.json").read_text())[name]
+    expected = json.loads((Path(__file__).parents[1] / "data" / "doubleml.json").read_text())[name]
     data, regressor, classifier = doubleml_case(name)
     fit = effect(data, "Y ~ X + W").fit(
         folds="fold", outcome_learner=regressor, propensity=classifier

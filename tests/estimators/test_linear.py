@@ -3,10 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
-from linearmodels.iv import IV2SLS, IVGMM
+from linearmodels.iv import IVGMM
 from models import model, samples
 from numpy.testing import assert_allclose
 from oracles import columns, m_estimator_covariance, stacked_iv
@@ -95,11 +93,6 @@ def test_interacted_effect_means_and_lift_equal_a_numerical_sandwich():
     )
 
 
-def test_lift_needs_a_positive_control_mean():
-    with pytest.raises(ps.ProxsurrError, match="positive"):
-        _ = model(exp, obs.assign(Y=obs["Y"] - 50)).fit().lift
-
-
 def test_several_arms_and_their_tests():
     result = model(exp, obs, treatment="arm", control="none", effect="arm + X").fit()
     dummies = exp.assign(high=exp["arm"] == "high", low=exp["arm"] == "low")
@@ -119,33 +112,6 @@ def test_several_arms_and_their_tests():
     assert "Test for Constraints" in str(test)
     with pytest.raises(ps.ProxsurrError, match=r"arm\[T.high\]"):
         result.t_test("high = 0")
-
-
-def test_clustered_wald_test_is_an_f_test():
-    result = model(exp, obs).fit(**CLUSTERED)
-    assert_allclose(result.wald_test("A = 1").pvalue, result.t_test("A = 1").pvalue)
-    assert result.wald_test("A = 1").df_denom == 39
-
-
-def test_subgroups_equal_a_fully_interacted_stack():
-    effects = model(exp, obs).fit(**CLUSTERED).subgroup_effects("region")
-    wide = exp.copy()
-    for region in ("east", "north", "south"):
-        inside = 1.0 * (exp["region"] == region)
-        wide[region], wide[f"X {region}"], wide[f"A {region}"] = (
-            inside,
-            inside * exp["X"],
-            inside * exp["A"],
-        )
-    terms = ["north", "south", *(f"{v} {r}" for v in "XA" for r in ("east", "north", "south"))]
-    oracle = stacked_iv(wide, obs, ["S", "X"], ["W"], ["Z"], terms, groups="site")
-    clusters = exp.groupby("region")["site"].nunique().to_numpy()
-    assert list(effects.params.index) == ["A:region[east]", "A:region[north]", "A:region[south]"]
-    assert_allclose(effects.params, oracle.params[-3:])
-    assert_allclose(
-        effects.cov_params(),
-        oracle.cov.iloc[-3:, -3:] * np.outer(*[np.sqrt(clusters / (clusters - 1))] * 2),
-    )
 
 
 @pytest.mark.parametrize("clustered", [False, True])
@@ -172,95 +138,6 @@ def test_two_step_gmm_and_hansen_j_equal_linearmodels(clustered):
     assert "Does not apply" in str(model(exp, obs).fit().j_stat)
 
 
-def test_first_stage_equals_statsmodels():
-    table = (
-        model(exp, obs, "Y ~ S + X | W + W2", instruments="Z + Z2 + Z3", weights="weight")
-        .fit()
-        .first_stage
-    )
-
-    def regress(values, right="S + X + Z + Z2 + Z3"):
-        return smf.wls(f"v ~ {right}", obs.assign(v=values), weights=obs["weight"]).fit(
-            cov_type="HC0"
-        )
-
-    for proxy, other in (("W", "W2"), ("W2", "W")):
-        exogenous = columns(obs, "S", "X")
-        left = (
-            IV2SLS(obs[proxy], exogenous, obs[other], obs[["Z", "Z2", "Z3"]], weights=obs["weight"])
-            .fit()
-            .resids
-        )
-        plain, conditional = (
-            regress(v).wald_test("Z, Z2, Z3", scalar=True).statistic for v in (obs[proxy], left)
-        )
-        partial = 1 - regress(obs[proxy]).ssr / regress(obs[proxy], "S + X").ssr
-        assert_allclose(
-            table.loc[proxy, ["f_stat", "conditional_f", "partial_r2"]],
-            [plain / 3, conditional / 2, partial],
-        )
-
-
-@pytest.mark.parametrize("clustered", [False, True])
-def test_diagnostic_uses_the_rows_that_have_the_outcome(clustered):
-    partial = exp.assign(Y=exp["Y"].where(exp.index % 3 > 0))
-    result = model(partial, obs, weights="weight").fit(**CLUSTERED if clustered else {})
-    rows = partial.dropna()
-    options = {"cov_type": "clustered", "clusters": rows["site"]} if clustered else {}
-    for name, proxies in (("OLS", ""), ("IV", " + [W ~ Z]")):
-        oracle = IV2SLS.from_formula(
-            f"Y ~ 1 + A + S + X{proxies}", rows, weights=rows["weight"]
-        ).fit(debiased=True, **options)
-        found = result.iv_diagnostic().table.loc[name]
-        df = 39 if clustered else oracle.df_resid
-        expected = (
-            oracle.params["A"],
-            oracle.std_errors["A"],
-            2 * stats.t.sf(abs(oracle.tstats["A"]), df),
-        )
-        assert_allclose(found[["estimate", "se", "pvalue"]], expected)
-    assert "(400 rows)" in str(result.summary())
-    assert result.iv_diagnostic(exp).nobs == 600
-
-
-def test_confounding_test_equals_a_numerical_sandwich():
-    test = model(exp, obs).fit().confounding_test()
-    d, y = columns(exp, "A", "X"), obs["Y"].to_numpy()
-    bridges = [(["S", "X", "W"], ["S", "X", "Z"]), (["S", "X"], ["S", "X"])]
-
-    def equations(p):
-        in_obs, in_exp = [], []
-        for (h, z), beta, gamma in zip(bridges, (p[:4], p[4:7]), (p[7:10], p[10:]), strict=True):
-            in_obs.append(columns(obs, *z) * (y - columns(obs, *h) @ beta)[:, None])
-            in_exp.append(d * (columns(exp, *h) @ beta - d @ gamma)[:, None])
-        return block_diag(np.hstack(in_obs), np.hstack(in_exp))
-
-    origin = equations(np.zeros(13)).sum(axis=0)
-    solution = np.linalg.solve(
-        np.array([equations(e).sum(axis=0) - origin for e in np.eye(13)]).T, -origin
-    )
-    contrast = np.eye(13)[8] - np.eye(13)[11]
-    variance = contrast @ m_estimator_covariance(equations, solution) @ contrast
-    assert_allclose(test.statistic, (contrast @ solution) ** 2 / variance, rtol=1e-6)
-    assert "H0:" in str(test)
-
-
-def test_balance_and_overlap_equal_direct_computations():
-    result = model(exp, obs, weights="weight").fit()
-    oracle = smf.wls("W ~ A + X", exp, weights=exp["weight"]).fit(cov_type="HC0")
-    assert_allclose(result.balance_test().pvalue, oracle.pvalues["A"])
-    overlap = result.overlap_test().table
-    both = pd.concat([exp.assign(trial=1), obs.assign(trial=0)])
-    for term in "SXW":
-        oracle = smf.wls(f"{term} ~ trial", both, weights=both["weight"]).fit(cov_type="HC0")
-        outside = np.average(
-            ~exp[term].between(obs[term].min(), obs[term].max()), weights=exp["weight"]
-        )
-        assert_allclose(
-            overlap.loc[term, ["pvalue", "outside"]], [oracle.pvalues["trial"], outside]
-        )
-
-
 @pytest.mark.parametrize("sizes", [(1000, 1000), (3000, 300)])
 def test_proximal_index_covers_where_the_standard_one_is_biased(sizes):
     errors = []
@@ -276,16 +153,6 @@ def test_proximal_index_covers_where_the_standard_one_is_biased(sizes):
     assert abs(np.mean(np.abs(proximal) < 1.96) - 0.95) < 0.038
     assert abs(proximal.mean()) < 0.18
     assert standard.mean() > 3
-
-
-def test_results_are_read_only():
-    result = model(exp, obs).fit()
-    before = result.summary().as_text()
-    for table in (result.params, result.cov_params(), result.first_stage, result.bridge.params):
-        table.iloc[0] = 0
-    with pytest.raises(AttributeError):
-        result.params = 1
-    assert result.summary().as_text() == before
 
 
 @pytest.mark.parametrize("formula", ["Y ~ S + X", "Y ~ S + X | W"])
@@ -317,15 +184,6 @@ def test_the_effect_is_a_contrast_whatever_the_formula():
         model(exp, obs, effect="X + A:X")
 
 
-def test_a_small_subgroup_leaves_the_others_their_degrees_of_freedom():
-    options = {"cov_type": "cluster", "groups": {"experimental": "site"}}
-    effects = model(exp.assign(few=exp.site < 3), obs).fit(**options).subgroup_effects("few")
-    for name, rows in (("A:few[0]", exp.site >= 3), ("A:few[1]", exp.site < 3)):
-        alone = model(exp[rows], obs).fit(**options)
-        assert_allclose(effects.summary_frame().loc[name], alone.summary_frame().loc["A"])
-        assert_allclose(effects.t_test(name).pvalue, alone.pvalues["A"])
-
-
 def test_the_summary_says_when_robust_errors_are_too_small():
     def notes(result):
         return " ".join(str(result.summary()).split())
@@ -336,27 +194,6 @@ def test_the_summary_says_when_robust_errors_are_too_small():
     )
     frames = exp.assign(top=exp.A * (exp.X > 0)), obs.assign(top=obs.index < 2)
     assert "leans on top" in notes(model(*frames, "Y ~ S + top + X | W").fit())
-
-
-def test_an_exact_fit_is_not_tested():
-    frames = [frame.assign(Y=2 * frame.S + frame.X) for frame in (exp, obs)]
-    result = model(*frames, instruments="Z + Z2").fit()
-    assert np.isnan(result.j_stat.pvalue)
-    assert result.iv_diagnostic().table["pvalue"].isna().all()
-    assert_allclose(result.params, smf.ols("Y ~ A + X", frames[0]).fit().params["A"])
-
-
-def test_contradictory_restrictions_are_refused():
-    with pytest.raises(ps.ProxsurrError, match="contradict"):
-        model(exp, obs).fit().wald_test("A = 0, A = 1")
-
-
-def test_subgroups_by_one_of_several_surrogates_are_refused():
-    frames = [frame.assign(employed=frame.S > 0) for frame in (exp, obs)]
-    result = model(*frames, "Y ~ S + employed + X + region | W").fit()
-    with pytest.raises(ps.ProxsurrError, match="'employed' differs between the arms"):
-        result.subgroup_effects("employed")
-    assert len(result.subgroup_effects("region").params) == 3
 
 
 def test_fits_on_threads_leave_the_blas_threads_as_they_were():

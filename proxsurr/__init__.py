@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING, Any
 from proxsurr import datasets
 from proxsurr.api.bridge_results import BridgeResults
 from proxsurr.api.comparison import compare
-from proxsurr.api.conditional import ConfoundingFunction, ExperimentalGrounding
-from proxsurr.api.conditional_results import ConditionalResults, ConfoundingResults
+from proxsurr.api.conditional import (
+    ConditionalResults,
+    ConfoundingFunction,
+    ConfoundingResults,
+    ExperimentalGrounding,
+)
 from proxsurr.api.confidence_set import ConfidenceSet
-from proxsurr.api.cross_fitted import CrossFitted
 from proxsurr.api.crossfit_results import CrossfitResults
 from proxsurr.api.diagnostic import IVDiagnostic
 from proxsurr.api.estimates import Estimates
@@ -25,16 +28,15 @@ from proxsurr.api.plots import (
     plot_sensitivity,
     plot_validation,
 )
-from proxsurr.api.results import ArmResults, Results
+from proxsurr.api.results import ArmResults, CrossFitted, Results
 from proxsurr.api.sensitivity import Sensitivity
 from proxsurr.api.surrogate_index import ProximalSurrogateIndex
 from proxsurr.api.treatment_effect import TreatmentEffect, TreatmentEffectResults
-from proxsurr.api.validation import validate
+from proxsurr.api.validation import ValidationResults, validate
 from proxsurr.errors import ProxsurrError
 from proxsurr.nuisance.bridges import BridgeEquation, BridgeLearner
 from proxsurr.nuisance.kernel import KernelBridge
 from proxsurr.report.table import Table
-from proxsurr.report.validation import ValidationResults
 
 if TYPE_CHECKING:
     from proxsurr.report.summary import Summary

@@ -30,12 +30,9 @@ class BridgeResults(Results[Index]):
         estimate = bridge.variance.estimate(bridge.coefficients)
         method = {"2sls": "2SLS", "gmm": "two-step GMM"}[bridge.method]
         title = f"Outcome bridge ({method})" if terms.proxies.terms else "Surrogate index (OLS)"
-        heading, names = (
-            Heading(title, terms.outcome_name, []),
-            terms.shared.names + terms.proxies.names,
-        )
+        names = terms.shared.names + terms.proxies.names
         estimate = estimate.without_errors(~bridge.collinearity.kept)
-        super().__init__(heading, names, estimate, index, [index.sample])
+        super().__init__(Heading(title, terms.outcome_name), names, estimate, index, [index.sample])
 
     @property
     def omitted(self) -> list[str]:
@@ -73,10 +70,8 @@ class BridgeResults(Results[Index]):
         """
         design, bridge = new_design(data, self._index.terms.index_parts), self._index.bridge
         bridge.collinearity.check_holds(design.rows, design["shared", "proxies"])
-        values = design.matrix.at(
-            design.combination("shared", "proxies") @ bridge.coefficients.values
-        )
-        return aligned(design.sample, {self._heading.outcome: values}).iloc[:, 0]
+        index = design.combination("shared", "proxies") @ bridge.coefficients.values
+        return aligned(design.sample, {self._heading.outcome: design.matrix.at(index)}).iloc[:, 0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the index to a JSON file that holds no row of the data.
@@ -97,10 +92,8 @@ class BridgeResults(Results[Index]):
         """Give the tables that a summary prints of the bridge: coefficients and first stage."""
         if not len(self._first_stage):
             return [self._table(alpha)]
-        return [
-            self._table(alpha),
-            first_stage_section(self._first_stage, hansen_test(self._index.bridge)),
-        ]
+        hansen = hansen_test(self._index.bridge)
+        return [self._table(alpha), first_stage_section(self._first_stage, hansen)]
 
     @cached_property
     def _first_stage(self) -> pd.DataFrame:

@@ -81,9 +81,8 @@ def compare(
             rows.append([heading])
         for label, block in tidy.groupby("label", sort=False):
             lines = _term_cells(block, panel, digits, thresholds, alpha)
-            for stub, cells in zip(
-                [label, "", f"{level(alpha)} weak-proxy set"], lines, strict=True
-            ):
+            stubs = [label, "", f"{level(alpha)} weak-proxy set"]
+            for stub, cells in zip(stubs, lines, strict=True):
                 rows += _row(stub, cells, models)
         footers = {name: _footer(fit) for name, fit in panel.items()}
         weak |= any(is_weak(footer.get("First-stage F")) for footer in footers.values())
@@ -95,9 +94,8 @@ def compare(
     if weak:
         remarks.append(WEAK_REMARK)
     remarks += listed(notes)
-    return Table(
-        ["", *models], rows, title or "", remarks, tidy=pd.concat(frames, ignore_index=True)
-    )
+    estimates = pd.concat(frames, ignore_index=True)
+    return Table(["", *models], rows, title or "", remarks, tidy=estimates)
 
 
 def named_results(results: Any) -> dict[str, Any]:
@@ -219,9 +217,8 @@ def _term_cells(
     lines: list[dict[str, str]] = [{}, {}, {}]
     for row, size in zip(block.itertuples(), sizes[:, None], strict=True):
         # A column in much smaller units than the others keeps two digits of its own.
-        show = partial(
-            fixed, decimals=max(decimals_for(sizes, digits), decimals_for(size, digits) - 1)
-        )
+        decimals = max(decimals_for(sizes, digits), decimals_for(size, digits) - 1)
+        show = partial(fixed, decimals=decimals)
         marks = "*" * sum(row.pvalue < threshold for threshold in thresholds)
         lines[0][row.model] = Number(show(row.estimate) + marks)
         lines[1][row.model] = Number("" if np.isnan(row.se) else f"({show(row.se)})")

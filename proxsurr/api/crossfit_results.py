@@ -7,10 +7,10 @@ import pandas as pd
 from proxsurr.analysis.first_stage import is_weak
 from proxsurr.api.bridge_results import BridgeResults
 from proxsurr.api.confidence_set import ConfidenceSet
-from proxsurr.api.cross_fitted import CrossFitted
 from proxsurr.api.estimates import Estimates, stacked_frames
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.linear_results import LinearResults
+from proxsurr.api.results import CrossFitted
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.proximal import THEOREM_6, ProximalFit
@@ -48,20 +48,17 @@ class CrossfitResults(CrossFitted, IndexResults):
         self._learned = None if options.bridges is None else fit
         self._notes = crossfit_notes(fit.scores.carried)
         formulas = f"formulas, with a {options.link} link for q"
+        learner = options.regressor
+        regression = experiment.effect.formula if learner is None else learner_name(learner)
         self._nuisances = {
             "Bridges": formulas if options.bridges is None else type(options.bridges).__name__,
-            "Effect regression": (
-                experiment.effect.formula
-                if options.regressor is None
-                else learner_name(options.regressor)
-            ),
+            "Effect regression": regression,
             "Propensity": fit.scores.trial.propensity_description,
             **folding_roles(fit.crossfit),
         }
         self._has_learned_bridge = options.bridges is not None
-        self._unadjusted = [
-            c for c in options.propensity.columns if c not in experiment.effect.columns
-        ]
+        adjusted = experiment.effect.columns
+        self._unadjusted = [c for c in options.propensity.columns if c not in adjusted]
 
     @property
     def estimators(self) -> pd.DataFrame:
@@ -106,9 +103,8 @@ class CrossfitResults(CrossFitted, IndexResults):
         parts = self._fit("a learned bridge").index.terms.index_parts
         assert self._learned is not None
         design = new_design(self._or_experiment(data), parts)
-        return aligned(design.sample, {self._heading.outcome: self._learned.predict(design)}).iloc[
-            :, 0
-        ]
+        index = self._learned.predict(design)
+        return aligned(design.sample, {self._heading.outcome: index}).iloc[:, 0]
 
     def remove_data(self) -> None:
         """Drop the rows, and any learned bridge, which can hold some; see `Results.remove_data`."""

@@ -11,7 +11,7 @@ import pandas as pd
 from proxsurr.core.arrays import Floats
 from proxsurr.core.estimate import Estimate
 from proxsurr.errors import ProxsurrError
-from proxsurr.formula.restrictions import parse_restrictions
+from proxsurr.formula.syntax import parse_restrictions
 from proxsurr.formula.treatment import Arms
 from proxsurr.report.sections import coefficient_table
 from proxsurr.report.table import Table
@@ -34,7 +34,7 @@ class Heading(NamedTuple):
 
     title: str
     outcome: str
-    counts: list[int]
+    counts: Sequence[int] = ()
     arms: Arms | None = None
     strength: float | None = None
 
@@ -74,9 +74,8 @@ class Estimates:
     @property
     def statistics(self) -> dict[str, float]:
         """The figures that `compare` prints below these estimates."""
-        found: dict[str, float] = dict(
-            zip(["Rows", "Observational rows"], self._heading.counts, strict=False)
-        )
+        labels = ["Rows", "Observational rows"]
+        found: dict[str, float] = dict(zip(labels, self._heading.counts, strict=False))
         return found if self._strength is None else found | {"First-stage F": self._strength}
 
     @property
@@ -220,6 +219,5 @@ class Estimates:
 
     def _derived(self, names: Sequence[str], estimate: Estimate, **changes: Any) -> Estimates:
         """Give other estimates from the same rows, under a heading with some changes."""
-        return Estimates(
-            self._heading._replace(strength=self._strength, **changes), names, estimate
-        )
+        heading = self._heading._replace(strength=self._strength, **changes)
+        return Estimates(heading, names, estimate)

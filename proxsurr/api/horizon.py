@@ -95,9 +95,8 @@ def horizon_curve(
     HorizonCurve
     """
     ordered = pd.api.types.is_list_like(periods) and not isinstance(periods, set | frozenset)
-    added = dict(
-        periods if isinstance(periods, Mapping) else enumerate(periods if ordered else [], 1)
-    )
+    numbered = enumerate(periods if ordered else [], 1)
+    added = dict(periods if isinstance(periods, Mapping) else numbered)
     if not added or not all(isinstance(terms, str) for terms in added.values()):
         raise ProxsurrError('periods must list the surrogates in order, as in ["s1", "s2 + t2"].')
     outcome, covariates, proxies = split_formula(formula)

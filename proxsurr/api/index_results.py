@@ -11,6 +11,7 @@ from proxsurr.analysis.overlap import index_by_row
 from proxsurr.api.bridge_results import BridgeResults
 from proxsurr.api.confidence_set import ConfidenceSet
 from proxsurr.api.diagnostic import IVDiagnostic
+from proxsurr.api.estimates import Heading
 from proxsurr.api.results import ArmResults
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.weak import RobustTest
@@ -30,8 +31,8 @@ class IndexResults(ArmResults[LinearFit]):
         self._bridge, self._proximal = copy.copy(bridge), bool(fit.index.terms.proxies.terms)
         self._linear_effects = fit.effects.estimate.take(slice(1, None))
         title = f"{'Proximal' if self._proximal else 'Standard'} surrogate index ({method})"
-        outcome, samples = fit.index.terms.outcome_name, [fit.experiment.sample, fit.index.sample]
-        super().__init__(title, outcome, fit.experiment.arms, estimate, fit, samples, model)
+        heading = Heading(title, fit.index.terms.outcome_name, arms=fit.experiment.arms)
+        super().__init__(heading, estimate, fit, [fit.experiment.sample, fit.index.sample], model)
 
     @property
     def bridge(self) -> Any:
@@ -104,14 +105,14 @@ class IndexResults(ArmResults[LinearFit]):
             raise ProxsurrError(
                 f"The bridge has no term {term!r}, only {listing(params.index, 8)}."
             )
-        weights = params.to_numpy() if term is None else 1.0 * (params.index == term)
+        weights = params.to_numpy() if term is None else (params.index == term).astype(float)
         rows = index_by_row(self._fit("an overlap plot").effects, weights)
         rows.attrs["label"] = term or f"Linear index of {self._heading.outcome}"
         return rows
 
     def remove_data(self) -> None:
         """Drop the rows from these results and their bridge; see `Results.remove_data`."""
-        _ = self._robust_tests
+        _ = self._robust_tests  # Cached now, while there are rows.
         super().remove_data()
         self._bridge = copy.copy(self._bridge)
         self._bridge.remove_data()

@@ -29,7 +29,8 @@ class Model:
         self.exog_names = [self.treatment]
         self._frames, self._weights = frames, weights
         per_sample("weights", weights, frames)
-        frames[0].require([treatment])
+        with_treatment, *_ = frames
+        with_treatment.require([treatment])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.formula}, treatment {self.treatment}>"

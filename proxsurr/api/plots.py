@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +15,10 @@ from proxsurr.api.index_results import IndexResults
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.api.sensitivity import Sensitivity
 from proxsurr.api.treatment_effect import TreatmentEffectResults
+from proxsurr.api.validation import ValidationResults
 from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.report.options import checked_published
 from proxsurr.report.sections import level
-from proxsurr.report.validation import ValidationResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,9 +52,8 @@ def plot_estimates(
     tidy, ax = tidy_estimates(named, keep, labels, alpha), _axes(ax)
     heights = -np.arange(len(tidy))
     ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.hlines(
-        heights, tidy["ci_lower"], tidy["ci_upper"], BLUE, label=f"{level(alpha)} Wald interval"
-    )
+    label = f"{level(alpha)} Wald interval"
+    ax.hlines(heights, tidy["ci_lower"], tidy["ci_upper"], BLUE, label=label)
     ax.plot(tidy["estimate"], heights, "o", color=BLUE)
     sets = [robust_set(named[row.model], row.term, alpha) for row in tidy.itertuples()]
     ends = np.array(
@@ -65,13 +65,8 @@ def plot_estimates(
         low, high = np.min(near, initial=low), np.max(near, initial=high)
         limits = low - 0.04 * (high - low), high + 0.04 * (high - low)
         shown = np.clip(ends[:, 1:], *limits)
-        ax.hlines(
-            ends[:, 0] - 0.15,
-            shown[:, 0],
-            shown[:, 1],
-            ORANGE,
-            label=f"{level(alpha)} weak-proxy set",
-        )
+        label = f"{level(alpha)} weak-proxy set"
+        ax.hlines(ends[:, 0] - 0.15, shown[:, 0], shown[:, 1], ORANGE, label=label)
         for side, marker in enumerate("<>"):  # Arrows mark a set that runs off the axes.
             off = ends[:, 1 + side] != shown[:, side]
             if off.any():
@@ -139,17 +134,13 @@ def plot_overlap(results: Any, term: str | None = None, *, ax: Axes | None = Non
     -------
     matplotlib.axes.Axes
     """
-    _require(
-        results,
-        IndexResults | TreatmentEffectResults,
-        "the results of a surrogate index or of TreatmentEffect",
-    )
+    wanted = "the results of a surrogate index or of TreatmentEffect"
+    _require(results, IndexResults | TreatmentEffectResults, wanted)
     rows, ax = results.overlap_data(term), _axes(ax)
     edges = np.histogram_bin_edges(rows["value"], 40)
     for position, (name, part) in enumerate(rows.groupby("sample", sort=False)):
-        shares = np.histogram(part["value"], edges, weights=part["weight"] / part["weight"].sum())[
-            0
-        ]
+        weights = part["weight"] / part["weight"].sum()
+        shares, _ = np.histogram(part["value"], edges, weights=weights)
         colour = (BLUE, ORANGE, GREEN, GREY)[position % 4]
         ax.stairs(shares, edges, fill=True, color=colour, alpha=0.2)
         # A legend leaves out any label that starts with an underscore, so a space goes first.
@@ -191,22 +182,17 @@ def plot_validation(
     quantiles = grouped["estimate"].describe(percentiles=[0.025, 0.25, 0.5, 0.75, 0.975])
     heights, ax = -np.arange(len(quantiles)), _axes(ax)
     ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.hlines(
-        heights,
-        quantiles["2.5%"],
-        quantiles["97.5%"],
-        BLUE,
-        label=f"95% of {results.splits:,} splits",
-    )
+    label = f"95% of {results.splits:,} splits"
+    ax.hlines(heights, quantiles["2.5%"], quantiles["97.5%"], BLUE, label=label)
     ax.hlines(heights, quantiles["25%"], quantiles["75%"], BLUE, linewidth=7, label="50%")
     ax.plot(quantiles["50%"], heights, "o", color="white", markeredgecolor=BLUE, label="Median")
     estimators, several = quantiles.index.get_level_values(0), estimates["term"].nunique() > 1
     if published is not None:
-        marks = checked_published(published)["estimate"].reindex(
-            [(outcome, name) for name in estimators]
-        )
+        keys = [(outcome, name) for name in estimators]
+        marks = checked_published(published)["estimate"].reindex(keys)
         ax.plot(marks.to_numpy(), heights + 0.17, "v", color=ORANGE, label="Published")
-    ax.set_yticks(heights, [_plain(", ".join(key[: 1 + several])) for key in quantiles.index])
+    names = quantiles.index.map(", ".join) if several else estimators
+    ax.set_yticks(heights, map(_plain, names))
     ax.set_ylim(0.4 - len(heights), 0.6)
     return _finished(ax, f"Effect on {outcome}")
 
@@ -269,19 +255,14 @@ def plot_horizon(results: HorizonCurve, *, term: str | None = None, ax: Axes | N
         ax.axhspan(truth["ci_lower"], truth["ci_upper"], color=GREEN, alpha=0.12, linewidth=0)
         ax.axhline(truth["estimate"], color=GREEN, linestyle="--", label="Benchmark")
     fits = results.results[periods[0]]
-    for position, (name, colour) in enumerate(zip(fits, (BLUE, ORANGE), strict=False)):
+    for position, name in enumerate(fits):
+        colour, style = {"standard": (BLUE, "o-"), "proximal": (ORANGE, "s-")}[name]
         curve = table.xs((name, term), level=["estimator", "term"])
         places = np.arange(len(periods)) + 0.1 * (position - (len(fits) - 1) / 2)
         ax.vlines(places, curve["ci_lower"], curve["ci_upper"], colour, linewidth=1)
-        ax.plot(
-            places,
-            curve["estimate"],
-            "os"[position] + "-",
-            color=colour,
-            markersize=4,
-            label=f"{name.capitalize()} index",
-        )
-    step = -(-len(periods) // 12)
+        label = f"{name.capitalize()} index"
+        ax.plot(places, curve["estimate"], style, color=colour, markersize=4, label=label)
+    step = math.ceil(len(periods) / 12)
     ax.set_xticks(range(0, len(periods), step), map(_plain, periods[::step]))
     return _finished(ax, "Surrogates up to", f"Effect on {fits['standard'].model.endog_names}")
 

@@ -1,4 +1,4 @@
-"""What all fitted models share: their samples and, where there are arms, means and lift."""
+"""What fitted models share: their samples, any arms' means and lift, and any folds."""
 
 import copy
 from collections.abc import Sequence
@@ -13,8 +13,9 @@ from proxsurr.api.estimates import Estimates, Heading
 from proxsurr.core.arrays import Mask
 from proxsurr.core.estimate import Estimate
 from proxsurr.errors import ProxsurrError
+from proxsurr.estimators.repeats import CrossFit, Repeat
+from proxsurr.formula.prediction import aligned
 from proxsurr.formula.sample import Sample, SampleRecord
-from proxsurr.formula.treatment import Arms
 from proxsurr.report.sections import roles_table, sample_table
 from proxsurr.report.table import Table
 
@@ -109,20 +110,16 @@ class ArmResults(Results[F]):
 
     def __init__(
         self,
-        title: str,
-        outcome: str,
-        arms: Arms,
+        heading: Heading,
         baseline_and_effects: Estimate,
         fit: F,
         samples: Sequence[Sample | SampleRecord],
         model: Any = None,
     ) -> None:
-        heading, effects = (
-            Heading(title, outcome, [], arms),
-            baseline_and_effects.take(slice(1, None)),
-        )
-        super().__init__(heading, arms.names, effects, fit, samples, model)
-        self._arms, self._joint = arms, baseline_and_effects
+        assert heading.arms is not None
+        self._arms, self._joint = heading.arms, baseline_and_effects
+        effects = baseline_and_effects.take(slice(1, None))
+        super().__init__(heading, self._arms.names, effects, fit, samples, model)
 
     @property
     def arm_means(self) -> Estimates:
@@ -149,3 +146,59 @@ class ArmResults(Results[F]):
         gradient = np.column_stack([-ratios, np.eye(len(ratios))]) / baseline
         lift = replace(self._joint.combine(gradient), values=ratios)
         return self._derived(self._names, lift, title="Relative lift")
+
+
+class CrossFitted(Results[Any]):
+    """What every cross-fitted result keeps.
+
+    Each attribute maps a sample's name to a frame with that sample's row labels. Dropped rows
+    hold NaN, and the first column level is the repeat.
+    """
+
+    def _keep(self, crossfit: CrossFit) -> None:
+        self._repeats: Sequence[Repeat] = crossfit.repeats
+        self._clipped = crossfit.clipped
+
+    @property
+    def folds(self) -> dict[str, pd.DataFrame]:
+        """Each row's fold."""
+        return {
+            sample.frame.name: aligned(sample, dict(enumerate(folds))).astype("Int64")
+            for sample, folds in self._by_sample("folds")
+        }
+
+    @property
+    def predictions(self) -> dict[str, pd.DataFrame]:
+        """Each row's nuisances, from models that were fitted without its fold."""
+        return self._frames("predictions")
+
+    @property
+    def influence(self) -> dict[str, pd.DataFrame]:
+        """Each row's influence. Its squares, summed over the samples, are a repeat's variance.
+
+        With clusters, sum within each cluster first, and multiply by G / (G - 1).
+        """
+        return self._frames("influence")
+
+    @property
+    def clipped(self) -> int:
+        """The most rows whose propensity was clipped in any repeat."""
+        return self._clipped
+
+    def remove_data(self) -> None:
+        """Drop the rows, with their folds and predictions; see `Results.remove_data`."""
+        super().remove_data()
+        self._repeats = []
+
+    def _by_sample(self, field: str) -> list[tuple[Sample, Any]]:
+        self._fit(field)
+        samples = [sample for sample in self._samples if isinstance(sample, Sample)]
+        found = zip(*(getattr(repeat, field) for repeat in self._repeats), strict=True)
+        return list(zip(samples, found, strict=False))  # Grounding splits the experiment alone.
+
+    def _frames(self, field: str) -> dict[str, pd.DataFrame]:
+        frames = {}
+        for sample, repeats in self._by_sample(field):
+            columns = {(r, name): v for r, found in enumerate(repeats) for name, v in found.items()}
+            frames[sample.frame.name] = aligned(sample, columns)
+        return frames

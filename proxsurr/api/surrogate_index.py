@@ -1,7 +1,5 @@
 """The proximal surrogate index model."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from proxsurr.api.crossfit_results import CrossfitResults
@@ -42,7 +40,7 @@ class ProximalSurrogateIndex(Model):
         observational: Any,
         weights: ColumnChoice = None,
         control: Any = None,
-    ) -> ProximalSurrogateIndex:
+    ) -> "ProximalSurrogateIndex":
         """Describe the model. Formulas are Python code, so use only ones that you trust.
 
         Parameters

@@ -1,16 +1,14 @@
 """The model and the results of the average treatment effect in one sample."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from proxsurr.api.cross_fitted import CrossFitted
+from proxsurr.api.estimates import Heading
 from proxsurr.api.model import OutcomeModel, resolve_inputs
-from proxsurr.api.results import ArmResults
+from proxsurr.api.results import ArmResults, CrossFitted
 from proxsurr.core.matrix import effective_size
 from proxsurr.errors import check_choice
 from proxsurr.estimators.average import AverageFit, fit_average
@@ -37,7 +35,7 @@ class TreatmentEffect(OutcomeModel):
         data: Any,
         weights: str | None = None,
         control: Any = None,
-    ) -> TreatmentEffect:
+    ) -> "TreatmentEffect":
         """Describe the model.
 
         Parameters
@@ -69,7 +67,7 @@ class TreatmentEffect(OutcomeModel):
         groups: str | None = None,
         n_jobs: int | None = None,
         progress: bool = True,
-    ) -> TreatmentEffectResults:
+    ) -> "TreatmentEffectResults":
         """Estimate the effects with cross-fitted nuisances.
 
         Parameters
@@ -103,9 +101,9 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
     """
 
     def __init__(self, fit: AverageFit, model: TreatmentEffect) -> None:
-        title, one = f"Average treatment effect (cross-fitted {fit.method.upper()})", fit.one
-        estimate = fit.crossfit.estimate
-        super().__init__(title, model.endog_names, one.arms, estimate, fit, [one.sample], model)
+        title = f"Average treatment effect (cross-fitted {fit.method.upper()})"
+        heading = Heading(title, model.endog_names, arms=fit.one.arms)
+        super().__init__(heading, fit.crossfit.estimate, fit, [fit.one.sample], model)
         self._keep(fit.crossfit)
 
     @property
@@ -115,8 +113,8 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
 
     def overlap_data(self, term: str | None = None) -> pd.DataFrame:
         """Give the rows behind an overlap plot: each arm's chances of the treated arm `term`."""
-        arms, (one, _, _, chances) = self._arms, self._fit("an overlap plot")
-        labels = np.array([f"{arms.column} = {level}" for level in arms.levels])
+        one, _, _, chances = self._fit("an overlap plot")
+        labels = np.array([f"{one.arms.column} = {level}" for level in one.arms.levels])
         columns = {"value": chances[:, 1 + self._arms.treated(term)], "weight": one.matrix.weights}
         rows = pd.DataFrame({"sample": labels[one.arm], **columns})
         rows.attrs["label"] = "Propensity"
@@ -138,8 +136,5 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         return one_sample_roles([fit.one], fit.crossfit), []
 
     def _sections(self, alpha: float) -> list[Table]:
-        return [
-            *self._opening,
-            self._table(alpha, "Average effect"),
-            propensity_section(self._overlap),
-        ]
+        effects = self._table(alpha, "Average effect")
+        return [*self._opening, effects, propensity_section(self._overlap)]

@@ -1,4 +1,4 @@
-"""Split formula text into parts and terms, and catch spellings from other packages."""
+"""Split formulas into parts and terms, catch other packages' spellings, and read restrictions."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,13 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import patsy
 from patsy.infix_parser import ParseNode
 from patsy.parse_formula import parse_formula
 
-from proxsurr.errors import ProxsurrError
+from proxsurr.core.arrays import Floats
+from proxsurr.errors import ProxsurrError, listing
 
 MAX_COLUMNS = 2000
 
@@ -174,3 +176,15 @@ def _check_operators(node: Any, code: str) -> int:
             f"{code.strip()!r} expands to more than {MAX_COLUMNS:,} terms. Use fewer interactions."
         )
     return count
+
+
+def parse_restrictions(restrictions: Any, names: list[str]) -> tuple[Floats, Floats]:
+    """Give R and q such that the restrictions say R @ params = q."""
+    try:
+        parsed = patsy.DesignInfo(names).linear_constraint(restrictions)
+    except (patsy.PatsyError, ValueError, TypeError) as error:
+        raise ProxsurrError(
+            f"The restriction {restrictions!r} cannot be read: {getattr(error, 'message', error)}. "
+            f"Write it with the names {listing(names, 8)}, as in '{names[-1]} = 0'."
+        ) from None
+    return parsed.coefs, np.ravel(parsed.constants)

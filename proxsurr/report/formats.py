@@ -58,13 +58,11 @@ def html(table: Layout) -> str:
     def cells(row: list[str], tag: str, style: str = "") -> str:
         sides = ["left"] + ["left" if table.prose else "right"] * (len(row) - 1)
         span = f' colspan="{table.columns}"' if len(row) == 1 else ""
-        inner = "".join(
-            f'<{tag}{span} style="text-align:{side};padding:0.15em 0.7em{style}'
-            + ";white-space:nowrap" * isinstance(cell, Number)
-            + '">'
-            + f"{escape(cell)}</{tag}>"
-            for side, cell in zip(sides, row, strict=True)
-        )
+        inner = ""
+        for side, cell in zip(sides, row, strict=True):
+            wrap = ";white-space:nowrap" if isinstance(cell, Number) else ""
+            rules = f"text-align:{side};padding:0.15em 0.7em{style}{wrap}"
+            inner += f'<{tag}{span} style="{rules}">{escape(cell)}</{tag}>'
         return f"<tr>{inner}</tr>"
 
     # The classes stop Jupyter from reading text between dollar signs as mathematics.
@@ -78,7 +76,9 @@ def html(table: Layout) -> str:
         lines.append(f'<table style="border-collapse:collapse;margin:0;{rules}">')
         if table.header:
             lines.append(f"<thead>{cells(table.header, 'th', ';border-bottom:1px solid')}</thead>")
-        body = [cells(row, "td", ";font-style:italic" * (len(row) == 1)) for row in table.rows]
+        body = [
+            cells(row, "td", ";font-style:italic" if len(row) == 1 else "") for row in table.rows
+        ]
         lines += ["<tbody>", *body, "</tbody></table>"]
     lines += [f'<div style="font-size:0.85em">{escape(note)}</div>' for note in table.notes]
     return "\n".join([*lines, "</div>"])

@@ -1,10 +1,7 @@
 """A table's cells, and their layout as plain text."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
-from collections.abc import Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -23,20 +20,6 @@ class Layout(NamedTuple):
     notes: list[str]
     width: int | None
     prose: bool
-
-    @classmethod
-    def of(
-        cls,
-        header: Sequence[str],
-        rows: Sequence[Sequence[str]],
-        title: str,
-        notes: Sequence[str],
-        width: int | None,
-        prose: bool,
-    ) -> Layout:
-        """Collect cells, with control characters turned into spaces."""
-        cells = [_cleaned(row) for row in rows]
-        return cls(_cleaned(header), cells, _cleaned([title])[0], _cleaned(notes), width, prose)
 
     @property
     def columns(self) -> int:
@@ -120,12 +103,3 @@ def _width(cell: str) -> int:
         0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
         for c in cell
     )
-
-
-def _cleaned(cells: Sequence[str]) -> list[str]:
-    return [
-        cell
-        if isinstance(cell, Number)
-        else re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", str(cell))
-        for cell in cells
-    ]

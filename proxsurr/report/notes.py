@@ -15,10 +15,8 @@ _MANY_CLIPPED = 0.02
 
 def effect_notes(fit: IndexEffects) -> list[str]:
     """Say what the standard errors of the joint GMM estimator carry, and where they fall short."""
-    notes, regression = (
-        ["Standard errors carry the sampling error of both samples."],
-        fit.regression,
-    )
+    notes = ["Standard errors carry the sampling error of both samples."]
+    regression = fit.regression
     if regression.omitted:
         notes.append(f"Omitted for collinearity: {', '.join(regression.omitted)}.")
     terms, rows = int(regression.kept.sum()), regression.rows.nobs
@@ -55,13 +53,12 @@ def folding_roles(crossfit: CrossFit) -> dict[str, str]:
 def one_sample_roles(samples: Sequence[OneSample], crossfit: CrossFit) -> dict[str, Any]:
     """Give the summary's lines on the nuisances of the samples that were split."""
     first, labels = samples[0], ["Propensity", "Observational propensity"]
+    propensities = [one.nuisances.propensity_description for one in samples]
     return {
         "Treatment": first.arms.description,
         "Covariates": first.covariates,
         "Outcome model": learner_name(first.nuisances.regressor),
-        **{
-            k: one.nuisances.propensity_description for k, one in zip(labels, samples, strict=False)
-        },
+        **dict(zip(labels, propensities, strict=False)),
         **folding_roles(crossfit),
     }
 

@@ -72,15 +72,8 @@ def coefficient_table(
 ) -> Table:
     """Show estimates in the columns of Stata's `ivregress`."""
     letter = "t" if use_t else "z"
-    header = [
-        outcome,
-        "Coef.",
-        "Std. err.",
-        letter,
-        f"P>|{letter}|",
-        f"[{level(alpha)} conf.",
-        "interval]",
-    ]
+    interval = [f"[{level(alpha)} conf.", "interval]"]
+    header = [outcome, "Coef.", "Std. err.", letter, f"P>|{letter}|", *interval]
     rows = []
     for name, estimate, se, tvalue, pvalue, low, high in frame.itertuples():
         error = significant(se) or ("(omitted)" if estimate == 0 else "(none)")
@@ -96,13 +89,10 @@ def check_section(check: Check) -> Table:
     notes = [f"H0: {null}", result] if restrictions else [null]
     if frame is None:
         return Table([], [], title, notes, width=WIDTH)
-    rows = [
-        [
-            _label(name),
-            *(fixed(v, 3) if key == "pvalue" else significant(v, 4) for key, v in row.items()),
-        ]
-        for name, row in frame.iterrows()
-    ]
+    rows = []
+    for name, row in frame.iterrows():
+        cells = [fixed(v, 3) if key == "pvalue" else significant(v, 4) for key, v in row.items()]
+        rows.append([_label(name), *cells])
     return Table(["", *frame.columns], rows, title, notes, width=WIDTH)
 
 
@@ -142,9 +132,11 @@ def robust_set_section(
 def first_stage_section(first_stage: pd.DataFrame, hansen: Check) -> Table:
     """Show the strength of each proxy, and Hansen's J where it applies."""
     several = len(first_stage) > 1
-    header, shown = ["Proxy", "Robust F", "P>F", "Partial R2", "Conditional F"], 5 if several else 4
+    header = ["Proxy", "Robust F", "P>F", "Partial R2", "Conditional F"]
+    if not several:  # The conditional F would repeat the plain one.
+        header.pop()
     rows = [
-        [name, statistic(f), fixed(pvalue, 3), fixed(r2, 4), statistic(conditional)][:shown]
+        [name, statistic(f), fixed(pvalue, 3), fixed(r2, 4), statistic(conditional)][: len(header)]
         for name, f, pvalue, r2, conditional, _ in first_stage.itertuples()
     ]
     notes = []
@@ -161,7 +153,7 @@ def first_stage_section(first_stage: pd.DataFrame, hansen: Check) -> Table:
     value, spare, pvalue = hansen.test
     if spare:
         notes.append(f"Hansen's J = {value:.2f}, df = {spare}, p = {pvalue:.3f}. H0: {hansen.null}")
-    return Table(header[:shown], rows, "First stage", notes, width=WIDTH)
+    return Table(header, rows, "First stage", notes, width=WIDTH)
 
 
 def weights_section(sizes: pd.Series, balance: pd.DataFrame) -> Table:
@@ -199,9 +191,8 @@ def horizon_table(estimates: pd.DataFrame, strengths: Mapping[Any, float], note:
         rows += [[term]] if len(terms) > 1 else []
         for period, fits in estimates.xs(term, level="term").groupby("period", sort=False):
             cells = [fixed(value, decimals) for value in fits[["estimate", "se"]].to_numpy().flat]
-            rows.append(
-                [str(period), *cells, *([statistic(strengths[period])] if strengths else [])]
-            )
+            cells += [statistic(strengths[period])] if strengths else []
+            rows.append([str(period), *cells])
     header += ["First-stage F"] if strengths else []
     notes = [note, WEAK_REMARK] if any(map(is_weak, strengths.values())) else [note]
     return Table(header, rows, "The effect by horizon", notes, tidy=estimates.reset_index())

@@ -1,5 +1,6 @@
 """The one table type."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,9 @@ import pandas as pd
 
 from proxsurr.report import formats
 from proxsurr.report.layout import Layout, text
+from proxsurr.report.numbers import Number
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 class Table:
@@ -26,7 +30,9 @@ class Table:
         prose: bool = False,
         tidy: pd.DataFrame | None = None,
     ) -> None:
-        self.layout = Layout.of(header, rows, title, notes, width, prose)
+        top, remarks = list(map(_cleaned, header)), list(map(_cleaned, notes))
+        cells = [list(map(_cleaned, row)) for row in rows]
+        self.layout = Layout(top, cells, _cleaned(title), remarks, width, prose)
         self.tidy = tidy
 
     def as_text(self) -> str:
@@ -67,6 +73,10 @@ class Table:
 
     def _repr_latex_(self) -> str:
         return formats.latex(self.layout, floating=False)
+
+
+def _cleaned(cell: str) -> str:
+    return cell if isinstance(cell, Number) else _CONTROL_CHARACTER.sub(" ", str(cell))
 
 
 class Displayed:

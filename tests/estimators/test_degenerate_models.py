@@ -102,3 +102,9 @@ def test_lift_tells_a_small_control_mean_from_rounding(unit):
     with pytest.raises(ps.ProxsurrError, match="under control is 0,"):
         _ = fit(1e-13).lift
     assert_allclose(fit(1e-4).lift.params, model(exp, obs).fit().params / 1e-4)
+
+
+def test_a_surrogate_bridge_whose_proxy_is_its_own_instrument_is_refused():
+    trial, records = (frame.assign(C=2 * frame.W) for frame in samples())
+    with pytest.raises(ps.ProxsurrError, match="its own instrument"):
+        model(trial, records).fit_crossfit(surrogate_formula="S + X | C", repeats=1)

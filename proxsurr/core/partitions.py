@@ -1,7 +1,5 @@
 """Run a function on every partition of a sample, in this process or on Dask."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -23,7 +21,13 @@ class Partitions(Generic[T]):
         """Pickle the pieces themselves, since Dask's graph can hold every column of the frame."""
         return Partitions, (_computed(self.parts) if self.lazy else self.parts,)
 
-    def map(self, function: Callable[[T], R]) -> Partitions[R]:
+    @property
+    def only(self) -> T:
+        """The one piece of a sample in memory."""
+        (piece,) = self.parts
+        return piece
+
+    def map(self, function: Callable[[T], R]) -> "Partitions[R]":
         """Transform each partition where it lives."""
         task = _delayed(function) if self.lazy else function
         return Partitions([task(part) for part in self.parts], self.lazy)

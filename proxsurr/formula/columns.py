@@ -1,7 +1,5 @@
 """Bring a column of any pandas type into one of three forms: numbers, labels or dates."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,11 +50,11 @@ def normalise(column: pd.Series, where: str) -> Values:
         return column.array.copy()
     codes, distinct = factorize(column, where)
     if not is_text(distinct):
-        held = {type(value) for value in distinct}
-        if all(issubclass(kind, NUMBER_TYPES) for kind in held):
-            narrow = held == {np.float32}
+        kinds = {type(value) for value in distinct}
+        if all(issubclass(kind, NUMBER_TYPES) for kind in kinds):
+            narrow = kinds == {np.float32}
             return np.array([*distinct, np.nan], dtype=np.float32 if narrow else float)[codes]
-        if all(issubclass(kind, DATE_TYPES) for kind in held):
+        if all(issubclass(kind, DATE_TYPES) for kind in kinds):
             dates = typed_dates(distinct, where)
             return dates.array.take(codes, allow_fill=True)
     return _labels(codes, distinct, ordered=False)
@@ -111,7 +109,7 @@ class Description:
     time_scale: TimeScale | None = None
 
     @classmethod
-    def of(cls, column: pd.Series, values: Values, keep: Mask | None) -> Description:
+    def of(cls, column: pd.Series, values: Values, keep: Mask | None) -> "Description":
         """Describe the kept rows of one partition's column, given its normalised values."""
         if not (len(values) if keep is None else keep.any()):
             return cls("nothing")
@@ -131,7 +129,7 @@ class Description:
         return cls(kind, labels, categories, bool(values.ordered))
 
     @classmethod
-    def merge(cls, parts: Sequence[Description], where: str) -> Description:
+    def merge(cls, parts: "Sequence[Description]", where: str) -> "Description":
         """Describe a column from its partitions."""
         filled = [part for part in parts if part.kind != "nothing"] or [parts[0]]
         kinds = sorted({str(part.time_scale or part.kind) for part in filled})
@@ -165,7 +163,7 @@ class Description:
         numeric = [text for text in meant if _NUMBER_TEXT.fullmatch(text.strip())]
         if len(texts) < len(self.labels) or (numeric and 2 * len(numeric) >= len(meant)):
             odd = [text for text in texts if not re.fullmatch(_PLAIN_NUMBER, text)]
-            odd.sort(key=set(numeric).__contains__)
+            odd.sort(key=set(numeric).__contains__)  # Words first: they are the likelier cause.
             return (
                 f"holds text among numbers or numbers as text ({listing(odd or texts, 3)}). "
                 "Convert it, for example with read_csv's decimal=, thousands= or na_values="

@@ -1,7 +1,5 @@
 """Dates and durations, whose unit and time zone can differ from frame to frame."""
 
-from __future__ import annotations
-
 import datetime
 import re
 from typing import Any, NamedTuple
@@ -44,7 +42,7 @@ class TimeScale(NamedTuple):
     zone: datetime.tzinfo | None = None
 
     @classmethod
-    def of(cls, values: Any) -> TimeScale | None:
+    def of(cls, values: Any) -> "TimeScale | None":
         """Read the scale of a pandas array or index, if it has one."""
         if values.dtype.kind == "M":
             return cls("dates", values.unit, values.tz)
@@ -64,7 +62,7 @@ class TimeScale(NamedTuple):
             return "dates with no time zone"
         return f"dates in the time zone {str(self.zone).removeprefix('Etc/')}"
 
-    def converts_to(self, other: TimeScale) -> bool:
+    def converts_to(self, other: "TimeScale") -> bool:
         """Say whether the other scale can express the same moments or spans."""
         return self.kind == other.kind and (self.zone is None) == (other.zone is None)
 

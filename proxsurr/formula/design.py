@@ -1,11 +1,9 @@
 """Lay learned terms out as the columns of one matrix, and build it a block at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -48,9 +46,8 @@ class Design:
     in_memory: Matrix | None = None
 
     def __getitem__(self, names: str | tuple[str, ...]) -> Positions:
-        return np.concatenate(
-            [self.parts[n] for n in ([names] if isinstance(names, str) else names)]
-        )
+        wanted = [names] if isinstance(names, str) else names
+        return np.concatenate([self.parts[name] for name in wanted])
 
     @property
     def matrix(self) -> Matrix:
@@ -62,24 +59,21 @@ class Design:
         """Give the combination that picks some parts' columns."""
         return self.rows.combination(self[names])
 
-    def recast(self, **parts: Positions) -> Design:
+    def recast(self, **parts: Positions) -> "Design":
         """Give some parts other columns."""
         return replace(self, parts={**self.parts, **parts})
 
-    def without_proxies(self) -> Design:
+    def without_proxies(self) -> "Design":
         """Give the design of the standard index."""
         none = np.zeros(0, dtype=int)
         return self.recast(proxies=none, instruments=none)
 
-    def loaded(self, purpose: str) -> Design:
+    def loaded(self, purpose: str) -> "Design":
         """Build the whole matrix, with weights that add up to one."""
-        partition, rows, (source,) = (
-            self.sample.in_memory(purpose),
-            self.rows,
-            self.rows.parts.parts,
-        )
+        partition, rows = self.sample.in_memory(purpose), self.rows
+        builder = cast(_BlockBuilder, rows.parts.only)
         values, start = np.empty((len(rows.names), rows.nobs)), 0
-        for _, block in source.unweighted():
+        for _, block in builder.unweighted():
             values[:, start : start + block.shape[1]] = block
             start += block.shape[1]
         given, clusters, labels = partition.row_weights(), None, partition.cluster_labels
@@ -87,27 +81,19 @@ class Design:
         if labels is not None:
             clusters, used = pd.factorize(partition.kept(partition.clusters))
             labels = labels[used]
-        return self._on(
-            Matrix(
-                rows.label,
-                rows.names,
-                rows.factored,
-                values,
-                weights / weights.sum(),
-                clusters,
-                labels,
-            )
-        )
+        shares = weights / weights.sum()
+        matrix = Matrix(rows.label, rows.names, rows.factored, values, shares, clusters, labels)
+        return self._on(matrix)
 
-    def where(self, chosen: Mask, label: str) -> Design:
+    def where(self, chosen: Mask, label: str) -> "Design":
         """Keep some rows of a loaded design."""
         return self._on(replace(self.matrix.where(chosen), label=label))
 
-    def extended(self, columns: Floats) -> Design:
+    def extended(self, columns: Floats) -> "Design":
         """Add columns (n, m) to a loaded design."""
         return self._on(self.matrix.extended(columns))
 
-    def _on(self, matrix: Matrix) -> Design:
+    def _on(self, matrix: Matrix) -> "Design":
         return replace(self, rows=matrix.rows, in_memory=matrix)
 
 
@@ -121,8 +107,8 @@ def lay_out(sample: Sample, parts: Mapping[str, Terms], settings: Sequence[Setti
     check_width([(len(s.product.names), s.product.names[0]) for s in layout.slots.values()])
     factored = len(layout.names)
     under = [layout.place(parts["effect"].products, setting) for setting in settings]
-    source = partial(_Source, list(layout.slots.values()), len(layout.names))
-    rows = Rows(sample.label, layout.names, factored, sample.nobs, sample.parts.map(source))
+    builder = partial(_BlockBuilder, list(layout.slots.values()), len(layout.names))
+    rows = Rows(sample.label, layout.names, factored, sample.nobs, sample.parts.map(builder))
     return Design(sample, rows, positions, under)
 
 
@@ -136,18 +122,21 @@ class _Layout:
     def place(self, products: Sequence[Product], setting: Setting | None = None) -> Positions:
         positions: list[int] = []
         for product in products:
-            fixed = setting if setting and product.reads(setting.column) else None
-            key = fixed, *((f.key, c is None or c.tobytes()) for f, c in product.factors)
+            applied = setting if setting and product.reads(setting.column) else None
+            key = (
+                applied,
+                *((f.key, None if c is None else c.tobytes()) for f, c in product.factors),
+            )
             if key not in self.slots:
                 columns = slice(len(self.names), len(self.names) + len(product.names))
-                self.slots[key] = _Slot(product, fixed, columns)
+                self.slots[key] = _Slot(product, applied, columns)
                 self.names += product.names
             positions += range(len(self.names))[self.slots[key].columns]
         return np.array(positions, dtype=int)
 
 
 @dataclass(frozen=True)
-class _Source:
+class _BlockBuilder:
     slots: list[_Slot]
     width: int
     partition: Partition
@@ -201,7 +190,10 @@ def _under(chunk: Chunk, setting: Setting) -> Chunk:
 
 
 def _multiply(factors: list[tuple[Any, Floats | None]], out: Floats) -> None:
-    """Write all products of the factors' columns, the first factor's varying fastest."""
+    """Write all products of the factors' columns, the first factor's varying fastest.
+
+    A factor is numbers (n,) or (n, k), or codes (n,) with a coding (levels, k). `out` is (K, n).
+    """
     if len(factors) == 1 and (coding := factors[0][1]) is not None:
         np.take(coding.T, factors[0][0], axis=1, out=out, mode="clip")
         return

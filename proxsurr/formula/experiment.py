@@ -1,7 +1,5 @@
 """The experimental sample under a learned bridge."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -43,31 +41,28 @@ class Experiment:
     @classmethod
     def read(
         cls, data: Input, bridge: BridgeTerms, effect: EffectFormula, also: Iterable[str] = ()
-    ) -> Experiment:
+    ) -> "Experiment":
         """Keep the rows that have the index's columns, the effect's, and `also`."""
         data.frame.keep_if_present(bridge.outcome.columns + bridge.instruments.columns)
-        return cls.of(
-            data.read([*bridge.index_columns, *effect.part.columns, *also]), bridge, effect
-        )
+        sample = data.read([*bridge.index_columns, *effect.part.columns, *also])
+        return cls.of(sample, bridge, effect)
 
     @classmethod
-    def of(cls, sample: Sample, bridge: BridgeTerms, effect: EffectFormula) -> Experiment:
+    def of(cls, sample: Sample, bridge: BridgeTerms, effect: EffectFormula) -> "Experiment":
         """Learn the arms and the effect's terms from a sample."""
         arms = Arms.read(sample, effect.treatment, effect.control)
         return cls(sample, arms, bridge, arms.learn_effect(effect.part, sample))
 
-    def reread(self, also: Iterable[str], frame: Frame | None = None) -> Experiment:
+    def reread(self, also: Iterable[str], frame: Frame | None = None) -> "Experiment":
         """Keep the rows that have some more columns, of this frame or another."""
         data = Input((frame or self.sample.frame).branch(), self.sample.weights, self.sample.groups)
-        return replace(
-            self, sample=data.read([*self.bridge.index_columns, *self.effect.columns, *also])
-        )
+        sample = data.read([*self.bridge.index_columns, *self.effect.columns, *also])
+        return replace(self, sample=sample)
 
     def check_replicated(self) -> None:
         """Refuse rows, kept from the whole experiment, that leave an arm too small."""
-        self.arms.check_replicated(
-            self.sample, level_counts(self.sample, self.arms.column, "treatment")
-        )
+        counts = level_counts(self.sample, self.arms.column, "treatment")
+        self.arms.check_replicated(self.sample, counts)
 
     def design(self, **more: Terms) -> Design:
         """Lay out the index's terms, the effect's under each arm, and any more."""
@@ -76,9 +71,8 @@ class Experiment:
 
     def revealed_design(self) -> Design:
         """Lay out rows that also have the outcome and the instruments."""
-        return self.design(
-            **self.bridge.parts, covariates=self.covariates, arms=self.arms.indicators
-        )
+        regressors = {"covariates": self.covariates, "arms": self.arms.indicators}
+        return self.design(**self.bridge.parts, **regressors)
 
     @property
     def covariates(self) -> Terms:

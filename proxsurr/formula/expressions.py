@@ -1,7 +1,5 @@
 """Evaluate the Python expression of one factor on some rows."""
 
-from __future__ import annotations
-
 import ast
 import warnings
 from dataclasses import dataclass, field, replace
@@ -61,7 +59,7 @@ class Expression:
         """The column's name, if the expression is nothing more."""
         return self.columns[0] if self.code == f"Q({self.columns[0]!r})" else None
 
-    def inside(self, function: str, settings: dict[str, Any]) -> Expression:
+    def inside(self, function: str, settings: dict[str, Any]) -> "Expression":
         """Give the expression that calls a function on this one."""
         keywords = ", ".join(f"{key}={_plain(value)!r}" for key, value in settings.items())
         return replace(self, code=f"{function}({self.code}, {keywords})")
@@ -124,14 +122,19 @@ class Expression:
         return values.astype(float, copy=False)
 
 
-def column_node(name: str) -> ast.expr:
-    """Build the syntax for a column."""
-    return ast.Call(ast.Name("Q", ast.Load()), [ast.Constant(name)], [])
+def parsed(code: str) -> ast.expr:
+    """Give the syntax of an expression's code."""
+    return ast.parse(code, mode="eval").body
+
+
+def reads_column(node: ast.expr) -> bool:
+    """Say whether some syntax depends on the data."""
+    return any(called(inner) == "Q" for inner in ast.walk(node))
 
 
 def literal(value: Any) -> ast.expr:
     """Build the syntax for a number, a string or a list of them. Floats keep every digit."""
-    return ast.parse(ast.unparse(_constant(_plain(value))), mode="eval").body
+    return parsed(ast.unparse(_constant(_plain(value))))
 
 
 def _constant(value: Any) -> ast.expr:
@@ -198,9 +201,7 @@ def _multipliable(values: Any) -> Any:
 
 
 _WITH_TEXT = ("string", "mixed", "mixed-integer")
-_OPERATORS = {
-    wrapper.__name__: wrapper for wrapper in (_truth, _bounded, _countable, _multipliable)
-}
+_OPERATORS = {f.__name__: f for f in (_truth, _bounded, _countable, _multipliable)}
 _WRAPPERS: dict[type, str] = {
     **dict.fromkeys((ast.BitAnd, ast.BitOr, ast.Invert), "_truth"),
     **dict.fromkeys((ast.Mult, ast.Mod), "_multipliable"),
@@ -221,17 +222,14 @@ class _Operands(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        node.left, node.right = _wrapped(node.op, node.left), _wrapped(node.op, node.right)
+        wrapper = _WRAPPERS.get(type(node.op), "_countable")
+        node.left, node.right = _call(wrapper, node.left), _call(wrapper, node.right)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)
-        node.operand = _wrapped(node.op, node.operand)
+        node.operand = _call(_WRAPPERS.get(type(node.op), "_countable"), node.operand)
         return node
-
-
-def _wrapped(operator: ast.AST, node: ast.expr) -> ast.expr:
-    return _call(_WRAPPERS.get(type(operator), "_countable"), node)
 
 
 def _call(function: str, node: ast.expr) -> ast.expr:

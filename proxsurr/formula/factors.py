@@ -15,11 +15,11 @@ from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.allowlist import forbidden
 from proxsurr.formula.dates import TimeScale
 from proxsurr.formula.decimals import as_decimals
-from proxsurr.formula.expressions import Expression, Scope, called
+from proxsurr.formula.expressions import Expression, Scope, called, parsed
 from proxsurr.formula.labels import Level, LevelFinder, as_level, factorize, folded, sort_levels
 from proxsurr.formula.learning import check_rowwise, fix_transforms
 from proxsurr.formula.sample import Chunk, Partition, Sample
-from proxsurr.formula.syntax import MAX_COLUMNS
+from proxsurr.formula.syntax import MAX_COLUMNS, quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Factor:
     """A fixed function of a row that gives `width` numbers or one of `levels`."""
 
     expression: Expression
-    kinds: dict[str, str]  # What each column held when the factor was learned.
+    kinds: dict[str, str]  # The kind of each column when the factor was learned.
     declared: bool = False  # Whether the user wrote C().
     width: int = 1
     levels: tuple[Level, ...] | None = None
@@ -122,12 +122,13 @@ def count_levels(expression: Expression, partition: Partition) -> Counter[Level]
 
 def _draft(expression: Expression, sample: Sample) -> tuple[Factor, Any]:
     """Take an outer C() apart and fix the transforms. Also return the levels that C() lists."""
-    kinds = {column: sample.descriptions[column].kind for column in expression.columns}
     found = {column: sample.descriptions[column] for column in expression.columns}
-    scales = {column: held.time_scale for column, held in found.items() if held.time_scale}
-    if any(held.narrow for held in found.values()):
+    kinds = {column: about.kind for column, about in found.items()}
+    scales = {column: about.time_scale for column, about in found.items() if about.time_scale}
+    if any(about.narrow for about in found.values()):
         expression = _with_decimal_constants(expression)
-    if not expression.code.startswith("C(") or called(node := _parsed(expression.code)) != "C":
+    node: Any = parsed(expression.code) if expression.code.startswith("C(") else None
+    if called(node) != "C":
         _refuse_doubts(expression, sample)
         return Factor(fix_transforms(expression, sample), kinds, time_scales=scales), None
     given = dict(zip(("data", "contrast", "levels"), node.args, strict=False))
@@ -139,19 +140,16 @@ def _draft(expression: Expression, sample: Sample) -> tuple[Factor, Any]:
         )
     code = {key: ast.unparse(value) for key, value in given.items()}
     inner = fix_transforms(replace(expression, code=code["data"]), sample)
-    wanted = None
-    if "levels" in code:
-        wanted = expression.run(f"list({code['levels']})", sample.label)
-    return Factor(
-        inner, kinds, declared=True, contrast=code.get("contrast"), time_scales=scales
-    ), wanted
+    wanted = expression.run(f"list({code['levels']})", sample.label) if "levels" in code else None
+    factor = Factor(inner, kinds, declared=True, contrast=code.get("contrast"), time_scales=scales)
+    return factor, wanted
 
 
 def _with_decimal_constants(expression: Expression) -> Expression:
     """Read a cutoff taken from a float32 column, such as its median, as the column is read."""
     if expression.column is not None:
         return expression
-    tree, scope = _parsed(expression.code), Scope(expression.scope)
+    tree, scope = parsed(expression.code), Scope(expression.scope)
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, float):
             node.value = float(as_decimals(node.value))
@@ -182,10 +180,6 @@ def _same_on_both_scales(
     return first.astype(object).equals(second.astype(object))
 
 
-def _parsed(code: str) -> Any:
-    return ast.parse(code, mode="eval").body
-
-
 def _refuse_doubts(expression: Expression, sample: Sample) -> None:
     for column in expression.columns:
         description = sample.descriptions[column]
@@ -193,16 +187,15 @@ def _refuse_doubts(expression: Expression, sample: Sample) -> None:
         if description.kind == "dates" and expression.column is not None:
             doubt = "holds dates. Convert it to a number, such as days since a start"
         if doubt:
-            spelled = column if column.isidentifier() else f'Q("{column}")'
             raise ProxsurrError(
                 f"Column {column!r} of {sample.label} {doubt}. If each value is a category of its "
-                f"own, write C({spelled})."
+                f"own, write C({quoted(column)})."
             )
 
 
 def _refuse_near_misses(expression: Expression, sample: Sample) -> None:
     """Refuse `x == "north"` where the sample has only "North ", so that it is never true."""
-    if expression.column is not None or forbidden(expression.code):
+    if expression.column is not None or forbidden(parsed(expression.code)):
         return  # Other code may well change the spelling itself.
     for column, typed in _compared_texts(expression.code):
         labels = sample.descriptions[column].labels
@@ -216,7 +209,7 @@ def _refuse_near_misses(expression: Expression, sample: Sample) -> None:
 
 
 def _compared_texts(code: str) -> Iterator[tuple[str, list[str]]]:
-    for node in ast.walk(_parsed(code)):
+    for node in ast.walk(parsed(code)):
         match node:
             case (
                 ast.Compare(ast.Call(ast.Name("Q"), [name]), _, [ast.Constant() as values])
@@ -247,17 +240,16 @@ def _inspect(factor: Factor, partition: Partition) -> _Finding:
     if expression.column is not None:
         return _Finding(1, count_levels(expression, partition))
     chunk = partition.chunk(expression.columns)
-    if forbidden(expression.code):
+    if forbidden(parsed(expression.code)):
         check_rowwise(expression, chunk, partition.label)
     head = expression.evaluate({name: v[:100] for name, v in chunk.items()}, partition.label)
     if isinstance(head, pd.Categorical):
         order = tuple(map(as_level, head.categories[: MAX_COLUMNS + 1]))
         return _Finding(1, count_levels(expression, partition), order)
-    if factor.declared or (
-        head.ndim == 1 and pd.api.types.infer_dtype(head) in ("string", "boolean")
-    ):
-        return _Finding(1, count_levels(expression, partition))
-    return _Finding(1 if head.ndim == 1 else head.shape[1])
+    if head.ndim > 1 and not factor.declared:
+        return _Finding(head.shape[1])
+    labelled = factor.declared or pd.api.types.infer_dtype(head) in ("string", "boolean")
+    return _Finding(1, count_levels(expression, partition) if labelled else None)
 
 
 def _completed(factor: Factor, wanted: Any, findings: Sequence[_Finding], sample: Sample) -> Factor:

@@ -19,7 +19,11 @@ def _fixed_standardize(x: Any, mean: Any, scale: Any) -> Floats:
 def _fixed_bs(
     x: Any, knots: list[float], lower: float, upper: float, degree: int, include_intercept: bool
 ) -> Floats:
-    """Run the Cox-de Boor recursion on whole columns: SciPy's goes by row, and would dominate."""
+    """Run the Cox-de Boor recursion on whole columns: SciPy's goes by row, and would dominate.
+
+    B[i, d] = w[i, d] B[i, d - 1] + (1 - w[i + 1, d]) B[i + 1, d - 1], where w[i, d] is
+    (x - t[i]) / (t[i + d] - t[i]). x is (n,), and the result (n, knots + degree + intercept).
+    """
     if not 0 <= degree <= MAX_DEGREE:
         raise ValueError(f"degree must be between 0 and {MAX_DEGREE}")
     x, inner = np.asarray(x, dtype=float), placed(knots, lower, upper)["knots"]
@@ -38,7 +42,7 @@ def _fixed_bs(
                 basis[i] -= passed_on
                 basis[i + 1] += passed_on
     basis[-1] += 0 * x  # An undefined value stays undefined, even at degree 0.
-    return basis[int(not include_intercept) :].T
+    return basis.T if include_intercept else basis[1:].T
 
 
 def _fixed_cubic(
@@ -48,16 +52,12 @@ def _fixed_cubic(
     return spline(x, knots=knots, lower_bound=lower, upper_bound=upper, constraints=constraints)
 
 
-def _fixed_te(*bases: Any, constraints: Any) -> Floats:
-    return patsy.te(*bases, constraints=constraints)
-
-
 FIXED: dict[str, Callable[..., Floats]] = {
     "fixed_standardize": _fixed_standardize,
     "fixed_bs": _fixed_bs,
     "fixed_cr": partial(_fixed_cubic, patsy.cr),
     "fixed_cc": partial(_fixed_cubic, patsy.cc),
-    "fixed_te": _fixed_te,
+    "fixed_te": patsy.te,
 }
 
 

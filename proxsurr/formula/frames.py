@@ -1,7 +1,5 @@
 """Accept a user's frame, and the options that name its columns."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -13,7 +11,8 @@ import pandas as pd
 from proxsurr.core.partitions import Partitions
 from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.formula.labels import as_level
-from proxsurr.formula.sources import Source, open_source, without_arrow
+from proxsurr.formula.sources import ForeignTable, open_foreign, without_arrow
+from proxsurr.formula.syntax import quoted
 
 EXPERIMENTAL, OBSERVATIONAL = "experimental", "observational"
 
@@ -44,11 +43,11 @@ class Frame:
         self.lazy = hasattr(data, "to_delayed") and hasattr(data, "columns")
         self.from_pickle = False
         self._named: set[str] = set()
-        self._source: Source | None = None
+        self._foreign: ForeignTable | None = None
         if not (self.lazy or isinstance(data, pd.DataFrame)):
-            self._source = open_source(data, self.label)
-        if self._source is not None:
-            self.columns, self.length = self._source.columns, self._source.length
+            self._foreign = open_foreign(data, self.label)
+        if self._foreign is not None:
+            self.columns, self.length = self._foreign.columns, self._foreign.length
             self.data = pd.DataFrame(index=pd.RangeIndex(self.length or 0))
             return
         if not self.lazy and hasattr(data, "to_pandas"):
@@ -71,13 +70,13 @@ class Frame:
         names = [name for name in self.columns if name in self._named]
         pieces = self.partitions(names).collect(partial(_detached, names))
         data = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
-        kept = {"data": data, "columns": names, "length": len(data), "_source": None}
+        kept = {"data": data, "columns": names, "length": len(data), "_foreign": None}
         return vars(self) | kept | {"from_pickle": True}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Frame:
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Frame":
         return self.branch()  # The rows never change, and a copy should not lose columns.
 
-    def branch(self) -> Frame:
+    def branch(self) -> "Frame":
         """Give the same frame, on which naming more columns does not add to this one's pickle."""
         other = Frame.__new__(Frame)
         vars(other).update(vars(self), _named=set(self._named))
@@ -112,9 +111,7 @@ class Frame:
         close = difflib.get_close_matches(name.casefold(), folded, n=3)
         if not close:
             return f"Its columns are {listing(self.columns, 8)}."
-        names = [folded[match] for match in close]
-        spelled = [n if n.isidentifier() else f'Q("{n}")' for n in names]
-        return f"Did you mean {' or '.join(spelled)}?"
+        return f"Did you mean {' or '.join(quoted(folded[match]) for match in close)}?"
 
     def require_memory(self, purpose: str) -> None:
         """Refuse a Dask frame for something that needs the rows in this process."""
@@ -130,17 +127,17 @@ class Frame:
             labels = [self.data.columns[self.columns.index(name)] for name in names]
             parts: Partitions[pd.DataFrame] = Partitions(list(self.data[labels].to_delayed()), True)
             return parts.map(partial(pd.DataFrame.set_axis, labels=list(names), axis=1))
-        if self._source is not None and not set(names) <= set(self.data.columns):
-            self._read(self._source, self._named.union(names))
+        if self._foreign is not None and not set(names) <= set(self.data.columns):
+            self._read(self._foreign, self._named.union(names))
         return Partitions([self.data])
 
-    def _read(self, source: Source, wanted: set[str]) -> None:
+    def _read(self, table: ForeignTable, wanted: set[str]) -> None:
         known = list(self.data.columns)
         new = [name for name in self.columns if name in wanted and name not in known]
         # A query may give its rows in a new order each time, so it must give the old columns too.
-        repeated = known if source.length is None else []
+        repeated = known if table.length is None else []
         names = repeated + new
-        columns = source.read([self.columns.index(name) for name in names])
+        columns = table.read([self.columns.index(name) for name in names])
         fresh = pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
         if repeated:
             fresh = fresh.iloc[self._matching_rows(fresh[repeated], new)].reset_index(drop=True)
@@ -212,12 +209,8 @@ def per_sample(option: str, choice: ColumnChoice, frames: Sequence[Frame]) -> li
             continue
         check_column_name(option, column)
         holders = [other.name for other in frames if column in other.columns]
-        if (
-            isinstance(choice, str)
-            and holders
-            and frame.name not in holders
-            and not frame.from_pickle
-        ):
+        elsewhere_only = holders and frame.name not in holders and not frame.from_pickle
+        if isinstance(choice, str) and elsewhere_only:
             raise ProxsurrError(
                 f"{frame.label.capitalize()} has no column {column!r}. To use it in one sample "
                 f"only, pass {option}={{{holders[0]!r}: {column!r}}}."

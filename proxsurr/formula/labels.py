@@ -105,13 +105,13 @@ def factorize(column: Any, where: str) -> tuple[Positions, pd.Index]:
         ) from None
     if isinstance(distinct.dtype, pd.CategoricalDtype | pd.ArrowDtype):
         distinct = np.asarray(distinct)
-    held = types.infer_dtype(distinct)
-    if held == "bytes":
+    kind = types.infer_dtype(distinct)
+    if kind == "bytes":
         raise ProxsurrError(
             f"{where} holds bytes ({listing(distinct[:3])}). Read the file with encoding=, or "
             "convert the column with .str.decode()."
         )
-    if held.startswith("mixed"):  # read_csv can type each stretch of a long file differently.
+    if kind.startswith("mixed"):  # read_csv can type each stretch of a long file differently.
         numbers = {str(as_level(value)) for value in distinct if isinstance(value, NUMBER_TYPES)}
         if twice := [value for value in distinct if isinstance(value, str) and value in numbers]:
             raise ProxsurrError(

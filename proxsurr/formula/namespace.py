@@ -20,12 +20,12 @@ from proxsurr.formula.expressions import (
     Expression,
     Scope,
     called,
-    column_node,
     literal,
+    parsed,
 )
 from proxsurr.formula.frames import Frame
+from proxsurr.formula.learning import LEARNERS
 from proxsurr.formula.syntax import QUOTING
-from proxsurr.formula.transforms import LEARNERS
 
 _FILLS = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "combine_first"}
 _MAX_INLINED = 1000
@@ -91,7 +91,7 @@ def _callers_variables() -> dict[str, Any]:
         return {}
     module, variables, inner = frame.f_globals, dict(frame.f_locals), frame.f_code
     # A comprehension, lambda or inner function has a frame of its own, without the variables
-    # that only the formula names. The code around it holds its code as a constant.
+    # that only the formula names. The code around it has its code as a constant.
     while frame := frame.f_back:
         if any(constant is inner for constant in frame.f_code.co_consts):
             variables, inner = {**frame.f_locals, **variables}, frame.f_code
@@ -110,7 +110,7 @@ class _Binder(ast.NodeTransformer):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                tree = ast.parse(self.code, mode="eval").body
+                tree = parsed(self.code)
         except (SyntaxError, ValueError):
             raise ProxsurrError(
                 f"The term {self.code!r} is not valid. Join terms with '+'. {QUOTING}"
@@ -130,7 +130,7 @@ class _Binder(ast.NodeTransformer):
     def column(self, name: str) -> ast.expr:
         name = self.namespace.columns.get(name, name)
         self.used[name] = None
-        return column_node(name)
+        return parsed(f"Q({name!r})")
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         name, variables = node.id, self.namespace.variables
@@ -189,14 +189,11 @@ class _Binder(ast.NodeTransformer):
             return self.generic_visit(node)
         return self.variable(ast.unparse(node), value)
 
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        return self.member(node)
+    visit_Subscript = member
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if ast.unparse(node) in self.namespace.columns:
-            raise ProxsurrError(
-                f'Write the column {ast.unparse(node)} as Q("{ast.unparse(node)}").'
-            )
+        if (dotted := ast.unparse(node)) in self.namespace.columns:
+            raise ProxsurrError(f'Write the column {dotted} as Q("{dotted}").')
         if node.attr in _FILLS:
             raise ProxsurrError(
                 f"The term {self.code!r} looks for missing values, but such rows are dropped "

@@ -1,14 +1,12 @@
 """The formula of a sample that has both the treatment and the outcome."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.experiment import without_column
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.roles import parse_outcomes
+from proxsurr.formula.roles import own_columns, parse_outcomes
 from proxsurr.formula.specification import Specification
 from proxsurr.formula.syntax import split_formula
 from proxsurr.formula.terms import Part
@@ -26,7 +24,7 @@ class OutcomeFormula:
     @classmethod
     def parse(
         cls, formula: object, treatment: str, control: Any, namespace: Namespace
-    ) -> OutcomeFormula:
+    ) -> "OutcomeFormula":
         """Read the formula."""
         left, right, proxies = split_formula(formula)
         covariates = Part.parse(right, "formula", namespace)
@@ -39,7 +37,7 @@ class OutcomeFormula:
         return cls(outcome, covariates, treatment, control)
 
     @classmethod
-    def of(cls, model: Specification) -> OutcomeFormula:
+    def of(cls, model: Specification) -> "OutcomeFormula":
         """Take a surrogate index's outcome, and the covariates of its effect regression."""
         part, treatment, control = model.effect
         covariates = Part(without_column(part.terms, treatment))
@@ -52,16 +50,13 @@ class OutcomeFormula:
 
     @property
     def later(self) -> list[str]:
-        """The columns that are not fixed before treatment."""
-        return [
-            self.treatment,
-            *(c for c in self.outcome.columns if c not in self.covariates.columns),
-        ]
+        """The columns that are not determined before treatment."""
+        return [self.treatment, *own_columns(self.outcome, self.covariates)]
 
     def parse_function(self, text: object, role: str, namespace: Namespace) -> Part:
         """Read another part, which must be a function of the covariates."""
         part = Part.parse(text, role, namespace)
-        if stray := [column for column in part.columns if column not in self.covariates.columns]:
+        if stray := own_columns(part, self.covariates):
             raise ProxsurrError(
                 f"{role}={text!r} uses {listing(stray)}, which is not among the formula's "
                 "covariates. Add it there if it is fixed before treatment, or else remove it."

@@ -44,9 +44,8 @@ def aligned(sample: Sample, columns: Mapping[Any, Floats]) -> pd.DataFrame:
 def count_extrapolated(sample: Sample, factors: list[Factor]) -> Counter[str]:
     """Count, for each spline, the rows outside the range that it was learned on."""
     splines = [factor for factor in factors if _spline_ranges(factor)]
-    return (
-        sum(sample.parts.collect(partial(_outside, splines)), Counter()) if splines else Counter()
-    )
+    counts = sample.parts.collect(partial(_outside, splines)) if splines else []
+    return sum(counts, Counter())
 
 
 def _spline_ranges(factor: Factor) -> list[tuple[str, float, float]]:

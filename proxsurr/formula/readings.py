@@ -7,7 +7,7 @@ import pandas as pd
 import patsy
 
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.formula.expressions import called
+from proxsurr.formula.expressions import called, parsed
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.sample import Sample
 
@@ -66,7 +66,7 @@ def _is_boolean(factor: Factor, sample: Sample) -> bool:
     columns = factor.expression.columns
     if factor.levels or not all(sample.descriptions[column].boolean for column in columns):
         return False
-    return _keeps_booleans(ast.parse(factor.expression.code, mode="eval").body)
+    return _keeps_booleans(parsed(factor.expression.code))
 
 
 def _keeps_booleans(node: ast.expr) -> bool:

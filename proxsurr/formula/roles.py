@@ -1,10 +1,8 @@
 """The parts of a surrogate-index model, and the rules on which column may play which role."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.frames import check_column_name
@@ -14,15 +12,31 @@ from proxsurr.formula.syntax import split_formula
 from proxsurr.formula.terms import Part, Terms, as_outcome, learn
 from proxsurr.formula.treatment import column_expression
 
+P = TypeVar("P", Part, Terms)
+
 
 @dataclass(frozen=True)
-class BridgeTerms:
-    """The learned parts of "outcome ~ shared | proxies", with the instruments."""
+class _Roles(Generic[P]):
+    """The parts of "outcome ~ shared | proxies", with the instruments."""
 
-    outcome: Terms
-    shared: Terms
-    proxies: Terms
-    instruments: Terms
+    outcome: P
+    shared: P
+    proxies: P
+    instruments: P
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the observational sample needs."""
+        return self.outcome.columns + self.index_columns + self.instruments.columns
+
+    @property
+    def index_columns(self) -> list[str]:
+        """The columns that the index is computed from."""
+        return self.shared.columns + self.proxies.columns
+
+
+class BridgeTerms(_Roles[Terms]):
+    """The parts of a bridge, learned from a sample."""
 
     @property
     def parts(self) -> dict[str, Terms]:
@@ -33,11 +47,6 @@ class BridgeTerms:
     def index_parts(self) -> dict[str, Terms]:
         """The parts that the index is computed from."""
         return {"shared": self.shared, "proxies": self.proxies}
-
-    @property
-    def index_columns(self) -> list[str]:
-        """The columns that the index is computed from."""
-        return self.shared.columns + self.proxies.columns
 
     @property
     def proxy_roles(self) -> dict[str, list[str]]:
@@ -54,17 +63,11 @@ class BridgeTerms:
         return expression.column or expression.name
 
 
-@dataclass(frozen=True)
-class BridgeFormula:
-    """The same parts, bound to names but not yet to data."""
-
-    outcome: Part
-    shared: Part
-    proxies: Part
-    instruments: Part
+class BridgeFormula(_Roles[Part]):
+    """The parts of a bridge, bound to names but not yet to data."""
 
     @classmethod
-    def parse(cls, formula: object, instruments: object, namespace: Namespace) -> BridgeFormula:
+    def parse(cls, formula: object, instruments: object, namespace: Namespace) -> "BridgeFormula":
         """Read a formula with one outcome."""
         first, *others = cls.parse_each(formula, instruments, namespace)
         if others:
@@ -77,7 +80,7 @@ class BridgeFormula:
     @classmethod
     def parse_each(
         cls, formula: object, instruments: object, namespace: Namespace
-    ) -> list[BridgeFormula]:
+    ) -> "list[BridgeFormula]":
         """Read a formula once for each outcome on its left."""
         left, shared, proxies = split_formula(formula)
         if proxies is not None and instruments is None:
@@ -91,27 +94,17 @@ class BridgeFormula:
                 "Proxies and instruments come together: write 'Y ~ S + X | W' and pass "
                 'instruments="Z", or leave both out for the standard surrogate index.'
             )
-        parts = [Part.parse(shared, "formula", namespace), Part(), Part()]
+        common, w, z = Part.parse(shared, "formula", namespace), Part(), Part()
         if proxies is not None:
-            parts[1] = Part.parse(proxies, "proxy", namespace, intercept=False)
-            parts[2] = Part.parse(instruments, "instruments", namespace, intercept=False)
-        if not parts[0].columns:
+            w = Part.parse(proxies, "proxy", namespace, intercept=False)
+            z = Part.parse(instruments, "instruments", namespace, intercept=False)
+        if not common.columns:
             raise ProxsurrError(
                 f"The formula {formula!r} has no surrogate. Put the short-term outcomes after '~'."
             )
-        check_proxy_roles(*parts)
-        outcomes = parse_outcomes(left, namespace, [c for part in parts for c in part.columns])
-        return [cls(outcome, *parts) for outcome in outcomes]
-
-    @property
-    def columns(self) -> list[str]:
-        """The columns that the observational sample needs."""
-        return self.outcome.columns + self.index_columns + self.instruments.columns
-
-    @property
-    def index_columns(self) -> list[str]:
-        """The columns that the index is computed from."""
-        return self.shared.columns + self.proxies.columns
+        check_proxy_roles(common, w, z)
+        outcomes = parse_outcomes(left, namespace, common.columns + w.columns + z.columns)
+        return [cls(outcome, common, w, z) for outcome in outcomes]
 
     def learn(self, sample: Sample) -> BridgeTerms:
         """Learn the terms from the observational rows kept."""
@@ -164,13 +157,7 @@ def parse_effect(
 ) -> Part:
     """Read the regression of the index in the experiment, and check it against the bridge."""
     check_column_name("treatment", treatment)
-    parts: Sequence[Part | Terms] = (
-        bridge.outcome,
-        bridge.shared,
-        bridge.proxies,
-        bridge.instruments,
-    )
-    if any(treatment in part.columns for part in parts):
+    if treatment in bridge.columns:
         raise ProxsurrError(
             f"The treatment {treatment!r} is in the bridge's formula or instruments, but the "
             "bridge is fitted where the treatment is unknown. Keep it to treatment= and effect=."

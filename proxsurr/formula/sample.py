@@ -1,11 +1,10 @@
 """A sample: the normalised columns that a model needs, under one positional row mask."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,7 +115,7 @@ class Sample:
     def in_memory(self, purpose: str) -> Partition:
         """Give all the rows, which Dask input cannot."""
         self.frame.require_memory(purpose)
-        return self.parts.parts[0]
+        return self.parts.only
 
     @property
     def mask(self) -> Mask:
@@ -136,12 +135,12 @@ class Sample:
         counts = self.nobs, self.total, dict(self.dropped)
         return SampleRecord(self.frame.name, *counts, self.weights, self.groups, clusters)
 
-    def among(self, chosen: Mask) -> Sample:
+    def among(self, chosen: Mask) -> "Sample":
         """Keep those of the rows, in memory, that a mask over the whole frame chooses."""
         partition = replace(self.in_memory("a row mask"), keep=self.mask & chosen)
         return replace(self, parts=Partitions([partition]), nobs=partition.nobs)
 
-    def where(self, column: str, level: Level, nobs: int) -> Sample:
+    def where(self, column: str, level: Level, nobs: int) -> "Sample":
         """Keep the `nobs` rows that have one level of a column."""
         return replace(self, parts=self.parts.map(partial(_where, column, level)), nobs=nobs)
 
@@ -170,9 +169,11 @@ def read_sample(
     needed = dict.fromkeys([*names, *([groups] if groups else [])])
     frame.require(needed)
     label = f"a partition of {frame.label}" if frame.lazy else frame.label
-    read = frame.partitions(needed).map(partial(_read, label, names, weights, groups))
-    surveys = read.collect(_second)
-    for (column, fault), count in sum((s.faults for s in surveys), Counter()).items():
+    pairs = frame.partitions(needed).map(partial(_read, label, names, weights, groups))
+    parts, surveys = pairs.map(itemgetter(0)), pairs.collect(itemgetter(1))
+    faults: Counter[tuple[str, str]] = sum((survey.faults for survey in surveys), Counter())
+    if faults:
+        (column, fault), count = next(iter(faults.items()))
         raise ProxsurrError(
             f"Column {column!r} of {frame.label} has {fault} in {counted(count)}. "
             "Correct those values, or set them to NaN to drop the rows."
@@ -192,7 +193,6 @@ def read_sample(
         for name in names
     }
     kinds = frozenset(kind for survey in surveys for kind in survey.cluster_kinds)
-    parts = read.map(_first)
     sample = Sample(frame, parts, weights, groups, nobs, total, dropped, descriptions, kinds)
     check_cluster_types([sample])
     return sample
@@ -256,9 +256,7 @@ def _read(
     reasons = {reason: rows for reason, rows in reasons.items() if rows.any()}
     keep = ~np.logical_or.reduce(list(reasons.values())) if reasons else None
     partition = Partition(label, len(frame), columns, keep, weights, clusters, labels)
-    descriptions = {
-        name: Description.of(raw[name], values, keep) for name, values in columns.items()
-    }
+    descriptions = {name: Description.of(raw[name], columns[name], keep) for name in names}
     dropped = Counter({reason: int(rows.sum()) for reason, rows in reasons.items()})
     faults, kinds = _faults(partition, raw), _cluster_kinds(labels)
     return partition, _Survey(len(frame), partition.nobs, dropped, faults, descriptions, kinds)
@@ -277,14 +275,6 @@ def _faults(partition: Partition, raw: Mapping[str, pd.Series]) -> Counter[tuple
         if name == partition.weights:
             faults[name, "negative weights"] = int((partition.kept(values) < 0).sum())
     return faults
-
-
-def _first(pair: tuple[Partition, _Survey]) -> Partition:
-    return pair[0]
-
-
-def _second(pair: tuple[Partition, _Survey]) -> _Survey:
-    return pair[1]
 
 
 def _where(column: str, level: Level, partition: Partition) -> Partition:

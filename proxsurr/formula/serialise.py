@@ -1,15 +1,13 @@
 """Learned terms as plain data. Only allowed constructs of bounded size go in or come out."""
 
-import ast
 import math
 from typing import Any
 
 from proxsurr.errors import ProxsurrError
-from proxsurr.formula.allowlist import columns_in, first_forbidden, forbidden_contrast
-from proxsurr.formula.expressions import Expression
+from proxsurr.formula.allowlist import columns_in, forbidden, forbidden_contrast, width_of
+from proxsurr.formula.expressions import Expression, parsed
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.roles import BridgeTerms
-from proxsurr.formula.shapes import width_of
 from proxsurr.formula.syntax import MAX_COLUMNS
 from proxsurr.formula.terms import Terms, fewest_columns
 
@@ -102,17 +100,16 @@ def _distinct_factors(data: dict[str, Any], most_code: int) -> dict[str, dict[st
 
 def _factor_from_data(data: dict[str, Any]) -> Factor:
     name, contrast, levels, kinds = data["name"], data["contrast"], data["levels"], data["columns"]
-    tree = ast.parse(data["code"], mode="eval").body
-    if piece := first_forbidden(tree) or (contrast is not None and forbidden_contrast(contrast)):
+    tree = parsed(data["code"])
+    if piece := forbidden(tree) or (contrast is not None and forbidden_contrast(contrast)):
         raise _refusal(name, piece)
     expression = Expression(name, data["code"], columns_in(tree))
     try:
         width = width_of(tree)
         if width != data["width"] or isinstance(data["width"], bool):
             raise ValueError(f"it gives {width:,} column(s), not {data['width']}")
-        factor = Factor(
-            expression, kinds, data["declared"], width, levels and tuple(levels), contrast
-        )
+        levels = None if levels is None else tuple(levels)
+        factor = Factor(expression, kinds, data["declared"], width, levels, contrast)
         _check_kinds(factor)
         _check_levels(factor)
     except ValueError as error:

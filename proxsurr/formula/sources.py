@@ -15,7 +15,7 @@ from narwhals import dependencies
 from proxsurr.errors import ProxsurrError
 
 
-class Source(NamedTuple):
+class ForeignTable(NamedTuple):
     """A table that is not in pandas. `read` takes column positions. A query has no `length`."""
 
     columns: list[str]
@@ -23,15 +23,17 @@ class Source(NamedTuple):
     read: Callable[[Sequence[int]], list[pd.Series]]
 
 
-def open_source(data: Any, label: str) -> Source | None:
+def open_foreign(data: Any, label: str) -> ForeignTable | None:
     """Open a table, a query or an Arrow stream, or return None for anything else."""
     if dependencies.is_polars_dataframe(data):
-        return Source(data.columns, len(data), partial(_read_polars, data.clone()))
+        return ForeignTable(data.columns, len(data), partial(_read_polars, data.clone()))
     if dependencies.is_pyarrow_table(data):
-        return Source(data.column_names, len(data), partial(_read_arrow, data))
+        return ForeignTable(data.column_names, len(data), partial(_read_arrow, data))
     query = nw.from_native(data, pass_through=True)
     if isinstance(query, nw.LazyFrame):
-        return Source(query.collect_schema().names(), None, partial(_read_query, query, label))
+        return ForeignTable(
+            query.collect_schema().names(), None, partial(_read_query, query, label)
+        )
     if hasattr(data, "__arrow_c_stream__") and not dependencies.is_into_series(data):
         import pyarrow as pa
 
@@ -41,7 +43,7 @@ def open_source(data: Any, label: str) -> Source | None:
                 f"{label.capitalize()} is an Arrow stream with no rows left. A stream can be read "
                 "only once, so to use it again, pass pyarrow.table(stream)."
             )
-        return open_source(table, label)
+        return open_foreign(table, label)
     return None
 
 

@@ -1,7 +1,5 @@
 """The formulas of a surrogate-index model, checked against its two frames."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +24,7 @@ class Specification(NamedTuple):
         effect: str | None,
         control: Any,
         frames: Sequence[Frame],
-    ) -> Specification:
+    ) -> "Specification":
         """Read the formulas. `frames` holds the experimental frame, then the observational one."""
         namespace, (trial, records) = Namespace(frames), frames
         bridge = BridgeFormula.parse(formula, instruments, namespace)

@@ -19,9 +19,7 @@ MAX_COLUMNS = 2000
 _OUR_SPELLING = 'Write "Y ~ S + X | W" and pass instruments="Z".'
 QUOTING = 'Put a column name with spaces or punctuation in Q(): Q("weekly earnings").'
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
-_SPACE = re.compile(
-    r"[\s\u200b\u2060\ufeff]"
-)  # Also the invisible ones that come with pasted text.
+_SPACE = re.compile(r"[\s\u200b\u2060\ufeff]")  # With the invisible ones of pasted text.
 _FOREIGN = {
     r"#": "uses Stata's '#'. Write x:z for x#z, and x*z for x##z.",
     r"\^": "uses '^', which is not a power in Python. Write I(x**2).",
@@ -31,6 +29,11 @@ _FOREIGN = {
     ),
     r"\[[^\]]*[\w)]\s*~": f"uses linearmodels' [W ~ Z]. {_OUR_SPELLING}",
 }
+
+
+def quoted(column: str) -> str:
+    """Write a column's name as a formula needs it."""
+    return column if column.isidentifier() else f'Q("{column}")'
 
 
 def split_formula(formula: object) -> tuple[str, str, str | None]:
@@ -150,22 +153,27 @@ def _leaves(node: Any) -> Iterator[str]:
         yield from _leaves(child)
 
 
+def _is_ignored(operator: str, left: Any, right: Any) -> bool:
+    """Recognise `x**2`, `x*x`, `x:x` and `a - b`, which Patsy reads as `x` and `a`."""
+    if operator not in ("**", "*", ":", "-"):
+        return False
+    names, others = set(_leaves(left)), set(_leaves(right))
+    if operator == "-":
+        return not others <= names
+    return len(names) == 1 and (operator == "**" or names == others)
+
+
 def _check_operators(node: Any, code: str) -> int:
     """Refuse arithmetic that Patsy would silently ignore. Return a bound on the term count."""
     counts = [_check_operators(child, code) for child in node.args]
     if len(counts) < 2:
         return 1 if not counts else counts[0]
     left, right = node.args
-    if node.type in ("**", "*", ":", "-"):
-        names, others = set(_leaves(left)), set(_leaves(right))
-        ignored = {"**": len(names) == 1, "-": not others <= names}.get(
-            node.type, len(names) == 1 and names == others
+    if _is_ignored(node.type, left, right):
+        raise ProxsurrError(
+            f"In {code.strip()!r}, '{node.type}' combines terms and does no arithmetic. "
+            "Put arithmetic inside I(), as in I(x**2) or I(a - b)."
         )
-        if ignored:
-            raise ProxsurrError(
-                f"In {code.strip()!r}, '{node.type}' combines terms and does no arithmetic. "
-                "Put arithmetic inside I(), as in I(x**2) or I(a - b)."
-            )
     if node.type == "**" and right.type == "NUMBER":
         count = counts[0] ** min(int(right.token.extra), counts[0])
     else:

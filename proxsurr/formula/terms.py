@@ -1,7 +1,5 @@
 """Terms: one part of a formula, before and after Patsy has chosen its columns."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -35,12 +33,13 @@ class Part:
     leading: bool = False  # Whether it opens a regression, as proxies and outcomes do not.
 
     @classmethod
-    def parse(cls, text: object, role: str, namespace: Namespace, intercept: bool = True) -> Part:
+    def parse(cls, text: object, role: str, namespace: Namespace, intercept: bool = True) -> "Part":
         """Read a right-hand side. A part without an intercept of its own must have a term."""
         terms = [term for term in parse_terms(text, role) if term or intercept]
         if not terms:
             raise ProxsurrError(f"The {role} part, {text!r}, has no terms. Name a column there.")
-        bound = {code: namespace.bind(code) for code in {c: None for term in terms for c in term}}
+        codes = dict.fromkeys(code for term in terms for code in term)
+        bound = {code: namespace.bind(code) for code in codes}
         return cls(tuple(tuple(bound[code] for code in term) for term in terms), intercept)
 
     @property
@@ -62,7 +61,7 @@ class Product(NamedTuple):
 
     def reads(self, column: str) -> bool:
         """Say whether the product depends on a column."""
-        return any(column in factor.expression.columns for factor, _ in self.factors)
+        return any(column in factor.columns for factor, _ in self.factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,7 @@ class Terms:
     @property
     def columns(self) -> list[str]:
         """The columns that the terms read."""
-        return list(dict.fromkeys(c for factor in self.factors for c in factor.expression.columns))
+        return list(dict.fromkeys(c for factor in self.factors for c in factor.columns))
 
     @property
     def names(self) -> list[str]:
@@ -93,7 +92,7 @@ class Terms:
         written = " + ".join(_term_name(term) for term in self.terms if term)
         return written if () in self.terms else f"0 + {written}"
 
-    def after(self, others: Terms) -> Terms:
+    def after(self, others: "Terms") -> "Terms":
         """Code these terms as additions to `others`."""
         return replace(self, beside=others.terms)
 
@@ -102,7 +101,7 @@ class Terms:
         """The design columns, in the order written."""
         terms = (*self.beside, *self.terms)
         if all(factor.levels is None and factor.width == 1 for term in terms for factor in term):
-            products = [_numeric_product(term) for term in self.terms]
+            products = [Product(tuple((f, None) for f in t), (_term_name(t),)) for t in self.terms]
         else:
             _check_size(terms)
             products = list(_coded_products(terms, self.terms))
@@ -174,10 +173,6 @@ def _check_size(terms: Sequence[Term]) -> None:
 
 def _term_name(term: Term) -> str:
     return ":".join(factor.expression.name for factor in term) or "Intercept"
-
-
-def _numeric_product(term: Term) -> Product:
-    return Product(tuple((factor, None) for factor in term), (_term_name(term),))
 
 
 def _cells(term: Term) -> int:

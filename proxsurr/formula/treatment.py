@@ -1,7 +1,5 @@
 """The treatment column: its arms, its control and how it enters a regression."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
@@ -50,7 +48,7 @@ class Arms:
     kind: str
 
     @classmethod
-    def read(cls, sample: Sample, column: str, control: Any) -> Arms:
+    def read(cls, sample: Sample, column: str, control: Any) -> "Arms":
         """Find the arms, and refuse a sample in which they cannot be compared."""
         counts = level_counts(sample, column, "treatment")
         where = f"The treatment {column!r} of {sample.label}"
@@ -107,16 +105,14 @@ class Arms:
 
     def _some_clusters(self, partition: Partition) -> dict[Level, set[Any]]:
         assert partition.cluster_labels is not None
-        clusters, values = (
-            partition.kept(v) for v in (partition.clusters, partition.columns[self.column])
-        )
-        found = {level: clusters[np.asarray(values == level)] for level in self.levels}
-        return {
-            level: set(partition.cluster_labels[[codes.min(), codes.max()]])
-            if len(codes)
-            else set()
-            for level, codes in found.items()
-        }
+        clusters = partition.kept(partition.clusters)
+        arms = partition.kept(partition.columns[self.column])
+        found = {}
+        for level in self.levels:
+            codes = clusters[np.asarray(arms == level)]
+            ends = [codes.min(), codes.max()] if len(codes) else []  # Two clusters are enough.
+            found[level] = set(partition.cluster_labels[ends])
+        return found
 
     @property
     def names(self) -> list[str]:

@@ -1,7 +1,5 @@
 """Exact statistics of an expression over all partitions of a sample."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,15 +24,13 @@ class Variable:
     expression: Expression
     sample: Sample
 
-    def through(self, function: str, settings: dict[str, Any]) -> Variable:
+    def through(self, function: str, settings: dict[str, Any]) -> "Variable":
         """Give the variable that a fixed transform makes of this one."""
         return replace(self, expression=self.expression.inside(function, settings))
 
     def moments(self) -> tuple[int, Floats, Floats]:
-        """Give the count, the mean and the sum of squared deviations."""
-        counts, means, squares = (
-            np.array(part) for part in zip(*self._each(_moments), strict=True)
-        )
+        """Give n, the mean m and sum (x - m)^2, which is sum_p [S_p + n_p (m_p - m)^2] by parts."""
+        counts, means, squares = map(np.array, zip(*self._each(_moments), strict=True))
         mean = np.average(means, axis=0, weights=counts)
         return int(counts.sum()), mean, squares.sum(axis=0) + counts @ (means - mean) ** 2
 
@@ -57,10 +53,11 @@ class Variable:
             return probabilities
         position = probabilities * (self.sample.nobs - 1)
         ranks = np.r_[np.floor(position), np.ceil(position)]
-        marks, counts = (np.concatenate(part) for part in zip(*self._each(_sketch), strict=True))
+        sketches = self._each(_sketch)
+        marks, counts = map(np.concatenate, zip(*sketches, strict=True))
         order = np.argsort(marks)
         marks, at_least = marks[order], np.cumsum(counts[order])
-        unsure = self.sample.nobs / _SKETCH + 2 * len(self.sample.parts.parts)
+        unsure = self.sample.nobs / _SKETCH + 2 * len(sketches)
         low = np.r_[-np.inf, marks][np.searchsorted(at_least, ranks - unsure)]
         high = marks[np.searchsorted(at_least, ranks + 1)]
         found = []

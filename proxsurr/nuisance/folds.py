@@ -100,7 +100,8 @@ class Folding:
             return self.repeats or 1
         most = _MOST_REPEATS_WITH_LEARNERS if learners else _MOST_REPEATS
         affordable = _ROWS_OVER_ALL_REPEATS // sum(sample.nobs for sample in samples)
-        return min(max(affordable, _FEWEST_REPEATS), most) // 2 * 2 + 1
+        count = min(max(affordable, _FEWEST_REPEATS), most)
+        return count if count % 2 else count + 1
 
 
 class Dealer:
@@ -122,7 +123,7 @@ class Dealer:
         self._strata = np.full((len(parts), count), -1, dtype=np.int16)  # Sorts in linear time.
         for stratum, members, (_, _, arm) in zip(self._strata, self._members, parts, strict=True):
             sizes = np.bincount(members, minlength=count)
-            totals = np.bincount(members, 0 * members if arm is None else arm, count)
+            totals = np.bincount(members, np.zeros_like(members) if arm is None else arm, count)
             stratum[sizes > 0] = np.round(totals[sizes > 0] / sizes[sizes > 0])
         # Shared units go between the others, so that each sample's units are dealt in one run.
         self._side = (self._strata[-1] >= 0).astype(np.int16) - (self._strata[0] >= 0)

@@ -1,7 +1,5 @@
 """Nonparametric bridges by Nystrom features."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -50,8 +48,11 @@ class KernelBridge:
                 raise ProxsurrError(f"{name} must be a positive number or None, not {value!r}.")
         self.n_components, self.gamma, self.penalty = n_components, gamma, penalty
 
-    def fit(self, equation: BridgeEquation) -> KernelBridge:
-        """Solve one bridge's equation."""
+    def fit(self, equation: BridgeEquation) -> "KernelBridge":
+        """Solve one bridge's equation, E[psi phi'] b = E_target[psi (v - mean v)], with a penalty.
+
+        The tests psi are (n, m), the features phi (n, k), the targets v (n_target, r), b (k, r).
+        """
         weights, values = equation.weights, equation.target_values
         tests = _Features(equation.instruments, self, equation)
         self._features = _Features(equation.features, self, equation)
@@ -85,7 +86,7 @@ class KernelBridge:
         return f"KernelBridge({self.n_components}, gamma={self.gamma}, penalty={self.penalty})"
 
     def _solve(self, sums: list[Any], penalties: Floats) -> Floats:
-        """Give inv(C' G C + penalty) C' G b, (penalties, features, targets), with G = inv(gram)."""
+        """Give inv(C' G C + penalty) C' G t, (penalties, features, targets), with G = inv(gram)."""
         gram, jacobian, target = _means(sums)
         weighted = np.linalg.solve(gram + self._ridge, jacobian).T
         ridges = np.where(self._penalised, penalties[:, None], _LINEAR_RIDGE)
@@ -93,12 +94,12 @@ class KernelBridge:
         return np.linalg.solve(systems, (weighted @ target)[None])
 
     def _tune(self, folds: list[list[Any]], total: list[Any]) -> float:
+        """Minimise the sum over folds of g' inv(gram) g, with g (m, r) the held-out moments."""
         metric = np.linalg.inv(_means(total)[0] + self._ridge)
         violation = np.zeros(len(_PENALTIES))
         for held_out in folds:
-            solutions = self._solve(
-                [a - b for a, b in zip(total, held_out, strict=True)], _PENALTIES
-            )
+            training = [whole - part for whole, part in zip(total, held_out, strict=True)]
+            solutions = self._solve(training, _PENALTIES)
             _, jacobian, target = _means(held_out)
             gaps = target - jacobian @ solutions
             violation += np.sum(gaps * (metric @ gaps), axis=(1, 2))

@@ -1,7 +1,5 @@
 """Fit a user's scikit-learn estimator on training rows, for a mean or for probabilities."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import shorten
@@ -24,7 +22,7 @@ class TrainingRows(NamedTuple):
     weights: Floats
     clusters: Positions | None
 
-    def take(self, rows: Positions) -> TrainingRows:
+    def take(self, rows: Positions) -> "TrainingRows":
         """Keep some rows."""
         clusters = None if self.clusters is None else self.clusters[rows]
         features = self.features.take(rows, axis=0)
@@ -121,12 +119,12 @@ def learner_seed(seed: int) -> int:
     return int(seed) % 2**31
 
 
-def checked_values(values: object, shapes: Sequence[tuple[int, ...]], source: str) -> Floats:
+def checked_values(values: object, shapes: Sequence[tuple[int, ...]], learner: str) -> Floats:
     """Refuse a learner's predictions unless they are finite and have one of some shapes."""
     array = np.asarray(values, dtype=float)
     if array.shape not in shapes or not np.isfinite(array).all():
         raise ProxsurrError(
-            f"{source} must predict finite values of shape {shapes[0]}, but gave shape "
+            f"{learner} must predict finite values of shape {shapes[0]}, but gave shape "
             f"{array.shape} with {int((~np.isfinite(array)).sum())} that are not finite."
         )
     return array.reshape(shapes[0])

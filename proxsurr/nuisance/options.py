@@ -40,9 +40,8 @@ class Nuisances:
     @property
     def has_learners(self) -> bool:
         """Whether any nuisance is more than a formula."""
-        return any(
-            x is not None for x in (self.bridges, self.propensity.classifier, self.regressor)
-        )
+        learners = self.bridges, self.propensity.classifier, self.regressor
+        return any(learner is not None for learner in learners)
 
 
 def parse_surrogate_bridge(

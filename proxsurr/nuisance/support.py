@@ -54,7 +54,10 @@ class Folded(NamedTuple):
             )
 
     def _has_indicator(self, marked: Mask) -> bool:
-        """Whether the terms single out some rows, as a dummy for a missing value does."""
+        """Whether the terms single out some rows, as a dummy for a missing value does.
+
+        That is so if B B' W d = d, for the whitened terms B (n, k) and the rows' indicator d (n,).
+        """
         basis = self.matrix.at(self.terms)
         return bool(np.allclose(basis @ (marked * self.matrix.weights @ basis), marked, atol=1e-7))
 

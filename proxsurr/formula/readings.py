@@ -1,7 +1,7 @@
 """Refuse terms that their author could mean in two ways, once the data show it."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 import patsy
@@ -14,14 +14,17 @@ from proxsurr.formula.sample import Sample
 _KEEP_BOOLEANS = ("I", "abs", "np.abs", "np.absolute", "np.maximum", "np.minimum")
 
 
-def check_booleans(terms: Sequence[tuple[Factor, ...]], sample: Sample) -> None:
+def check_booleans(
+    terms: Sequence[tuple[Factor, ...]], sample: Sample, dummies: Collection[Factor] = ()
+) -> None:
     """Refuse a regression that changes if a boolean is a category, as in Patsy, and not 0/1.
 
     As a category, it also brings in the rest of its term. So the two agree if another term spans
     that rest: one with the same numeric factors, and at least the same categorical ones.
+    `dummies` are other factors that are 0/1 here and categories to Patsy.
     """
     factors = {factor for term in terms for factor in term}
-    booleans = {factor for factor in factors if _is_boolean(factor, sample)}
+    booleans = {factor for factor in factors if _is_boolean(factor, sample)}.union(dummies)
     if not booleans:
         return
     spanned: dict[frozenset[str], list[frozenset[str]]] = {}
@@ -31,13 +34,7 @@ def check_booleans(terms: Sequence[tuple[Factor, ...]], sample: Sample) -> None:
         for boolean in (factor for factor in term if factor in booleans):
             numeric, categorical = _split([factor for factor in term if factor is not boolean])
             if not any(categorical <= other for other in spanned.get(numeric, [])):
-                raise ProxsurrError(
-                    f"The term {_spelled(term, boolean, '{}')!r} has two readings, since "
-                    f"{boolean.expression.name!r} is boolean in {sample.label}. Write "
-                    f"{_spelled(term, boolean, 'C({})')} for coefficients where it is true and "
-                    f"where it is false, as Patsy would fit, or "
-                    f"{_spelled(term, boolean, 'I(1 * {})')} for those where it is true alone."
-                )
+                raise _two_readings(term, boolean, sample)
 
 
 def check_base_level(factor: Factor, sample: Sample) -> None:
@@ -83,8 +80,17 @@ def _split(term: Sequence[Factor]) -> tuple[frozenset[str], frozenset[str]]:
     return numeric, frozenset(factor.expression.code for factor in term if factor.levels)
 
 
-def _spelled(term: Sequence[Factor], boolean: Factor, template: str) -> str:
-    names = (
-        template.format(f.expression.name) if f is boolean else f.expression.name for f in term
+def _two_readings(term: Sequence[Factor], dummy: Factor, sample: Sample) -> ProxsurrError:
+    def spelled(replacement: str) -> str:
+        return ":".join(replacement if f is dummy else f.expression.name for f in term)
+
+    name = condition = dummy.expression.name
+    kind = "is boolean"
+    if isinstance(test := parsed(dummy.expression.code), ast.Compare):  # The treated arm's dummy.
+        condition = f"({name} == {ast.unparse(test.comparators[0])})"
+        kind = f"enters as the boolean {condition}"
+    return ProxsurrError(
+        f"The term {spelled(name)!r} has two readings, since {name!r} {kind} in {sample.label}. "
+        f"Write {spelled(f'C({name})')} for coefficients where it is true and where it is false, "
+        f"as Patsy would fit, or {spelled(f'I(1 * {condition})')} for those where it is true alone."
     )
-    return ":".join(names)

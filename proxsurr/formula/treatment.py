@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError, counted, listing
@@ -148,8 +149,25 @@ class Arms:
         (learned,) = learn(sample, [Part(tuple((expression,) for expression in others))])
         factors = bare | {e: term[0] for e, term in zip(others, learned.terms, strict=True)}
         terms = tuple(tuple(factors[e] for e in term) for term in effect.terms)
-        check_booleans(terms, sample)
+        for factor in learned.factors:
+            if factor.columns == (self.column,):
+                self._check_varies(factor, sample)
+        about = sample.descriptions[self.column]
+        is_dummy = len(self.levels) == 2 and (about.boolean or about.labels)
+        check_booleans(terms, sample, bare.values() if is_dummy else ())
         return Terms(terms)
+
+    def _check_varies(self, factor: Factor, sample: Sample) -> None:
+        """Refuse a function of the treatment that matches no arm, or all, as a misspelling does."""
+        arms = pd.Categorical(self.levels) if self.kind == "text" else np.array(self.levels, float)
+        values = np.asarray(factor.expression.evaluate({self.column: arms}, sample.label))
+        if (values == values[0]).all():
+            raise ProxsurrError(
+                f"In {sample.label}, {factor.expression.name!r} in the effect regression is the "
+                "same in every arm, so it tells neither a treated arm from the control nor two "
+                f"treated arms apart. Check its spelling against the arms, {listing(self.levels)}, "
+                "or put the treatment's bare name in effect=."
+            )
 
     def _factor(self, name: str) -> Factor:
         expression = replace(column_expression(self.column), name=name)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from proxsurr import datasets
 from proxsurr.api.bridge_results import BridgeResults
+from proxsurr.api.checks import HypothesisTest, IVDiagnostic, Sensitivity
 from proxsurr.api.comparison import compare
 from proxsurr.api.conditional import (
     ConditionalResults,
@@ -13,10 +14,8 @@ from proxsurr.api.conditional import (
 )
 from proxsurr.api.confidence_set import ConfidenceSet
 from proxsurr.api.crossfit_results import CrossfitResults
-from proxsurr.api.diagnostic import IVDiagnostic
 from proxsurr.api.estimates import Estimates
 from proxsurr.api.horizon import HorizonCurve, horizon_curve
-from proxsurr.api.hypothesis import HypothesisTest
 from proxsurr.api.index import FittedIndex, fit_index, load_index
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.linear_results import LinearResults
@@ -29,7 +28,6 @@ from proxsurr.api.plots import (
     plot_validation,
 )
 from proxsurr.api.results import ArmResults, CrossFitted, Results
-from proxsurr.api.sensitivity import Sensitivity
 from proxsurr.api.surrogate_index import ProximalSurrogateIndex
 from proxsurr.api.treatment_effect import TreatmentEffect, TreatmentEffectResults
 from proxsurr.api.validation import ValidationResults, validate

@@ -8,8 +8,8 @@ import pandas as pd
 
 from proxsurr.analysis.checks import hansen_test
 from proxsurr.analysis.first_stage import first_stage, weakest
+from proxsurr.api.checks import HypothesisTest
 from proxsurr.api.estimates import Heading
-from proxsurr.api.hypothesis import HypothesisTest
 from proxsurr.api.results import Results
 from proxsurr.estimators.linear import Index
 from proxsurr.formula.prediction import aligned, new_design

@@ -10,8 +10,8 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from proxsurr.analysis.first_stage import is_weak
+from proxsurr.api.checks import IVDiagnostic
 from proxsurr.api.confidence_set import ConfidenceSet
-from proxsurr.api.diagnostic import IVDiagnostic
 from proxsurr.api.estimates import Estimates
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.errors import ProxsurrError, check_share, listing

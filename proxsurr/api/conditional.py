@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.analysis.checks import Check
+from proxsurr.api.checks import HypothesisTest
 from proxsurr.api.estimates import Estimates, Heading
-from proxsurr.api.hypothesis import HypothesisTest
 from proxsurr.api.model import Model, OutcomeModel, resolve_inputs
 from proxsurr.api.results import CrossFitted
 from proxsurr.errors import ProxsurrError, listing

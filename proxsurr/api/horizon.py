@@ -110,7 +110,7 @@ def horizon_curve(
         given = instruments if proximal else None
         return Specification.parse(bridge, given, treatment, effect, control, frames)
 
-    longest = specify(len(added), True).bridge
+    longest = specify(len(added), proximal=True).bridge
     results: dict[Any, dict[str, LinearResults]] = {period: {} for period in added}
     for horizon, period in enumerate(added, 1):
         for name in ["standard"] if proxies is None else ["standard", "proximal"]:

@@ -7,7 +7,7 @@ from proxsurr.api.bridge_results import BridgeResults
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.api.model import resolve_inputs
 from proxsurr.estimators.linear import apply_index, learn_index
-from proxsurr.formula.experiment import EffectFormula, Experiment
+from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import BridgeFormula, parse_effect
@@ -49,9 +49,9 @@ class FittedIndex(BridgeResults):
             The same effect, joint standard error and weak-proxy set as from both frames.
         """
         frame, index = Frame(experimental, EXPERIMENTAL), self._index
-        part = parse_effect(effect, treatment, index.terms, Namespace([frame]))
+        regression = parse_effect(effect, treatment, control, index.terms, Namespace([frame]))
         (trial,), variance = resolve_inputs([frame], weights, cov_type, groups)
-        experiment = Experiment.read(trial, index.terms, EffectFormula(part, treatment, control))
+        experiment = Experiment.read(trial, index.terms, regression)
         return LinearResults(apply_index(index, experiment, variance), self)
 
 

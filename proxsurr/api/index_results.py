@@ -9,8 +9,8 @@ import pandas as pd
 from proxsurr.analysis.diagnostic import diagnose, diagnostic_design, lacking_columns
 from proxsurr.analysis.overlap import index_by_row
 from proxsurr.api.bridge_results import BridgeResults
+from proxsurr.api.checks import IVDiagnostic
 from proxsurr.api.confidence_set import ConfidenceSet
-from proxsurr.api.diagnostic import IVDiagnostic
 from proxsurr.api.estimates import Heading
 from proxsurr.api.results import ArmResults
 from proxsurr.core.estimate import Estimate

@@ -6,10 +6,9 @@ from typing import Any
 from proxsurr.analysis import checks, sensitivity
 from proxsurr.analysis.subgroups import subgroup_effects
 from proxsurr.api.bridge_results import BridgeResults
+from proxsurr.api.checks import HypothesisTest, Sensitivity
 from proxsurr.api.estimates import Estimates
-from proxsurr.api.hypothesis import HypothesisTest
 from proxsurr.api.index_results import IndexResults
-from proxsurr.api.sensitivity import Sensitivity
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.stacked import fit_stacked
 from proxsurr.formula.sample import Sample

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from proxsurr.api.checks import Sensitivity
 from proxsurr.api.comparison import named_results, robust_set, tidy_estimates
 from proxsurr.api.horizon import HorizonCurve
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.linear_results import LinearResults
-from proxsurr.api.sensitivity import Sensitivity
 from proxsurr.api.treatment_effect import TreatmentEffectResults
 from proxsurr.api.validation import ValidationResults
 from proxsurr.errors import ProxsurrError, check_choice, listing

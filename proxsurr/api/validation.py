@@ -10,7 +10,6 @@ from proxsurr.analysis.first_stage import is_weak
 from proxsurr.analysis.validation import Splitting, Validation, run_validation
 from proxsurr.api.model import resolve_inputs
 from proxsurr.errors import check_choice
-from proxsurr.formula.experiment import EffectFormula
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import BridgeFormula, parse_effect
@@ -228,11 +227,10 @@ def validate(
     frame.require_memory("validate")
     namespace = Namespace([frame])
     (rows,), variance = resolve_inputs([frame], weights, cov_type, groups)
-    models = []
-    for bridge in BridgeFormula.parse_each(formula, instruments, namespace):
-        part = parse_effect(effect, treatment, bridge, namespace)
-        models.append(Specification(bridge, EffectFormula(part, treatment, control)))
+    models = [
+        Specification(bridge, parse_effect(effect, treatment, control, bridge, namespace))
+        for bridge in BridgeFormula.parse_each(formula, instruments, namespace)
+    ]
     options = Splitting(splits, experimental_share, seed, n_jobs, progress)
-    return ValidationResults(
-        run_validation(models, rows, variance, benchmark, options), benchmark, rows.groups
-    )
+    found = run_validation(models, rows, variance, benchmark, options)
+    return ValidationResults(found, benchmark, rows.groups)

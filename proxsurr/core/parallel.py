@@ -57,10 +57,8 @@ def run_tasks(
     pool = Parallel(n_jobs, return_as="generator" if streams else "list")
     # None hides the bar unless stderr is a terminal, which a notebook's is not.
     hidden = False if "ipykernel" in sys.modules else None
-    disable = hidden if progress else True
-    with tqdm(
-        total=sum(sizes), unit=unit, delay=_QUIET_SECONDS, disable=disable, leave=False
-    ) as bar:
+    display = {"delay": _QUIET_SECONDS, "disable": hidden if progress else True, "leave": False}
+    with tqdm(total=sum(sizes), unit=unit, **display) as bar:
         results = pool(delayed(_run_task)(function, task) for task in tasks)
         for result, size in zip(results, sizes, strict=True):
             bar.update(size)

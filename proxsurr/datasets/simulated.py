@@ -75,16 +75,16 @@ def simulate_gaussian(
 
     def draw(size: int, experimental: bool) -> pd.DataFrame:
         x, u, *noise = rng.standard_normal((6, size))
-        u = u + 0.2 * experimental
-        a = experimental * (rng.random(size) < scipy.special.expit(0.5 * x)).astype(int)
+        treated = rng.random(size) < scipy.special.expit(0.5 * x)
+        u, a = (u + 0.2, treated.astype(int)) if experimental else (u, 0)
         s = a + 0.7 * u + 0.5 * x + noise[0]
         w = u + 0.5 * noise[1]
         z = proxy_strength * u + 0.3 * s + 0.5 * noise[2]
         y = s + curvature * s**2 + 1.5 * u + x + noise[3]
         return pd.DataFrame({"A": a, "Y": y, "S": s, "X": x, "W": w, "Z": z})
 
-    experiment = draw(n_experimental, True).drop(columns=[] if reveal else ["Y", "Z"])
-    records = draw(n_observational, False).drop(columns="A")
+    experiment = draw(n_experimental, experimental=True).drop(columns=[] if reveal else ["Y", "Z"])
+    records = draw(n_observational, experimental=False).drop(columns="A")
     return SimulatedData(experiment, records, 1 + 1.28 * curvature)
 
 

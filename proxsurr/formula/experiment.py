@@ -2,25 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxsurr.core.arrays import Mask
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.prediction import count_extrapolated
-from proxsurr.formula.roles import BridgeTerms, own_columns
+from proxsurr.formula.roles import BridgeTerms, EffectFormula, own_columns
 from proxsurr.formula.sample import Input, Sample
-from proxsurr.formula.terms import Part, Terms
+from proxsurr.formula.terms import Terms
 from proxsurr.formula.treatment import Arms, level_counts
-
-
-class EffectFormula(NamedTuple):
-    """The effect regression, and the treatment whose arms it compares."""
-
-    part: Part
-    treatment: str
-    control: Any
 
 
 def without_column(terms: Iterable[tuple[Any, ...]], column: str) -> tuple[tuple[Any, ...], ...]:

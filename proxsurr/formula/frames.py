@@ -125,7 +125,7 @@ class Frame:
         """Give pandas partitions that have these columns. Only named columns are ever read."""
         if not isinstance(self.data, pd.DataFrame):
             labels = [self.data.columns[self.columns.index(name)] for name in names]
-            parts: Partitions[pd.DataFrame] = Partitions(list(self.data[labels].to_delayed()), True)
+            parts: Partitions[Any] = Partitions(list(self.data[labels].to_delayed()), lazy=True)
             return parts.map(partial(pd.DataFrame.set_axis, labels=list(names), axis=1))
         if self._foreign is not None and not set(names) <= set(self.data.columns):
             self._read(self._foreign, self._named.union(names))

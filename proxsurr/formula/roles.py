@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.frames import check_column_name
@@ -152,9 +152,17 @@ def check_proxy_roles(shared: Part, proxies: Part, instruments: Part) -> None:
         )
 
 
+class EffectFormula(NamedTuple):
+    """The effect regression, and the treatment whose arms it compares."""
+
+    part: Part
+    treatment: str
+    control: Any
+
+
 def parse_effect(
-    effect: object, treatment: Any, bridge: BridgeFormula | BridgeTerms, namespace: Namespace
-) -> Part:
+    effect: object, treatment: str, control: Any, bridge: _Roles[Any], namespace: Namespace
+) -> EffectFormula:
     """Read the regression of the index in the experiment, and check it against the bridge."""
     check_column_name("treatment", treatment)
     if treatment in bridge.columns:
@@ -163,7 +171,7 @@ def parse_effect(
             "bridge is fitted where the treatment is unknown. Keep it to treatment= and effect=."
         )
     if effect is None:
-        return Part(((), (column_expression(treatment),)))
+        return EffectFormula(Part(((), (column_expression(treatment),))), treatment, control)
     part = Part.parse(effect, "effect", namespace)
     if not any(Part((term,)).columns == [treatment] for term in part.terms):
         raise ProxsurrError(
@@ -183,4 +191,4 @@ def parse_effect(
             "bridge, which forces the effect to zero. Keep short-term outcomes out of effect=."
         )
     # Without an intercept, the treatment's coefficient would be a level and not an effect.
-    return Part(tuple(dict.fromkeys([(), *part.terms])))
+    return EffectFormula(Part(tuple(dict.fromkeys([(), *part.terms]))), treatment, control)

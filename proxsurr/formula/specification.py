@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from proxsurr.formula.experiment import EffectFormula
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.roles import BridgeFormula, parse_effect
+from proxsurr.formula.roles import BridgeFormula, EffectFormula, parse_effect
 
 
 class Specification(NamedTuple):
@@ -28,8 +27,8 @@ class Specification(NamedTuple):
         """Read the formulas. `frames` holds the experimental frame, then the observational one."""
         namespace, (trial, records) = Namespace(frames), frames
         bridge = BridgeFormula.parse(formula, instruments, namespace)
-        part = parse_effect(effect, treatment, bridge, namespace)
+        regression = parse_effect(effect, treatment, control, bridge, namespace)
         records.require(bridge.columns)
-        trial.require(bridge.index_columns + part.columns)
+        trial.require(bridge.index_columns + regression.part.columns)
         trial.keep_if_present(bridge.columns)
-        return cls(bridge, EffectFormula(part, treatment, control))
+        return cls(bridge, regression)

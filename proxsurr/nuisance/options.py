@@ -56,10 +56,12 @@ def parse_surrogate_bridge(
     if formula is not None:
         before, after = split_bar(formula, "surrogate_formula")
         shared = Part.parse(before, "surrogate_formula", namespace)
-        z = Part() if after is None else Part.parse(after, "surrogate_formula", namespace, False)
-        w = w if after else Part()
+        if after is None:
+            z = w = Part()
+        else:
+            z = Part.parse(after, "surrogate_formula", namespace, intercept=False)
     if instruments is not None:
-        w = Part.parse(instruments, "surrogate_instruments", namespace, False)
+        w = Part.parse(instruments, "surrogate_instruments", namespace, intercept=False)
     swapped = set(own_columns(h.proxies, h.shared)) & set(z.columns)
     later = {treatment, *own_columns(h.outcome, h.shared)}
     misplaced = swapped | later.intersection(shared.columns + z.columns + w.columns)

@@ -64,6 +64,7 @@ def read_document(path: Path, newest: int) -> tuple[Any, int]:
 
 def digest(content: dict[str, Any]) -> str:
     """Hash the values and not their spelling, which JSON tools may change (1.0 to 1)."""
+    # Adding zero turns -0.0 into 0.0.
     values = json.loads(json.dumps(content), parse_int=float, parse_float=lambda x: float(x) + 0)
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 

@@ -16,6 +16,7 @@ plugins:
             docstring_style: numpy
             show_root_heading: true
             show_root_full_path: false
+            show_bases: false
             show_source: false
             members_order: source
             heading_level: 3

@@ -1,6 +1,7 @@
 """`remove_data` keeps what is reported, and nothing of any row."""
 
 import pickle
+import struct
 
 import numpy as np
 import pytest
@@ -112,14 +113,16 @@ def test_reports_and_predictions_stay(kind, groups):
 def leaks(res):
     content = pickle.dumps(res)
     values = np.concatenate([f[["Y", "S", "X", "W", "Z", "weight"]].dropna() for f in (exp, obs)])
-    return b"secret" in content, sum(value.tobytes() in content for value in values.ravel())
+    # Arrays are pickled in the machine's byte order, and Python's floats big-endian.
+    spelled = [struct.pack(order, value) for value in values.ravel() for order in ("<d", ">d")]
+    return b"secret" in content, sum(value in content for value in spelled)
 
 
 @pytest.mark.parametrize("groups", [None, "site"])
 @pytest.mark.parametrize("kind", FITS)
 def test_the_pickle_holds_no_row_and_does_not_grow(kind, groups):
     small, large = fit(kind, groups), fit(kind, groups, frames(1500))
-    assert b"secret" in pickle.dumps(small)
+    assert all(leaks(small))
     small.remove_data()
     large.remove_data()
     assert leaks(small) == (False, 0)

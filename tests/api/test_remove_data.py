@@ -115,6 +115,7 @@ def leaks(res):
     values = np.concatenate([f[["Y", "S", "X", "W", "Z", "weight"]].dropna() for f in (exp, obs)])
     # Arrays are pickled in the machine's byte order, and Python's floats big-endian.
     spelled = [struct.pack(order, value) for value in values.ravel() for order in ("<d", ">d")]
+    spelled += [repr(value).encode() for value in values.ravel().tolist()]
     return b"secret" in content, sum(value in content for value in spelled)
 
 

@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats, Positions
-from proxsurr.core.estimate import Estimate, Wald, tail
+from proxsurr.core.estimate import Wald, tail
+from proxsurr.core.inference import Inference
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.rows import CONSTANT, BlockSource, Rows
-from proxsurr.core.stage import average, stack
+from proxsurr.core.stage import Stage, average, each, stack
+from proxsurr.core.weak import WeakProxyTest
 from proxsurr.estimators.bridge import Bridge
 from proxsurr.estimators.linear import IndexEffects
+from proxsurr.estimators.reduced_form import fit_reduced_form
 
 _NO_PROXIES = "Does not apply: the model has no proxies."
 
@@ -40,9 +43,12 @@ def hansen_test(bridge: Bridge) -> Check:
     name, spare = "Hansen's J test", bridge.spare_moments
     if not spare:
         return Check(name, "Does not apply: it needs more instruments than proxies.")
-    if np.isnan(bridge.j_statistic):
-        return Check(name, "Does not apply: too few clusters, or an exact fit.")
     test = Wald(bridge.j_statistic, spare, float(tail(bridge.j_statistic, spare, np.inf)))
+    if bridge.variance.corrected and not np.isnan(test.statistic):
+        robust = bridge.reduced.test(Stage(np.zeros(0)), bridge.variance)
+        test = robust.hansen if isinstance(robust, WeakProxyTest) else Wald()
+    if np.isnan(test.statistic):
+        return Check(name, "Does not apply: too few clusters, or an exact fit.")
     return Check(name, "all instruments are valid, so they agree on the bridge.", test)
 
 
@@ -55,17 +61,30 @@ def confounding_test(fit: IndexEffects, names: list[str]) -> Check:
     standard = LinearIV(moments.rows, moments.rows.combination(moments.shared))
     padded = standard.stage(moments.outcome).combine(moments.expansion[:, : len(moments.shared)])
     both = regression.effects(regression.of_indices(stack([bridge.stage(moments.outcome), padded])))
-    with_gap = both.combine(np.kron([[1, 0], [0, 1], [1, -1]], np.eye(len(names))))
-    joint = fit.variance.estimate(with_gap)
+    contrasts = np.kron([[1, 0], [0, 1], [1, -1]], np.eye(len(names)))
+    joint = Inference(fit.variance.estimate(both.combine(contrasts)))
+    if fit.variance.weak_robust:
+        # The standard index does not depend on the proxies' coefficients, so it is part of the
+        # outcome's equation alone.
+        reduced = fit_reduced_form(moments)
+        effects = regression.effects(regression.of_indices(stack([reduced.indices, padded])))
+        in_outcome = np.kron(np.eye(reduced.equations, 1), contrasts[:, len(names) :])
+        by_equation = np.hstack([each(reduced.equations, contrasts[:, : len(names)]), in_outcome])
+        joint = Inference(
+            joint.estimate, [reduced.test(effects.combine(by_equation), fit.variance)]
+        )
     null = "both indices estimate the same effect, so confounding does not matter here."
-    table = _by_arm(joint, ["proximal", "standard", "difference"], names)
-    return Check.of(name, null, joint.take(slice(2 * len(names), None)).wald(), table)
+    proximal, _, gap = (joint.take(part) for part in np.split(np.arange(len(contrasts)), 3))
+    plain = joint.estimate.take(slice(len(names), 2 * len(names)))
+    tables = [pd.DataFrame(part.table()) for part in (proximal, plain, gap)]
+    table = _by_arm(pd.concat(tables), ["proximal", "standard", "difference"], names)
+    return Check.of(name, null, gap.wald(), table)
 
 
-def balance_test(fit: IndexEffects, proxies: Positions, names: list[str]) -> Check:
+def balance_test(fit: IndexEffects, names: list[str]) -> Check:
     """Estimate each arm's effect on each proxy column."""
     name, regression, rows = "Balance of the proxies across arms", fit.regression, fit.design.rows
-    if not len(proxies):
+    if not len(proxies := fit.design["proxies"]):
         return Check(name, _NO_PROXIES)
     proxies = proxies[~regression.solver.fits_exactly(rows.combination(proxies))]
     if not len(proxies):
@@ -73,14 +92,14 @@ def balance_test(fit: IndexEffects, proxies: Positions, names: list[str]) -> Che
     gaps = fit.variance.estimate(
         regression.effects(regression.of_outcomes(rows.combination(proxies)))
     )
-    table = _by_arm(gaps, rows.named(proxies), names)
+    table = _by_arm(pd.DataFrame(gaps.table()), rows.named(proxies), names)
     return Check.of(name, "the treatment does not move any proxy.", gaps.wald(), table)
 
 
 def overlap_test(fit: IndexEffects) -> Check:
     """Compare the two samples on each term of the index."""
     bridge, trial = fit.fitted_bridge("overlap_test"), fit.design.rows
-    records, theirs = bridge.moments.rows, bridge.moments.design["shared", "proxies"]
+    records, theirs = bridge.design.rows, bridge.design["shared", "proxies"]
     varies = bridge.collinearity.kept & (theirs != CONSTANT)
     ours, theirs = fit.regression.index[varies], theirs[varies]
     means = [average(trial, trial.combination(ours)), average(records, records.combination(theirs))]
@@ -102,9 +121,9 @@ def overlap_test(fit: IndexEffects) -> Check:
     return Check.of("Overlap between the samples", null, gaps.wald(), table)
 
 
-def _by_arm(estimate: Estimate, subjects: list[str], names: list[str]) -> pd.DataFrame:
+def _by_arm(table: pd.DataFrame, subjects: list[str], names: list[str]) -> pd.DataFrame:
     labels = pd.MultiIndex.from_product([subjects, names])
-    return pd.DataFrame(estimate.table(), labels if len(names) > 1 else labels.droplevel(1))
+    return table.set_axis(labels if len(names) > 1 else labels.droplevel(1))
 
 
 def _share_outside(trial: Rows, ours: Positions, records: Rows, theirs: Positions) -> Floats:
@@ -117,7 +136,7 @@ def _share_outside(trial: Rows, ours: Positions, records: Rows, theirs: Position
 
 def _ends(columns: Positions, source: BlockSource) -> Floats:
     low, high = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
-    for values, _ in source.blocks():
+    for values, *_ in source.blocks():
         unweighted = values[columns] / values[CONSTANT]
         low = np.minimum(low, unweighted.min(axis=1))
         high = np.maximum(high, unweighted.max(axis=1))
@@ -126,7 +145,7 @@ def _ends(columns: Positions, source: BlockSource) -> Floats:
 
 def _weight_outside(columns: Positions, low: Floats, high: Floats, source: BlockSource) -> Floats:
     total = np.zeros(len(columns))
-    for values, _ in source.blocks():
+    for values, *_ in source.blocks():
         unweighted = (values[columns] / values[CONSTANT]).T
         total += values[CONSTANT] ** 2 @ ((unweighted < low) | (unweighted > high))
     return total

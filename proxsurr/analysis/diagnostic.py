@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.core.estimate import Estimate
+from proxsurr.core.inference import Inference
 from proxsurr.core.rank import find_collinear
 from proxsurr.core.rows import CONSTANT
+from proxsurr.core.stage import each
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.moments import BridgeMoments
+from proxsurr.estimators.reduced_form import fit_reduced_form
 from proxsurr.formula.design import Design
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.frames import Frame
@@ -42,7 +45,7 @@ def diagnostic_design(experiment: Experiment, frame: Frame) -> Design:
     return revealed.revealed_design()
 
 
-def diagnose(design: Design) -> dict[str, Estimate]:
+def diagnose(design: Design, variance: Variance) -> dict[str, Inference]:
     """Give the arms' coefficients in the bridge with the treatment added, by "OLS" and "IV"."""
     controls = pd.unique(np.r_[CONSTANT, design["shared", "covariates"]])
     controls = controls[~np.isin(controls, design["proxies"])]
@@ -53,18 +56,24 @@ def diagnose(design: Design) -> dict[str, Estimate]:
             "covariates, so the IV diagnostic cannot separate them."
         )
     design = design.recast(shared=shared)
-    fits = {"OLS": _coefficients(design.without_proxies(), arms)}
-    return fits | {"IV": _coefficients(design, arms)} if len(design["proxies"]) else fits
+    if not variance.corrected:  # As the paper's Table 4 has it.
+        variance = replace(variance, cov_type="HC1")
+    fits = {"OLS": _coefficients(design.without_proxies(), arms, variance)}
+    return fits | {"IV": _coefficients(design, arms, variance)} if len(design["proxies"]) else fits
 
 
-def _coefficients(design: Design, arms: int) -> Estimate:
-    moments = BridgeMoments(design)
-    last_shared = slice(len(moments.shared) - arms, len(moments.shared))
-    estimate = Variance(small=True).estimate(
-        moments.solver.stage(moments.outcome).take(last_shared)
-    )
-    if not moments.solver.fits_exactly(moments.outcome).all():
-        return estimate
-    # Any test would be of rounding noise.
-    real = np.abs(estimate.values) > 1e-7 * (design.rows.deviations @ moments.outcome)
-    return replace(estimate, values=estimate.values * real, covariance=0 * estimate.covariance)
+def _coefficients(design: Design, arms: int, variance: Variance) -> Inference:
+    moments, terms = BridgeMoments(design), len(design["shared", "proxies"])
+    last_shared = np.eye(terms)[len(design["shared"]) - arms : len(design["shared"])]
+    stage = moments.expanded(moments.solver.stage(moments.outcome)).combine(last_shared)
+    estimate = variance.estimate(stage)
+    if moments.solver.fits_exactly(moments.outcome).all():  # Any test would be of rounding noise.
+        real = np.abs(estimate.values) > 1e-7 * (design.rows.deviations @ moments.outcome)
+        return Inference(
+            Estimate(estimate.values * real, 0 * estimate.covariance, np.full(arms, np.inf))
+        )
+    if not variance.weak_robust or not len(moments.proxies):
+        return Inference(estimate)
+    reduced = fit_reduced_form(moments)
+    values = reduced.indices.combine(each(reduced.equations, last_shared))
+    return Inference(estimate, [reduced.test(values, variance)])

@@ -26,7 +26,7 @@ def first_stage(bridge: Bridge, terms: list[str]) -> pd.DataFrame:
         conditional = _f_test(estimate, left, instruments - proxies + 1)
         rows.append([*plain, reduced.partial_r2[j], *conditional])
     table = pd.DataFrame(rows, kept[len(kept) - proxies :], _COLUMNS, dtype=float)
-    if reduced.fragile:
+    if reduced.fragile(bridge.variance):
         table[table.columns.drop("partial_r2")] = np.nan
     return table
 
@@ -45,6 +45,6 @@ def _f_test(slopes: Estimate, proxies: Floats, restrictions: int) -> tuple[float
     """Test the slopes (proxies * instruments,) of a combination of the proxies."""
     combined = slopes.combine(np.kron(proxies, np.eye(len(slopes.values) // len(proxies))))
     statistic, rank, _ = combined.wald()
-    if rank < len(combined.values):
+    if rank < len(combined.values) or not combined.joint_df:
         return np.nan, np.nan
-    return statistic / restrictions, float(tail(statistic, restrictions, combined.dfs.min()))
+    return statistic / restrictions, float(tail(statistic, restrictions, combined.joint_df))

@@ -1,6 +1,6 @@
 """How the effect moves when an assumption that cannot be tested fails by a given amount."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -8,26 +8,49 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats
-from proxsurr.core.estimate import Estimate, critical_value
+from proxsurr.core.estimate import Estimate
+from proxsurr.core.inference import Inference, Test
+from proxsurr.core.inversion import invert
+from proxsurr.core.stage import Stage
+from proxsurr.core.weak import WeakProxyTest
 from proxsurr.errors import ProxsurrError, check_share, listing
 from proxsurr.estimators.linear import IndexEffects
 
 
 class Violation(NamedTuple):
-    """A direct effect of some `cause`, which makes the effect `line.values @ (1, size)`."""
+    """A direct effect of some `cause`, which makes the effect `values @ (1, size)` of each line.
+
+    There is a line for each of the fit's regressions, and with proxies a `robust` test. A unit of
+    the direct effect adds `response` to the effect, and takes `leak` from the outcome's slopes.
+    """
 
     cause: str
-    line: Estimate
+    lines: list[Estimate]
+    robust: Sequence[Test]
+    leak: Floats
+    response: float
     units: dict[str, float]  # The size of each unit in which a reader may judge it.
-    robust_pvalue: Callable[[float], float]
+
+    def at(self, size: float, robust: bool) -> Inference:
+        """Give the effect at one size."""
+        estimates = [line.combine(np.array([[1, size]])) for line in self.lines]
+        if not robust or not self.robust:
+            return Inference(estimates[0], estimates if len(estimates) > 1 else [])
+        tests = [
+            test.shifted(-size * self.leak, size * self.response)
+            if isinstance(test, WeakProxyTest)
+            else test
+            for test in self.robust
+        ]
+        return Inference(estimates[0], tests)
 
 
 def instrument_violation(
     fit: IndexEffects, outcome: str, arm: int, instrument: str | None, response: float
 ) -> Violation:
     """Let an instrument Z act on the outcome, so that the bridge is that of Y - size * Z."""
-    bridge, regression = fit.fitted_bridge("instrument_sensitivity"), fit.regression
-    moments, rows = bridge.moments, bridge.moments.rows
+    bridge = fit.fitted_bridge("instrument_sensitivity")
+    moments, rows = bridge.moments, bridge.design.rows
     if not isinstance(response, Real) or not np.isfinite(float(response)):
         raise ProxsurrError(f"response must be a number, not {response!r}.")
     if not (names := rows.named(moments.instruments)):
@@ -37,15 +60,12 @@ def instrument_violation(
         raise ProxsurrError(f"Choose an instrument with instrument=, one of {listing(names)}.")
     position = len(moments.shared) + names.index(name)
     column = moments.exogenous[:, [position]]
-    both = regression.of_indices(bridge.stage(np.hstack([moments.outcome, -column])))
-    line = fit.variance.estimate(both.take(slice(1 + arm, None, regression.arms)))
-    line.values[1] += response
+    both = bridge.stage(np.hstack([moments.outcome, -column]))
+    stages = [r.of_indices(both).take(slice(1 + arm, None, r.arms)) for r in fit.regressions]
+    lines = [
+        fit.variance.estimate(Stage(s.values + np.array([0, response]), s.inputs)) for s in stages
+    ]
     leak = moments.regression.projection(column)[len(moments.shared) :, 0]
-
-    def robust_pvalue(size: float) -> float:
-        test = fit.robust_tests[arm].shifted(-size * leak)
-        return float(test.pvalues(np.array([-size * response]))[0])
-
     units = {
         f"{outcome} per unit of {name}": 1.0,
         f"SDs of {outcome} per SD of {name}": bridge.outcome_sd / (rows.deviations @ column).item(),
@@ -53,44 +73,48 @@ def instrument_violation(
             moments.regression.coefficients(moments.outcome)[position, 0]
         ),
     }
-    return Violation(name, line, units, robust_pvalue)
+    return Violation(name, lines, _robust(fit, arm), leak, response, units)
 
 
 def treatment_violation(fit: IndexEffects, outcome: str, arm: int, name: str) -> Violation:
     """Let the treatment act on the outcome beyond the surrogates, which adds to its effect."""
-    line = fit.estimate.combine(np.outer([1, 0], np.eye(fit.regression.arms)[1 + arm]))
-    line.values[1] = 1
+    chosen = np.outer([1, 0], np.eye(fit.regression.arms)[1 + arm])
+    stages = [r.of_indices(fit.bridge.coefficients).combine(chosen) for r in fit.regressions]
+    lines = [fit.variance.estimate(Stage(np.array([s.values[0], 1]), s.inputs)) for s in stages]
     units = {
         f"Units of {outcome}": 1.0,
         f"SDs of {outcome}": fit.bridge.outcome_sd,
-        "Share of the estimated effect": line.values[0],
+        "Share of the estimated effect": lines[0].values[0],
     }
-    return Violation(
-        name, line, units, lambda size: float(fit.robust_tests[arm].pvalues(np.array([-size]))[0])
-    )
+    leak = np.zeros(fit.bridge.reduced.instruments if fit.proximal else 0)
+    return Violation(name, lines, _robust(fit, arm), leak, 1.0, units)
 
 
 def trace(
-    violation: Violation, sizes: Any, alpha: float
+    violation: Violation, sizes: Any, alpha: float, weak_robust: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame, float]:
     """Give the effect at some sizes, the tipping points, and the robust p-value at size zero."""
+
+    def pvalues(grid: Floats, robust: bool = weak_robust) -> Floats:
+        return np.array([violation.at(size, robust).pvalues[0] for size in grid])
+
     check_share("alpha", alpha)
-    line, (effect, slope) = violation.line, violation.line.values
-    # The interval touches zero where (effect + slope * size)^2 = critical * variance(size).
-    critical = critical_value(alpha, 1, line.dfs.min())
-    form = np.outer(line.values, line.values) - critical * line.covariance
-    roots = np.roots([form[1, 1], 2 * form[0, 1], form[0, 0]])
-    touching = min(roots[np.isreal(roots)].real, key=abs, default=np.nan)
-    tips = pd.Series({"estimate": -effect / slope if slope else np.nan, "significance": touching})
+    (effect, slope), (error, _) = violation.lines[0].values, violation.lines[0].errors
+    zero, scale = (-effect / slope, 2 * error / abs(slope)) if slope else (np.nan, 1.0)
+    hints = np.array([0, zero - scale, zero + scale])
+    ends = np.ravel(invert(pvalues, alpha, np.nan_to_num(zero), scale, hints))
+    nearest = min(ends[np.isfinite(ends)], key=abs, default=np.nan)
+    tips = pd.Series({"estimate": zero, "significance": nearest})
     grid = _sizes(sizes, tips.to_numpy())
-    effects = line.combine(np.column_stack([np.ones(len(grid)), grid]))
-    table = pd.DataFrame(effects.table(alpha), pd.Index(grid, name="direct_effect"))
-    try:
-        baseline = violation.robust_pvalue(0.0)
-        table["robust_pvalue"] = [violation.robust_pvalue(size) for size in grid]
-    except ProxsurrError:  # The model has no weak-proxy test.
-        baseline = np.nan
+    rows = [pd.DataFrame(violation.at(size, weak_robust).table(alpha)) for size in grid]
+    table, baseline = pd.concat(rows).set_axis(pd.Index(grid, name="direct_effect")), np.nan
+    if violation.robust:
+        baseline, *table["robust_pvalue"] = pvalues(np.r_[0, grid], True)
     return table, pd.DataFrame({name: tips / x for name, x in violation.units.items()}), baseline
+
+
+def _robust(fit: IndexEffects, arm: int) -> Sequence[Test]:
+    return fit.robust.take(slice(1 + arm, 2 + arm)).tests if fit.proximal else []
 
 
 def _sizes(sizes: Any, tips: Floats) -> Floats:

@@ -13,7 +13,7 @@ from proxsurr.analysis.benchmark import benchmark_effects
 from proxsurr.analysis.diagnostic import diagnose
 from proxsurr.analysis.first_stage import first_stage
 from proxsurr.core.arrays import Mask, Positions
-from proxsurr.core.estimate import Estimate
+from proxsurr.core.inference import Inference
 from proxsurr.core.parallel import run_tasks
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_count, check_share, counted
@@ -51,11 +51,19 @@ class Splitting(NamedTuple):
     progress: bool
 
 
+class Estimation(NamedTuple):
+    """The options that choose the bridges' method, the benchmark and the variance."""
+
+    method: str
+    benchmark: str
+    variance: Variance
+
+
 def run_validation(
-    models: list[Specification], data: Input, variance: Variance, benchmark: str, options: Splitting
+    models: list[Specification], data: Input, estimation: Estimation, options: Splitting
 ) -> Validation:
     """Estimate each model on each split."""
-    outcomes = [_Outcome(model, data, variance, benchmark) for model in models]
+    outcomes = [_Outcome(model, data, estimation) for model in models]
     usable = np.logical_or.reduce([outcome.experiment.sample.mask for outcome in outcomes])
     splitter = _Splitter.of(data, usable, options)
     # Batches keep the data's trips to the workers few.
@@ -108,16 +116,14 @@ class _Splitter:
 class _Outcome:
     """One outcome's design on all rows, of which each split takes two parts."""
 
-    def __init__(
-        self, model: Specification, data: Input, variance: Variance, benchmark: str
-    ) -> None:
-        self.model, self.variance, self.benchmark = model, variance, benchmark
+    def __init__(self, model: Specification, data: Input, estimation: Estimation) -> None:
+        self.model, (self.method, self.benchmark, self.variance) = model, estimation
         sample = data.read(model.bridge.columns + model.effect.part.columns)
         self.experiment = Experiment.of(sample, model.bridge.learn(sample), model.effect)
         self.design = self.experiment.revealed_design().loaded(_PURPOSE)
         self.arm = self.experiment.arms.codes(sample.in_memory(_PURPOSE))
 
-    def fit(self, experimental: Mask) -> tuple[dict[str, Estimate], pd.DataFrame]:
+    def fit(self, experimental: Mask) -> tuple[dict[str, Inference], pd.DataFrame]:
         """Give each estimator's effects, and the first stage."""
         chosen, variance = experimental[self.experiment.sample.mask], self.variance
         self._check_arms(chosen)
@@ -131,12 +137,11 @@ class _Outcome:
             designs["Proximal"] = [records, trial]
         fits = {"RCT": self._benchmark(trial, experimental)}
         for name, (observed, experiment) in designs.items():
-            bridge = fit_bridge(observed, variance)
-            fits[name] = estimate_effects(bridge, experiment, variance).estimate.take(
-                slice(1, None)
-            )
+            bridge = fit_bridge(observed, variance, self.method)
+            effects = estimate_effects(bridge, experiment, self.experiment.estimand, variance)
+            fits[name] = effects.inference.take(slice(1, None))
         terms = observed.rows.named(observed["shared", "proxies"])
-        return fits | diagnose(trial), first_stage(bridge, terms)
+        return fits | diagnose(trial, variance), first_stage(bridge, terms)
 
     def _check_arms(self, chosen: Mask) -> None:
         clusters = self.design.matrix.clusters
@@ -149,13 +154,13 @@ class _Outcome:
                     "Raise experimental_share."
                 )
 
-    def _benchmark(self, trial: Design, experimental: Mask) -> Estimate:
+    def _benchmark(self, trial: Design, experimental: Mask) -> Inference:
         if self.benchmark == "regression":
-            return benchmark_effects(trial, self.variance)
+            return benchmark_effects(trial, self.experiment.estimand, self.variance)
         sample, formula = self.experiment.sample.among(experimental), OutcomeFormula.of(self.model)
         one = OneSample(sample, formula, Propensity(), None)
         fit = fit_average(one, self.benchmark, Folding(repeats=3, progress=False), self.variance)
-        return fit.crossfit.estimate.take(slice(1, None))
+        return Inference(fit.crossfit.estimate.take(slice(1, None)))
 
 
 def _proxies_as_covariates(design: Design) -> Design:

@@ -11,11 +11,15 @@ from proxsurr.analysis.first_stage import first_stage, weakest
 from proxsurr.api.checks import HypothesisTest
 from proxsurr.api.estimates import Heading
 from proxsurr.api.results import Results
+from proxsurr.core.inference import Inference
 from proxsurr.estimators.linear import Index
 from proxsurr.formula.prediction import aligned, new_design
-from proxsurr.report.sections import first_stage_section
+from proxsurr.report.sections import coefficient_table, first_stage_section
 from proxsurr.report.table import Table
 from proxsurr.storage.index_file import write_index
+
+_METHODS = {"2sls": "2SLS", "gmm": "two-step GMM", "fgls": "weighted 2SLS"}
+_MOST_SETS = 50  # Each takes some milliseconds, which a table of dummies is not worth.
 
 
 class BridgeResults(Results[Index]):
@@ -28,11 +32,14 @@ class BridgeResults(Results[Index]):
     def __init__(self, index: Index) -> None:
         self._index, terms, bridge = index, index.terms, index.bridge
         estimate = bridge.variance.estimate(bridge.coefficients)
-        method = {"2sls": "2SLS", "gmm": "two-step GMM"}[bridge.method]
-        title = f"Outcome bridge ({method})" if terms.proxies.terms else "Surrogate index (OLS)"
+        title = "Surrogate index (FGLS)" if bridge.method == "fgls" else "Surrogate index (OLS)"
+        if terms.proxies.terms:
+            title = f"Outcome bridge ({_METHODS[bridge.method]})"
+        robust = bool(terms.proxies.terms) and bridge.variance.weak_robust
         names = terms.shared.names + terms.proxies.names
         estimate = estimate.without_errors(~bridge.collinearity.kept)
-        super().__init__(Heading(title, terms.outcome_name), names, estimate, index, [index.sample])
+        heading = Heading(title, terms.outcome_name, weak_robust=robust)
+        super().__init__(heading, names, estimate, bridge.variance, index, [index.sample])
 
     @property
     def omitted(self) -> list[str]:
@@ -90,10 +97,28 @@ class BridgeResults(Results[Index]):
 
     def sections(self, alpha: float = 0.05) -> list[Table]:
         """Give the tables that a summary prints of the bridge: coefficients and first stage."""
+        tables = self.first_stage_sections()
+        if not self.weak_robust or len(self._names) <= _MOST_SETS:
+            return [self._table(alpha), *tables]
+        frame = pd.DataFrame(self._estimate.table(alpha), self._names)
+        note = "These are Wald tests. The bridge's conf_int() is robust to weak proxies."
+        return [
+            coefficient_table(self.title, self._heading.outcome, frame, alpha, self.use_t, [note]),
+            *tables,
+        ]
+
+    def first_stage_sections(self) -> list[Table]:
+        """Give the table of the first stage, if there are proxies."""
         if not len(self._first_stage):
-            return [self._table(alpha)]
-        hansen = hansen_test(self._index.bridge)
-        return [self._table(alpha), first_stage_section(self._first_stage, hansen)]
+            return []
+        return [first_stage_section(self._first_stage, hansen_test(self._index.bridge))]
+
+    @cached_property
+    def _inference(self) -> Inference:
+        if not self.weak_robust:
+            return self._given
+        reduced = self._index.bridge.reduced
+        return Inference(self._estimate, [reduced.test(reduced.indices, self._variance)])
 
     @cached_property
     def _first_stage(self) -> pd.DataFrame:

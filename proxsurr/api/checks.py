@@ -8,7 +8,7 @@ import pandas as pd
 
 from proxsurr.analysis.checks import Check
 from proxsurr.api.estimates import Estimates, Heading, stacked_frames
-from proxsurr.core.estimate import Estimate
+from proxsurr.core.inference import Inference
 from proxsurr.formula.treatment import Arms
 from proxsurr.report.numbers import significant
 from proxsurr.report.sections import DIAGNOSTIC_NOTE, WIDTH, check_section, coefficient_table
@@ -30,10 +30,12 @@ class IVDiagnostic(Displayed):
         The rows that had the outcome and the instruments.
     """
 
-    def __init__(self, outcome: str, arms: Arms, fits: Mapping[str, Estimate], nobs: int) -> None:
+    def __init__(self, outcome: str, arms: Arms, fits: Mapping[str, Inference], nobs: int) -> None:
         self.nobs, self._outcome = nobs, outcome
         self._fits = {
-            name: Estimates(Heading(name, outcome, [nobs], arms), arms.names, fit)
+            name: Estimates(
+                Heading(name, outcome, [nobs], arms, weak_robust=bool(fit.tests)), arms.names, fit
+            )
             for name, fit in fits.items()
         }
 
@@ -55,6 +57,8 @@ class IVDiagnostic(Displayed):
         """Give the table that summaries print."""
         title = f"IV diagnostic: coefficient on the treatment ({self.nobs:,} rows)"
         frame, notes = self.summary_frame(alpha), [DIAGNOSTIC_NOTE]
+        if any(fit.weak_robust for fit in self._fits.values()):
+            notes.append("The IV p-values and intervals are robust to weak proxies.")
         return coefficient_table(title, self._outcome, frame, alpha, use_t=True, notes=notes)
 
     def summary(self, alpha: float = 0.05) -> "Summary":
@@ -118,7 +122,7 @@ class Sensitivity(Displayed):
 
     @property
     def table(self) -> pd.DataFrame:
-        """The effect and its Wald interval, by the direct effect in units of the outcome.
+        """The effect and its interval, by the direct effect in units of the outcome.
 
         With proxies, `robust_pvalue` is the weak-proxy p-value for no effect.
         """
@@ -143,7 +147,7 @@ class Sensitivity(Displayed):
             [unit, *(significant(value, 4) or "never" for value in column)]
             for unit, column in self.tipping_points.items()
         ]
-        notes = ["Significance is that of the Wald interval."]
+        notes = ["Significance is that of the fit's own interval."]
         if self.robust_pvalue > self.alpha:
             notes.append(
                 f"With no violation at all, the weak-proxy test gives p = {self.robust_pvalue:.3f}."

@@ -73,7 +73,7 @@ def compare(
     models = list(dict.fromkeys(name for panel in panels.values() for name in panel))
     thresholds, keep = _thresholds(stars), listed(keep)
     rows: list[list[str]] = []
-    frames, weak = [], False
+    frames, weak, robust = [], False, False
     for heading, panel in panels.items():
         tidy = tidy_estimates(panel, keep, labels, alpha)
         frames.append(tidy.assign(panel=heading)[["panel", *tidy]] if nested else tidy)
@@ -85,12 +85,16 @@ def compare(
             for stub, cells in zip(stubs, lines, strict=True):
                 rows += _row(stub, cells, models)
         footers = {name: _footer(fit) for name, fit in panel.items()}
-        weak |= any(is_weak(footer.get("First-stage F")) for footer in footers.values())
+        ours = [fit for fit in panel.values() if isinstance(fit, Estimates)]
+        robust |= any(fit.weak_robust for fit in ours)
+        weak |= any(is_weak(f.statistics.get("First-stage F")) and not f.weak_robust for f in ours)
         for stub, show in _FOOTER.items():
             rows += _row(stub, {k: show(v[stub]) for k, v in footers.items() if stub in v}, models)
     remarks = ["Standard errors in parentheses."]
     if thresholds:
         remarks.append(", ".join(f"{'*' * n} p < {p:g}" for n, p in enumerate(thresholds, 1)))
+    if thresholds and robust:
+        remarks.append("Stars follow the weak-proxy test, where a result uses it.")
     if weak:
         remarks.append(WEAK_REMARK)
     remarks += listed(notes)
@@ -186,10 +190,10 @@ def _arms(fit: Any) -> Arms | None:
 
 def robust_set(fit: Any, term: str, alpha: float) -> ConfidenceSet | None:
     """Give the weak-proxy set of a result's term, or None if it has none."""
-    try:
-        return fit.weak_robust_set(alpha, term) if isinstance(fit, LinearResults) else None
-    except ProxsurrError:  # As its summary explains.
-        return None
+    if isinstance(fit, Estimates) and fit.weak_robust:
+        return fit.confidence_set(term, alpha)
+    proximal = isinstance(fit, LinearResults) and len(fit.first_stage)
+    return fit.weak_robust_set(alpha, term) if proximal else None
 
 
 def _thresholds(stars: Any) -> list[float]:

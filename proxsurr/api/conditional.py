@@ -11,6 +11,7 @@ from proxsurr.api.checks import HypothesisTest
 from proxsurr.api.estimates import Estimates, Heading
 from proxsurr.api.model import Model, OutcomeModel, resolve_inputs
 from proxsurr.api.results import CrossFitted
+from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.conditional import ConditionalFit
 from proxsurr.estimators.confounding import fit_confounding
@@ -40,7 +41,15 @@ class ConditionalResults(CrossFitted):
     ) -> None:
         joint = fit.crossfit.estimate
         heading = Heading(title, model.endog_names, arms=fit.split[0].arms)
-        super().__init__(heading, [model.treatment], joint.take(slice(1)), fit, samples, model)
+        super().__init__(
+            heading,
+            [model.treatment],
+            joint.take(slice(1)),
+            fit.crossfit.variance,
+            fit,
+            samples,
+            model,
+        )
         self._keep(fit.crossfit)
         self._coefficients, self._has_learner = joint.take(slice(1, None)), fit.learned is not None
         self._effect, self._parts = fit.effect, fit.effect + fit.others
@@ -49,7 +58,7 @@ class ConditionalResults(CrossFitted):
     def coefficients(self) -> Estimates:
         """The coefficients of the fitted functions, named as in ``"bias:age"``."""
         names = [name for part in self._parts for name in part.labels()]
-        return self._derived(names, self._coefficients, title="Coefficients", arms=None)
+        return self._derived(names, Inference(self._coefficients), title="Coefficients", arms=None)
 
     def predict(self, data: Any = None) -> pd.Series:
         """Give the CATE for each row of a frame, by default the experiment."""
@@ -198,7 +207,7 @@ class ExperimentalGrounding(TwoSampleModel):
         propensity: Any = None,
         outcome_learner: Any = None,
         clip: float = 0.01,
-        cov_type: str = "HC0",
+        cov_type: str = "robust",
         groups: ColumnChoice = None,
         n_jobs: int | None = None,
         progress: bool = True,
@@ -283,7 +292,7 @@ class ConfoundingFunction(TwoSampleModel):
         observational_propensity: Any = None,
         outcome_learner: Any = None,
         clip: float = 0.01,
-        cov_type: str = "HC0",
+        cov_type: str = "robust",
         groups: ColumnChoice = None,
         n_jobs: int | None = None,
         progress: bool = True,

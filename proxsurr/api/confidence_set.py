@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.inference import Inference
 from proxsurr.report.numbers import significant
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConfidenceSet:
-    """The values that a test does not reject: an interval, rays, the whole line or nothing.
+    """The values that a test does not reject: an interval, rays or the whole line.
 
     ``value in confidence_set`` says whether a value is one of them.
 
@@ -27,6 +29,11 @@ class ConfidenceSet:
     alpha: float
     _pvalues: Callable[[Floats], Floats]
 
+    @classmethod
+    def of(cls, inference: Inference, which: int, alpha: float) -> "ConfidenceSet":
+        """Invert the tests of one value."""
+        return cls(inference.intervals(which, alpha), alpha, partial(inference.pvalues_at, which))
+
     @property
     def intervals(self) -> list[tuple[float, float]]:
         """The disjoint pieces ``(low, high)`` from left to right. A ray has an infinite end."""
@@ -39,7 +46,7 @@ class ConfidenceSet:
 
     @property
     def is_empty(self) -> bool:
-        """Whether every value is rejected."""
+        """Whether every value is rejected, which none of our tests does."""
         return not self._intervals
 
     @property
@@ -82,7 +89,7 @@ class ConfidenceSet:
             + (", inf)" if math.isinf(high) else f", {number(high)}]")
             for low, high in self._intervals
         ]
-        return " or ".join(pieces) or "empty"
+        return " or ".join(pieces)
 
     def __repr__(self) -> str:
         return f"<{100 * (1 - self.alpha):g}% confidence set: {self}>"

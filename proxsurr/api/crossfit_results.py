@@ -1,23 +1,25 @@
 """The results of the cross-fitted proximal estimators."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from proxsurr.analysis.first_stage import is_weak
 from proxsurr.api.bridge_results import BridgeResults
-from proxsurr.api.confidence_set import ConfidenceSet
 from proxsurr.api.estimates import Estimates, stacked_frames
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.api.results import CrossFitted
+from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.estimators.linear import LinearFit
-from proxsurr.estimators.proximal import THEOREM_6, ProximalFit
+from proxsurr.estimators.linear import LinearFit, apply_index
+from proxsurr.estimators.proximal import THEOREM_6, ProximalFit, borrowed
 from proxsurr.estimators.proximal_scores import ESTIMATORS
 from proxsurr.formula.prediction import aligned, new_design
 from proxsurr.nuisance.options import Nuisances
-from proxsurr.report.notes import crossfit_notes, folding_roles, learner_name
+from proxsurr.report.notes import crossfit_notes, folding_roles, interval_notes, learner_name
 from proxsurr.report.sections import coefficient_table, weights_section
 from proxsurr.report.table import Table
 
@@ -35,6 +37,7 @@ class CrossfitResults(CrossFitted, IndexResults):
         linear: LinearFit,
         bridge: BridgeResults,
         model: Any,
+        estimand: str,
     ) -> None:
         experiment, joint, count = linear.experiment, fit.crossfit.estimate, len(fit.sizes)
         self._each = {
@@ -43,6 +46,7 @@ class CrossfitResults(CrossFitted, IndexResults):
         }
         super().__init__("cross-fitted", self._each["MR"], linear, bridge, model)
         self._keep(fit.crossfit)
+        self._estimand = estimand
         self._by_repeat = [repeat.estimate.values[1 - count :] for repeat in fit.crossfit.repeats]
         self._balance, self._sizes = fit.balance(experiment.arms.levels), fit.sizes
         self._learned = None if options.bridges is None else fit
@@ -53,7 +57,7 @@ class CrossfitResults(CrossFitted, IndexResults):
         self._nuisances = {
             "Bridges": formulas if options.bridges is None else type(options.bridges).__name__,
             "Effect regression": regression,
-            "Propensity": fit.scores.trial.propensity_description,
+            "Propensity": options.propensity.description,
             **folding_roles(fit.crossfit),
         }
         self._has_learned_bridge = options.bridges is not None
@@ -88,13 +92,7 @@ class CrossfitResults(CrossFitted, IndexResults):
     @property
     def linear(self) -> LinearResults:
         """The joint GMM fit on the same rows, with its specification tests and sensitivity."""
-        self._check_adjusted()
-        return LinearResults(self._fit("the linear fit"), self._bridge, self._model)
-
-    def weak_robust_set(self, alpha: float = 0.05, arm: Any = None) -> ConfidenceSet:
-        """Give the linear model's weak-proxy set; see `IndexResults.weak_robust_set`."""
-        self._check_adjusted()
-        return super().weak_robust_set(alpha, arm)
+        return LinearResults(self._linear("the linear fit"), self._bridge, self._model)
 
     def predict(self, data: Any = None) -> pd.Series:
         """Compute the index for a frame, by default the experiment, from h fitted on all rows."""
@@ -111,7 +109,7 @@ class CrossfitResults(CrossFitted, IndexResults):
         super().remove_data()
         self._learned = None
 
-    def _check_adjusted(self) -> None:
+    def _linear(self, purpose: str) -> LinearFit:
         """Withhold the linear model where it is confounded and these estimators are not."""
         if self._unadjusted:
             raise ProxsurrError(
@@ -119,9 +117,25 @@ class CrossfitResults(CrossFitted, IndexResults):
                 f"{listing(self._unadjusted)}, on which the propensity depends. Add that to "
                 "effect= to get them."
             )
+        fit = self._fit(purpose)
+        return apply_index(
+            fit.index, replace(fit.experiment, estimand=self._estimand), self._variance
+        )
+
+    @cached_property
+    def _inferences(self) -> dict[str, Inference]:
+        effects = self._fit("the intervals").effects
+        return {
+            name: borrowed(found, effects, is_weak(self._strength))
+            for name, found in self._each.items()
+        }
+
+    @cached_property
+    def _with_baseline(self) -> Inference:
+        return self._inferences["MR"]
 
     def _effects(self, name: str) -> Estimates:
-        return self._derived(self._names, self._each[name].take(slice(1, None)), title=name)
+        return self._derived(self._names, self._inferences[name].take(slice(1, None)), title=name)
 
     def _estimators(self, alpha: float) -> pd.DataFrame:
         return stacked_frames({name: self._effects(name) for name in ESTIMATORS}, alpha)
@@ -130,13 +144,14 @@ class CrossfitResults(CrossFitted, IndexResults):
         return fit.experiment.roles() | self._nuisances, fit.experiment.extrapolation_notes()
 
     def _sections(self, alpha: float) -> list[Table]:
-        effects = self._heading.outcome, self._estimators(alpha), alpha, self.use_t, self._notes
-        sections = [
+        frame = self._estimators(alpha)
+        notes = [*interval_notes(frame, self._estimate.dfs, self.weak_robust), *self._notes]
+        return [
             *self._opening,
-            coefficient_table("Long-term effect", *effects),
+            coefficient_table(
+                "Long-term effect", self._heading.outcome, frame, alpha, self.use_t, notes
+            ),
             weights_section(self.effective_sample_size, self.balance),
-            *self._bridge.sections(alpha)[1:],
+            *self._bridge.first_stage_sections(),
+            self._diagnostic_section(alpha),
         ]
-        if is_weak(self._strength):
-            sections.append(self._robust_section("The linear model, robust to weak proxies", alpha))
-        return [*sections, self._diagnostic_section(alpha)]

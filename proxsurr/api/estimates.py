@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from proxsurr.api.confidence_set import ConfidenceSet
 from proxsurr.core.arrays import Floats
-from proxsurr.core.estimate import Estimate
-from proxsurr.errors import ProxsurrError
+from proxsurr.core.inference import Inference
+from proxsurr.errors import ProxsurrError, check_choice
 from proxsurr.formula.syntax import parse_restrictions
 from proxsurr.formula.treatment import Arms
+from proxsurr.report.notes import interval_notes
 from proxsurr.report.sections import coefficient_table
 from proxsurr.report.table import Table
 
@@ -37,6 +39,7 @@ class Heading(NamedTuple):
     counts: Sequence[int] = ()
     arms: Arms | None = None
     strength: float | None = None
+    weak_robust: bool = False
 
 
 def stacked_frames(parts: Mapping[str, Estimates], alpha: float) -> pd.DataFrame:
@@ -48,8 +51,9 @@ def stacked_frames(parts: Mapping[str, Estimates], alpha: float) -> pd.DataFrame
 class Estimates:
     """Some estimates and their joint covariance. Read-only, as are all results."""
 
-    def __init__(self, heading: Heading, names: Sequence[str], estimate: Estimate) -> None:
-        self._heading, self._names, self._estimate = heading, list(names), estimate
+    def __init__(self, heading: Heading, names: Sequence[str], inference: Inference) -> None:
+        self._heading, self._names = heading, list(names)
+        self._estimate, self._given = inference.estimate, inference
 
     @property
     def title(self) -> str:
@@ -95,20 +99,27 @@ class Estimates:
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values for zero."""
-        return self._column("pvalue")
+        """Two-sided p-values for zero, from the test that gives `conf_int`."""
+        return pd.Series(self._inference.pvalues, index=self._names, copy=True)
+
+    @property
+    def weak_robust(self) -> bool:
+        """Whether there are proxies, and the p-values and intervals survive weak ones."""
+        return self._heading.weak_robust
+
+    @property
+    def dfs(self) -> pd.Series:
+        """Each estimate's degrees of freedom: infinite for the normal, zero for no interval."""
+        return pd.Series(self._estimate.dfs, index=self._names, copy=True)
 
     @property
     def use_t(self) -> bool:
-        """Whether inference uses Student's t, as it does with clusters, and not the normal."""
+        """Whether inference uses Student's t, as it does by default, and not the normal."""
         return bool(np.isfinite(self.df_resid))
 
     @property
     def df_resid(self) -> float:
-        """The degrees of freedom of the t distribution; infinite for the normal.
-
-        Where they differ by row, as between subgroups, this is the smallest.
-        """
+        """The smallest of `dfs`."""
         return float(self._estimate.dfs.min())
 
     def cov_params(self) -> pd.DataFrame:
@@ -116,12 +127,33 @@ class Estimates:
         return pd.DataFrame(self._estimate.covariance.copy(), self._names, self._names)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Give Wald intervals at level ``1 - alpha``, with their ends in columns 0 and 1."""
+        """Give intervals at level ``1 - alpha``, with their ends in columns 0 and 1.
+
+        Each is the hull of a `confidence_set`, and is infinite where the data cannot bound it.
+        """
         return self.summary_frame(alpha)[["ci_lower", "ci_upper"]].set_axis([0, 1], axis=1)
+
+    def confidence_set(self, name: str | None = None, alpha: float = 0.05) -> ConfidenceSet:
+        """Give the values of one estimate that its test does not reject.
+
+        Parameters
+        ----------
+        name : str, optional
+            A row of `params`, where there are several.
+        alpha : float
+            One minus the confidence level.
+
+        Returns
+        -------
+        ConfidenceSet
+        """
+        name = self._names[0] if name is None and len(self._names) == 1 else name
+        check_choice("name", name, self._names)
+        return ConfidenceSet.of(self._inference, self._names.index(str(name)), alpha)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Give the columns estimate, se, tvalue, pvalue, ci_lower and ci_upper."""
-        return pd.DataFrame(self._estimate.table(alpha), index=self._names)
+        return pd.DataFrame(self._inference.table(alpha), index=self._names)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the results, with intervals at level ``1 - alpha``.
@@ -148,17 +180,16 @@ class Estimates:
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        from statsmodels.stats.contrast import ContrastResults
+        from proxsurr.api.contrast import Contrasts
 
         _, null, restricted = self._restrict(r_matrix)
-        statistic, df = (restricted.values - null) / restricted.errors, restricted.dfs.min()
-        common = {"effect": restricted.values, "sd": restricted.errors, "df_denom": df}
-        if np.isfinite(df):
-            return ContrastResults(t=statistic, **common)
-        return ContrastResults(statistic=statistic, distribution="norm", **common)
+        return Contrasts(restricted, null)
 
     def wald_test(self, r_matrix: Any, scalar: bool = True) -> ContrastResults:
-        """Test linear restrictions jointly: chi-squared or, with clusters, Hotelling's F.
+        """Test linear restrictions jointly.
+
+        The statistic is Wald's, as chi-squared or as Hotelling's F. The p-value is that of the
+        test behind `conf_int`, so with proxies it survives weak ones.
 
         Parameters
         ----------
@@ -171,28 +202,27 @@ class Estimates:
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        from statsmodels.stats.contrast import ContrastResults
+        from proxsurr.api.contrast import joint_test
 
         matrix, null, restricted = self._restrict(r_matrix)
-        value, rank, _ = restricted.wald(null)
-        if rank < np.linalg.matrix_rank(np.column_stack([matrix, null])):
+        test = restricted.wald(null)
+        if test.restrictions < np.linalg.matrix_rank(np.column_stack([matrix, null])):
             raise ProxsurrError(
                 "These restrictions cannot be tested jointly: they contradict each other, or "
                 "outnumber the clusters. Test fewer at once."
             )
-        statistic, df = value if scalar else np.array([[value]]), restricted.dfs.min()
-        if np.isfinite(df):
-            left = df - rank + 1
-            return ContrastResults(F=statistic * left / (df * rank), df_num=rank, df_denom=left)
-        return ContrastResults(
-            statistic=statistic, distribution="chi2", dist_args=(rank,), df_denom=rank
-        )
+        return joint_test(test, restricted.estimate.joint_df, scalar)
 
     def __repr__(self) -> str:
         return self._table(0.05).as_text()
 
     def _repr_html_(self) -> str:
         return self._table(0.05).as_html()
+
+    @property
+    def _inference(self) -> Inference:
+        """The estimate with its tests. Results whose tests cost a pass make them when asked."""
+        return self._given
 
     @property
     def _strength(self) -> float | None:
@@ -204,20 +234,21 @@ class Estimates:
 
     def _table(self, alpha: float, title: str = "", notes: Sequence[str] = ()) -> Table:
         frame, outcome = self.summary_frame(alpha), self._heading.outcome
+        notes = [*interval_notes(frame, self._estimate.dfs, self.weak_robust), *notes]
         return coefficient_table(title or self.title, outcome, frame, alpha, self.use_t, notes)
 
     def _column(self, name: str) -> pd.Series:
         return pd.Series(self._estimate.table()[name], index=self._names, copy=True)
 
-    def _restrict(self, restrictions: Any) -> tuple[Floats, Floats, Estimate]:
+    def _restrict(self, restrictions: Any) -> tuple[Floats, Floats, Inference]:
         """Give R and q of R @ params = q, and the estimate of the left side."""
         matrix, null = parse_restrictions(restrictions, self._names)
-        restricted = self._estimate.combine(matrix)
-        if np.isnan(restricted.covariance).any() or not matrix.any(axis=1).all():
+        restricted = self._inference.combine(matrix)
+        if np.isnan(restricted.estimate.covariance).any() or not matrix.any(axis=1).all():
             raise ProxsurrError("A restriction names no term, or one that has no standard error.")
         return matrix, null, restricted
 
-    def _derived(self, names: Sequence[str], estimate: Estimate, **changes: Any) -> Estimates:
+    def _derived(self, names: Sequence[str], inference: Inference, **changes: Any) -> Estimates:
         """Give other estimates from the same rows, under a heading with some changes."""
         heading = self._heading._replace(strength=self._strength, **changes)
-        return Estimates(heading, names, estimate)
+        return Estimates(heading, names, inference)

@@ -44,7 +44,7 @@ class HorizonCurve(Displayed):
 
     @property
     def table(self) -> pd.DataFrame:
-        """The estimates with 95% Wald intervals, indexed by period, estimator and term."""
+        """The estimates with 95% intervals, indexed by period, estimator and term."""
         frames = {
             (period, estimator): fit.summary_frame()
             for period, fits in self._results.items()
@@ -59,7 +59,8 @@ class HorizonCurve(Displayed):
             for period, fits in self._results.items()
             if "proximal" in fits
         }
-        return horizon_table(self.table, strengths, self.note)
+        robust = any(fit.weak_robust for fits in self._results.values() for fit in fits.values())
+        return horizon_table(self.table, strengths, robust, self.note)
 
 
 def horizon_curve(
@@ -73,8 +74,11 @@ def horizon_curve(
     observational: Any,
     weights: ColumnChoice = None,
     control: Any = None,
-    cov_type: str = "HC0",
+    estimand: str = "ate",
+    method: str = "2sls",
+    cov_type: str = "robust",
     groups: ColumnChoice = None,
+    weak_robust: bool = True,
 ) -> HorizonCurve:
     """Estimate the effect with the surrogates up to each period, always on the same rows.
 
@@ -85,9 +89,9 @@ def horizon_curve(
     periods : sequence or mapping
         The surrogate terms that each period adds, in order: ``["s1", "s2"]``, numbered from 1,
         or ``{"Year 2": "earny2 + pworky2", "Year 3": "earny3 + pworky3"}``.
-    instruments, treatment, effect, experimental, observational, weights, control
+    instruments, treatment, effect, experimental, observational, weights, control, estimand
         As for `ProximalSurrogateIndex.from_formula`.
-    cov_type, groups
+    method, cov_type, groups, weak_robust
         As for `ProximalSurrogateIndex.fit`.
 
     Returns
@@ -101,21 +105,23 @@ def horizon_curve(
         raise ProxsurrError('periods must list the surrogates in order, as in ["s1", "s2 + t2"].')
     outcome, covariates, proxies = split_formula(formula)
     frames = [Frame(experimental, EXPERIMENTAL), Frame(observational, OBSERVATIONAL)]
-    inputs, variance = resolve_inputs(frames, weights, cov_type, groups)
+    inputs, variance = resolve_inputs(frames, weights, cov_type, groups, weak_robust)
 
     def specify(horizon: int, proximal: bool) -> Specification:
         bridge = f"{outcome}~ " + " + ".join([covariates.strip(), *list(added.values())[:horizon]])
         if proximal and proxies is not None:
             bridge += f" |{proxies}"
         given = instruments if proximal else None
-        return Specification.parse(bridge, given, treatment, effect, control, frames)
+        return Specification.parse(bridge, given, treatment, effect, control, estimand, frames)
 
     longest = specify(len(added), proximal=True).bridge
     results: dict[Any, dict[str, LinearResults]] = {period: {} for period in added}
     for horizon, period in enumerate(added, 1):
         for name in ["standard"] if proxies is None else ["standard", "proximal"]:
             model = specify(horizon, name == "proximal")
-            fit = fit_linear(model, inputs, variance, also=(longest.index_columns, longest.columns))
+            fit = fit_linear(
+                model, inputs, variance, method, also=(longest.index_columns, longest.columns)
+            )
             results[period][name] = LinearResults(fit, FittedIndex(fit.index))
     return HorizonCurve(results, *_benchmark(fit))
 
@@ -128,10 +134,12 @@ def _benchmark(fit: LinearFit) -> tuple[Estimates | None, str]:
     try:
         seen = fit.experiment.reread(terms.outcome.columns)
         seen.check_replicated()
-        found = benchmark_effects(seen.design(outcome=terms.outcome), fit.effects.variance)
+        found = benchmark_effects(
+            seen.design(outcome=terms.outcome), seen.estimand, fit.effects.variance
+        )
     except ProxsurrError as error:
         return None, f"No benchmark from the rows with the outcome. {error}"
-    pairs = zip(found.values, found.errors, strict=True)
+    pairs = zip(found.estimate.values, found.estimate.errors, strict=True)
     shown = ", ".join(f"{significant(v, 4)} (SE {significant(se, 4)})" for v, se in pairs)
     heading = Heading("Benchmark", terms.outcome_name, [seen.sample.nobs], arms)
     return Estimates(heading, arms.names, found), f"Benchmark, from the outcome itself: {shown}."

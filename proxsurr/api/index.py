@@ -28,8 +28,10 @@ class FittedIndex(BridgeResults):
         effect: str | None = None,
         weights: str | None = None,
         control: Any = None,
-        cov_type: str = "HC0",
+        estimand: str = "ate",
+        cov_type: str = "robust",
         groups: str | None = None,
+        weak_robust: bool = True,
     ) -> LinearResults:
         """Estimate an experiment's long-term effect with this index.
 
@@ -37,20 +39,22 @@ class FittedIndex(BridgeResults):
         ----------
         experimental : DataFrame
             The experiment.
-        treatment, effect, weights, control
+        treatment, effect, weights, control, estimand
             As for `ProximalSurrogateIndex.from_formula`.
-        cov_type, groups
-            As for `ProximalSurrogateIndex.fit`. They apply to the experiment; the observational
-            sample keeps the weights and clusters that the index was fitted with.
+        cov_type, groups, weak_robust
+            As for `ProximalSurrogateIndex.fit`. The observational sample keeps the weights and
+            clusters that the index was fitted with, and a conventional covariance if it had one.
 
         Returns
         -------
         LinearResults
-            The same effect, joint standard error and weak-proxy set as from both frames.
+            The same effect, standard error and interval as from both frames.
         """
         frame, index = Frame(experimental, EXPERIMENTAL), self._index
-        regression = parse_effect(effect, treatment, control, index.terms, Namespace([frame]))
-        (trial,), variance = resolve_inputs([frame], weights, cov_type, groups)
+        regression = parse_effect(
+            effect, treatment, control, estimand, index.terms, Namespace([frame])
+        )
+        (trial,), variance = resolve_inputs([frame], weights, cov_type, groups, weak_robust)
         experiment = Experiment.read(trial, index.terms, regression)
         return LinearResults(apply_index(index, experiment, variance), self)
 
@@ -62,8 +66,9 @@ def fit_index(
     observational: Any,
     weights: str | None = None,
     method: str = "2sls",
-    cov_type: str = "HC0",
+    cov_type: str = "robust",
     groups: str | None = None,
+    weak_robust: bool = True,
 ) -> FittedIndex:
     """Fit the linear bridge from the observational sample alone.
 
@@ -71,7 +76,7 @@ def fit_index(
     ----------
     formula, instruments, observational, weights
         As for `ProximalSurrogateIndex.from_formula`.
-    method, cov_type, groups
+    method, cov_type, groups, weak_robust
         As for `ProximalSurrogateIndex.fit`.
 
     Returns
@@ -81,7 +86,7 @@ def fit_index(
     """
     frame = Frame(observational, OBSERVATIONAL)
     parsed = BridgeFormula.parse(formula, instruments, Namespace([frame]))
-    (records,), variance = resolve_inputs([frame], weights, cov_type, groups)
+    (records,), variance = resolve_inputs([frame], weights, cov_type, groups, weak_robust)
     return FittedIndex(learn_index(parsed, records, variance, method))
 
 

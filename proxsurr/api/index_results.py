@@ -14,11 +14,11 @@ from proxsurr.api.confidence_set import ConfidenceSet
 from proxsurr.api.estimates import Heading
 from proxsurr.api.results import ArmResults
 from proxsurr.core.estimate import Estimate
-from proxsurr.core.weak import RobustTest
+from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.formula.frames import Frame
-from proxsurr.report.sections import note_section, robust_set_section
+from proxsurr.report.sections import note_section
 from proxsurr.report.table import Table
 
 
@@ -29,10 +29,15 @@ class IndexResults(ArmResults[LinearFit]):
         self, method: str, estimate: Estimate, fit: LinearFit, bridge: BridgeResults, model: Any
     ) -> None:
         self._bridge, self._proximal = copy.copy(bridge), bool(fit.index.terms.proxies.terms)
-        self._linear_effects = fit.effects.estimate.take(slice(1, None))
+        variance = fit.effects.variance
         title = f"{'Proximal' if self._proximal else 'Standard'} surrogate index ({method})"
-        heading = Heading(title, fit.index.terms.outcome_name, arms=fit.experiment.arms)
-        super().__init__(heading, estimate, fit, [fit.experiment.sample, fit.index.sample], model)
+        robust = self._proximal and variance.weak_robust
+        heading = Heading(
+            title, fit.index.terms.outcome_name, arms=fit.experiment.arms, weak_robust=robust
+        )
+        super().__init__(
+            heading, estimate, variance, fit, [fit.experiment.sample, fit.index.sample], model
+        )
 
     @property
     def bridge(self) -> Any:
@@ -61,12 +66,11 @@ class IndexResults(ArmResults[LinearFit]):
         Returns
         -------
         ConfidenceSet
-            Unbounded if the data cannot bound the effect; empty if the instruments disagree.
+            Unbounded if the data cannot bound the effect. It is never empty.
         """
-        if isinstance(self._robust_tests, str):
-            raise ProxsurrError(self._robust_tests)
-        test = self._robust_tests[self._arms.treated(arm)]
-        return ConfidenceSet(test.intervals(alpha), alpha, test.pvalues)
+        if isinstance(self._robust, str):
+            raise ProxsurrError(self._robust)
+        return ConfidenceSet.of(self._robust, self._arms.treated(arm), alpha)
 
     def iv_diagnostic(self, data: Any = None) -> IVDiagnostic:
         """Check surrogacy, with and without the proxies, where the outcome is known (Table 4).
@@ -80,12 +84,13 @@ class IndexResults(ArmResults[LinearFit]):
         Returns
         -------
         IVDiagnostic
-            With HC1 or clustered standard errors and t tests.
+            With the fit's covariance. Under a conventional one, that is HC1, as in the paper.
         """
         experiment = self._fit("iv_diagnostic").experiment
         frame = experiment.sample.frame if data is None else Frame(data, "data")
         design = diagnostic_design(experiment, frame)
-        return IVDiagnostic(self._heading.outcome, self._arms, diagnose(design), design.rows.nobs)
+        fits = diagnose(design, self._variance)
+        return IVDiagnostic(self._heading.outcome, self._arms, fits, design.rows.nobs)
 
     def overlap_data(self, term: str | None = None) -> pd.DataFrame:
         """Give the rows behind an overlap plot.
@@ -112,7 +117,7 @@ class IndexResults(ArmResults[LinearFit]):
 
     def remove_data(self) -> None:
         """Drop the rows from these results and their bridge; see `Results.remove_data`."""
-        _ = self._robust_tests  # Cached now, while there are rows.
+        _ = self._robust, self._with_baseline  # Cached now, while there are rows.
         super().remove_data()
         self._bridge = copy.copy(self._bridge)
         self._bridge.remove_data()
@@ -126,22 +131,18 @@ class IndexResults(ArmResults[LinearFit]):
     def _strength(self) -> float | None:
         return self._bridge.statistics.get("First-stage F")
 
+    def _linear(self, purpose: str) -> LinearFit:
+        return self._fit(purpose)
+
     @cached_property
-    def _robust_tests(self) -> list[RobustTest] | str:
-        """Each treated arm's test, or why there is none."""
+    def _robust(self) -> Inference | str:
+        """The linear model's effects with their weak-proxy tests, or why there are none."""
+        if not self._proximal:
+            return "This model has no proxies that could be weak. Use conf_int()."
         try:
-            return self._fit("weak_robust_set").effects.robust_tests
+            return self._linear("weak_robust_set").effects.robust.take(slice(1, None))
         except ProxsurrError as error:
             return str(error)
-
-    def _robust_section(self, title: str, alpha: float) -> Table:
-        try:
-            sets = {name: self.weak_robust_set(alpha, name) for name in self._names}
-        except ProxsurrError as error:
-            return note_section(str(error))
-        found = {name: (str(s), s.pvalue, s.is_bounded, s.is_empty) for name, s in sets.items()}
-        wald = self._linear_effects.table(alpha)
-        return robust_set_section(title, self._heading.outcome, found, wald, alpha)
 
     @cached_property
     def _diagnostic(self) -> IVDiagnostic | str:

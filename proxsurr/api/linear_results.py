@@ -3,16 +3,21 @@
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from proxsurr.analysis import checks, sensitivity
 from proxsurr.analysis.subgroups import subgroup_effects
 from proxsurr.api.bridge_results import BridgeResults
 from proxsurr.api.checks import HypothesisTest, Sensitivity
+from proxsurr.api.confidence_set import ConfidenceSet
 from proxsurr.api.estimates import Estimates
 from proxsurr.api.index_results import IndexResults
+from proxsurr.core.inference import Inference
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.stacked import fit_stacked
 from proxsurr.formula.sample import Sample
-from proxsurr.report.notes import effect_notes
+from proxsurr.report.notes import ESTIMANDS, conventional_index_note, effect_notes
+from proxsurr.report.sections import wald_section
 from proxsurr.report.table import Table
 
 
@@ -56,9 +61,9 @@ class LinearResults(IndexResults):
             Rows such as ``"assignment:female[1]"``. The effect regression is fitted in each
             subgroup; the bridge is common to all.
         """
-        names, estimate, rows = subgroup_effects(self._fit("subgroup_effects"), by)
+        names, inference, rows = subgroup_effects(self._fit("subgroup_effects"), by)
         counts = [rows, self._bridge.nobs]
-        return self._derived(names, estimate, title=f"Effects by {by}", counts=counts)
+        return self._derived(names, inference, title=f"Effects by {by}", counts=counts)
 
     def confounding_test(self) -> HypothesisTest:
         """Test that the proximal and the standard index estimate the same effect."""
@@ -68,7 +73,7 @@ class LinearResults(IndexResults):
     def balance_test(self) -> HypothesisTest:
         """Test that the treatment does not move the proxies, given the effect's covariates."""
         effects = self._fit("balance_test").effects
-        return HypothesisTest(checks.balance_test(effects, effects.design["proxies"], self._names))
+        return HypothesisTest(checks.balance_test(effects, self._names))
 
     def overlap_test(self) -> HypothesisTest:
         """Compare the samples' surrogates, covariates and proxies.
@@ -142,13 +147,23 @@ class LinearResults(IndexResults):
     ) -> Sensitivity:
         outcome = self._heading.outcome
         words = f"direct effect of {violation.cause} on {outcome}"
-        return Sensitivity(words, outcome, alpha, *sensitivity.trace(violation, sizes, alpha))
+        traced = sensitivity.trace(violation, sizes, alpha, self._variance.weak_robust)
+        return Sensitivity(words, outcome, alpha, *traced)
 
     def _describe(self, fit: LinearFit) -> tuple[dict[str, Any], list[str]]:
         notes = fit.experiment.extrapolation_notes()
         if not isinstance(fit.index.sample, Sample):
             notes.append("The index was loaded from a file: the samples count as independent.")
-        return fit.experiment.roles() | {"Effect regression": fit.experiment.effect.formula}, notes
+        if self._variance.corrected and not fit.index.bridge.variance.corrected:
+            notes.append(conventional_index_note(fit.index.bridge.variance.cov_type))
+        roles = {"Effect regression": fit.experiment.effect.formula}
+        if fit.experiment.estimand != "ate":
+            roles["Estimand"] = ESTIMANDS[fit.experiment.estimand]
+        return fit.experiment.roles() | roles, notes
+
+    @cached_property
+    def _with_baseline(self) -> Inference:
+        return self._fit("the intervals").effects.inference
 
     @cached_property
     def _notes(self) -> list[str]:
@@ -156,6 +171,18 @@ class LinearResults(IndexResults):
 
     def _sections(self, alpha: float) -> list[Table]:
         sections = [*self._opening, self._table(alpha, "Long-term effect", self._notes)]
-        if self._proximal:
-            sections.append(self._robust_section("Robust to weak proxies", alpha))
+        if self._proximal or self._inference.tests:
+            others = (
+                self._inference
+                if isinstance(self._robust, str) or self.weak_robust
+                else self._robust
+            )
+            sets = [
+                str(ConfidenceSet.of(others, which, alpha)) for which in range(len(self._names))
+            ]
+            wald = pd.DataFrame(
+                self._estimate.table(alpha) | {"df": self._estimate.dfs}, self._names
+            )
+            compared = self._heading.outcome, wald, sets, others.pvalues, alpha
+            sections.append(wald_section(*compared, self._proximal, self.weak_robust))
         return [*sections, *self._bridge.sections(alpha), self._diagnostic_section(alpha)]

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from proxsurr.core.variance import Variance
+import numpy as np
+
+from proxsurr.core.variance import COV_TYPES, Variance
 from proxsurr.errors import ProxsurrError, check_choice
 from proxsurr.formula.frames import ColumnChoice, Frame, check_column_name, per_sample
 from proxsurr.formula.namespace import Namespace
@@ -53,13 +55,26 @@ class OutcomeModel(Model):
 
 
 def resolve_inputs(
-    frames: Sequence[Frame], weights: ColumnChoice, cov_type: str, groups: ColumnChoice
+    frames: Sequence[Frame],
+    weights: ColumnChoice,
+    cov_type: str,
+    groups: ColumnChoice,
+    weak_robust: bool = True,
 ) -> tuple[list[Input], Variance]:
     """Give each frame its weights and clusters, and choose the variance."""
-    check_choice("cov_type", cov_type, ["HC0", "cluster"])
+    check_choice("cov_type", cov_type, COV_TYPES)
+    if not isinstance(weak_robust, bool | np.bool_):
+        raise ProxsurrError(f"weak_robust must be True or False, not {weak_robust!r}.")
     clusters = per_sample("groups", groups, frames)
-    if (cov_type == "cluster") != any(clusters):
+    if cov_type in ("cluster", "CR1") and not any(clusters):
         raise ProxsurrError(
-            'Clustered standard errors need both cov_type="cluster" and groups="a column".'
+            f'cov_type={cov_type!r} needs the cluster column, as groups="a column".'
         )
-    return list(map(Input, frames, per_sample("weights", weights, frames), clusters)), Variance()
+    if cov_type in ("HC0", "HC1") and any(clusters):
+        raise ProxsurrError(
+            f"cov_type={cov_type!r} treats rows as independent, but groups= names clusters. Leave "
+            'cov_type out, or pass "CR1" for the conventional clustered errors.'
+        )
+    chosen = "cluster" if cov_type == "robust" and any(clusters) else cov_type
+    inputs = list(map(Input, frames, per_sample("weights", weights, frames), clusters))
+    return inputs, Variance(chosen, bool(weak_robust))

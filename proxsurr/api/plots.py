@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.api.checks import Sensitivity
-from proxsurr.api.comparison import named_results, robust_set, tidy_estimates
+from proxsurr.api.comparison import named_results, tidy_estimates
+from proxsurr.api.estimates import Estimates
 from proxsurr.api.horizon import HorizonCurve
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.api.treatment_effect import TreatmentEffectResults
 from proxsurr.api.validation import ValidationResults
+from proxsurr.core.arrays import Floats
 from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.report.options import checked_published
 from proxsurr.report.sections import level
@@ -35,7 +37,7 @@ def plot_estimates(
     alpha: float = 0.05,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot estimates side by side, with their intervals and any weak-proxy sets.
+    """Plot estimates side by side, with their confidence sets.
 
     Parameters
     ----------
@@ -52,26 +54,21 @@ def plot_estimates(
     tidy, ax = tidy_estimates(named, keep, labels, alpha), _axes(ax)
     heights = -np.arange(len(tidy))
     ax.axvline(0, color=GREY, linewidth=0.8)
-    label = f"{level(alpha)} Wald interval"
-    ax.hlines(heights, tidy["ci_lower"], tidy["ci_upper"], BLUE, label=label)
     ax.plot(tidy["estimate"], heights, "o", color=BLUE)
-    sets = [robust_set(named[row.model], row.term, alpha) for row in tidy.itertuples()]
-    ends = np.array(
-        [(y, *piece) for y, s in zip(heights, sets, strict=True) if s for piece in s.intervals]
-    )
-    if len(ends):
-        low, high = ax.get_xlim()
-        near = ends[:, 1:][np.abs(ends[:, 1:] - (low + high) / 2) < 3 * (high - low)]
-        low, high = np.min(near, initial=low), np.max(near, initial=high)
-        limits = low - 0.04 * (high - low), high + 0.04 * (high - low)
-        shown = np.clip(ends[:, 1:], *limits)
-        label = f"{level(alpha)} weak-proxy set"
-        ax.hlines(ends[:, 0] - 0.15, shown[:, 0], shown[:, 1], ORANGE, label=label)
-        for side, marker in enumerate("<>"):  # Arrows mark a set that runs off the axes.
-            off = ends[:, 1 + side] != shown[:, side]
-            if off.any():
-                ax.plot(shown[off, side], ends[off, 0] - 0.15, marker, color=ORANGE, clip_on=False)
-        ax.set_xlim(limits)
+    pieces = [
+        (height, *piece)
+        for height, row in zip(heights, tidy.itertuples(), strict=True)
+        for piece in _pieces(named[row.model], row.term, alpha) or [(row.ci_lower, row.ci_upper)]
+    ]
+    places, ends = np.hsplit(np.array(pieces), [1])
+    limits = _limits(tidy["estimate"].to_numpy(), tidy["se"].to_numpy(), ends)
+    shown = np.clip(ends, *limits)
+    ax.hlines(places, shown[:, 0], shown[:, 1], BLUE, label=f"{level(alpha)} confidence set")
+    for side, marker in enumerate("<>"):  # Arrows mark a set that runs off the axes.
+        off = np.abs(ends[:, side] - shown[:, side]) > 0
+        if off.any():
+            ax.plot(shown[off, side], places[off], marker, color=BLUE, clip_on=False)
+    ax.set_xlim(limits)
     names = tidy["model"] + (": " + tidy["label"] if tidy["label"].nunique() > 1 else "")
     ax.set_yticks(heights, map(_plain, names))
     ax.set_ylim(0.4 - len(tidy), 0.6)
@@ -109,7 +106,7 @@ def plot_robust_pvalues(
     reach = np.clip(np.r_[-3, 3, ends], -10, 10)
     steps = np.union1d(np.linspace(reach.min() - 1, reach.max() + 1, 300), [0])
     effects = estimate + error * steps
-    wald = 2 * stats.t.sf(np.abs(steps), results.df_resid)
+    wald = 2 * stats.t.sf(np.abs(steps), results.dfs.iloc[results.arms.treated(arm)])
     ax.plot(effects, found.pvalue_at(effects), color=ORANGE, label="Weak-proxy test")
     ax.plot(effects, wald, "--", color=BLUE, label="Wald test")
     ax.axhline(alpha, color=GREY, linewidth=0.8, linestyle=":", label=f"p = {alpha:g}")
@@ -198,7 +195,7 @@ def plot_validation(
 
 
 def plot_sensitivity(results: Sensitivity, *, ax: Axes | None = None) -> Axes:
-    """Plot the effect and its Wald interval against the size of a violation.
+    """Plot the effect and its interval against the size of a violation.
 
     Parameters
     ----------
@@ -215,10 +212,8 @@ def plot_sensitivity(results: Sensitivity, *, ax: Axes | None = None) -> Axes:
     table, ax = results.table.sort_index(), _axes(ax)
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.plot(table.index, table["estimate"], color=BLUE, label="Estimate")
-    band = f"{level(results.alpha)} Wald interval"
-    ax.fill_between(
-        table.index, table["ci_lower"], table["ci_upper"], color=BLUE, alpha=0.15, label=band
-    )
+    band = f"{level(results.alpha)} interval"
+    ax.fill_between(table.index, *_clipped_ends(table, ax).T, color=BLUE, alpha=0.15, label=band)
     marks = ("o", "Estimate is zero"), ("D", "Significance changes")
     for size, (marker, label) in zip(results.tipping_points.iloc[:, 0], marks, strict=True):
         if table.index[0] <= size <= table.index[-1]:
@@ -228,7 +223,7 @@ def plot_sensitivity(results: Sensitivity, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_horizon(results: HorizonCurve, *, term: str | None = None, ax: Axes | None = None) -> Axes:
-    """Plot the estimates, with 95% Wald intervals, against the last period of surrogates used.
+    """Plot the estimates, with 95% intervals, against the last period of surrogates used.
 
     Parameters
     ----------
@@ -250,14 +245,18 @@ def plot_horizon(results: HorizonCurve, *, term: str | None = None, ax: Axes | N
     if term not in terms:
         raise ProxsurrError(f"Choose an effect with term=, one of {listing(terms)}.")
     ax.axhline(0, color=GREY, linewidth=0.8)
+    table = table.xs(term, level="term").copy()
     if results.benchmark is not None:
-        truth = results.benchmark.summary_frame().loc[term]
+        table.loc[("", "benchmark"), :] = results.benchmark.summary_frame().loc[term]
+    table[["ci_lower", "ci_upper"]] = _clipped_ends(table, ax)
+    if results.benchmark is not None:
+        truth = table.iloc[-1]
         ax.axhspan(truth["ci_lower"], truth["ci_upper"], color=GREEN, alpha=0.12, linewidth=0)
         ax.axhline(truth["estimate"], color=GREEN, linestyle="--", label="Benchmark")
     fits = results.results[periods[0]]
     for position, name in enumerate(fits):
         colour, style = {"standard": (BLUE, "o-"), "proximal": (ORANGE, "s-")}[name]
-        curve = table.xs((name, term), level=["estimator", "term"])
+        curve = table.xs(name, level="estimator")
         places = np.arange(len(periods)) + 0.1 * (position - (len(fits) - 1) / 2)
         ax.vlines(places, curve["ci_lower"], curve["ci_upper"], colour, linewidth=1)
         label = f"{name.capitalize()} index"
@@ -265,6 +264,28 @@ def plot_horizon(results: HorizonCurve, *, term: str | None = None, ax: Axes | N
     step = math.ceil(len(periods) / 12)
     ax.set_xticks(range(0, len(periods), step), map(_plain, periods[::step]))
     return _finished(ax, "Surrogates up to", f"Effect on {fits['standard'].model.endog_names}")
+
+
+def _pieces(fit: Any, term: str, alpha: float) -> list[tuple[float, float]]:
+    return fit.confidence_set(term, alpha).intervals if isinstance(fit, Estimates) else []
+
+
+def _limits(estimates: Floats, errors: Floats, ends: Floats) -> tuple[float, float]:
+    """Give axis limits that hold zero, the estimates, and the ends that are not far off."""
+    margins = 2 * np.nan_to_num(errors)
+    low, high = min((estimates - margins).min(), 0), max((estimates + margins).max(), 0)
+    near = ends[np.abs(ends - (low + high) / 2) < 3 * (high - low)]
+    low, high = np.min(near, initial=low), np.max(near, initial=high)
+    margin = (0.04 if near.size == ends.size else 0.15) * (high - low) or 1.0
+    return low - margin, high + margin
+
+
+def _clipped_ends(table: pd.DataFrame, ax: Axes) -> Floats:
+    """Give a table's interval ends (n, 2), and cut the vertical axis where they run far off."""
+    ends = table[["ci_lower", "ci_upper"]].to_numpy()
+    limits = _limits(table["estimate"].to_numpy(), table["se"].to_numpy(), ends)
+    ax.set_ylim(limits)
+    return np.clip(ends, *limits)
 
 
 def _require(results: object, kind: Any, wanted: str) -> None:

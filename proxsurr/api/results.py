@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +11,8 @@ import pandas as pd
 from proxsurr.api.estimates import Estimates, Heading
 from proxsurr.core.arrays import Mask
 from proxsurr.core.estimate import Estimate
+from proxsurr.core.inference import Inference
+from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.repeats import CrossFit, Repeat
 from proxsurr.formula.prediction import aligned
@@ -32,11 +33,15 @@ class Results(Estimates, Generic[F]):
         heading: Heading,
         names: Sequence[str],
         estimate: Estimate,
+        variance: Variance,
         fit: F,
         samples: Sequence[Sample | SampleRecord],
         model: Any = None,
     ) -> None:
-        super().__init__(heading._replace(counts=[s.nobs for s in samples]), names, estimate)
+        super().__init__(
+            heading._replace(counts=[s.nobs for s in samples]), names, Inference(estimate)
+        )
+        self._variance = variance
         # Only these three lead to rows. Whatever a summary takes from them is a cached property.
         self._with_rows: F | None = fit
         self._samples, self._model = list(samples), copy.copy(model)
@@ -50,8 +55,8 @@ class Results(Estimates, Generic[F]):
 
     @property
     def cov_type(self) -> str:
-        """Either "HC0" or "cluster"."""
-        return "cluster" if any(sample.groups for sample in self._samples) else "HC0"
+        """The covariance: "robust" or "cluster", which are corrected, "HC0", "HC1" or "CR1"."""
+        return self._variance.cov_type
 
     @property
     def samples(self) -> pd.DataFrame:
@@ -101,7 +106,7 @@ class Results(Estimates, Generic[F]):
         shared = len(labels[0].intersection(labels[1])) if len(labels) == 2 else 0
         return [
             roles_table(self.title, {"Outcome": self._heading.outcome} | roles),
-            sample_table(self._records, shared, self.df_resid, notes),
+            sample_table(self._records, shared, self.cov_type, notes),
         ]
 
 
@@ -112,6 +117,7 @@ class ArmResults(Results[F]):
         self,
         heading: Heading,
         baseline_and_effects: Estimate,
+        variance: Variance,
         fit: F,
         samples: Sequence[Sample | SampleRecord],
         model: Any = None,
@@ -119,20 +125,23 @@ class ArmResults(Results[F]):
         assert heading.arms is not None
         self._arms, self._joint = heading.arms, baseline_and_effects
         effects = baseline_and_effects.take(slice(1, None))
-        super().__init__(heading, self._arms.names, effects, fit, samples, model)
+        super().__init__(heading, self._arms.names, effects, variance, fit, samples, model)
 
     @property
     def arm_means(self) -> Estimates:
-        """The mean outcome if the whole experiment were in each arm, the control first."""
+        """The mean outcome under each arm, the control first, over the rows of the estimand."""
         weights = np.eye(len(self._arms.levels))
         weights[:, 0] = 1
         names = [f"{self._arms.column}[{level}]" for level in self._arms.levels]
-        means = self._joint.combine(weights)
+        means = self._with_baseline.combine(weights)
         return self._derived(names, means, title="Mean outcome under each arm", arms=None)
 
     @property
     def lift(self) -> Estimates:
-        """Each effect as a share of the control mean (0.05 is 5%), by the delta method."""
+        """Each effect as a share of the control mean (0.05 is 5%).
+
+        The standard error is the delta method's. The default interval is Fieller's.
+        """
         baseline, *effects = self._joint.values
         scale = np.sqrt(np.nansum([np.square(effects), np.diag(self._estimate.covariance)]))
         if abs(baseline) <= _ZERO_BELOW * scale:
@@ -142,10 +151,17 @@ class ArmResults(Results[F]):
                 f"The mean of {self._heading.outcome!r} under control is {baseline:.4g}, and a "
                 "relative lift needs it to be positive. Report the effect in `params`."
             )
-        ratios = np.array(effects) / baseline
-        gradient = np.column_stack([-ratios, np.eye(len(ratios))]) / baseline
-        lift = replace(self._joint.combine(gradient), values=ratios)
+        fieller = self.weak_robust or (self._variance.corrected and self._variance.weak_robust)
+        lift = self._with_baseline.ratios(fieller or bool(self._with_baseline.tests))
         return self._derived(self._names, lift, title="Relative lift")
+
+    @cached_property
+    def _with_baseline(self) -> Inference:
+        return Inference(self._joint)
+
+    @cached_property
+    def _inference(self) -> Inference:
+        return self._with_baseline.take(slice(1, None))
 
 
 class CrossFitted(Results[Any]):
@@ -174,9 +190,9 @@ class CrossFitted(Results[Any]):
 
     @property
     def influence(self) -> dict[str, pd.DataFrame]:
-        """Each row's influence. Its squares, summed over the samples, are a repeat's variance.
+        """Each row's influence. Its squares, summed over the samples, are a repeat's HC0 variance.
 
-        With clusters, sum within each cluster first, and multiply by G / (G - 1).
+        With clusters, sum within each cluster first.
         """
         return self._frames("influence")
 

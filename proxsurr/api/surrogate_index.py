@@ -6,6 +6,7 @@ from proxsurr.api.crossfit_results import CrossfitResults
 from proxsurr.api.index import FittedIndex
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.api.model import Model, resolve_inputs
+from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.linear import fit_linear
 from proxsurr.estimators.proximal import fit_proximal
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, Frame
@@ -40,6 +41,7 @@ class ProximalSurrogateIndex(Model):
         observational: Any,
         weights: ColumnChoice = None,
         control: Any = None,
+        estimand: str = "ate",
     ) -> "ProximalSurrogateIndex":
         """Describe the model. Formulas are Python code, so use only ones that you trust.
 
@@ -66,6 +68,10 @@ class ProximalSurrogateIndex(Model):
             ``{"observational": "w"}``. A zero weight drops the row.
         control : optional
             The control arm, unless the treatment is 0/1 or boolean.
+        estimand : {"ate", "att", "regression"}
+            The average effect over the experiment, or over its treated rows. An additive `effect`
+            keeps its coefficient as the estimate, and the default interval covers that average as
+            well. "regression" takes the coefficient as it is.
 
         Returns
         -------
@@ -77,24 +83,35 @@ class ProximalSurrogateIndex(Model):
             If a formula is malformed or names a column that a frame lacks.
         """
         frames = [Frame(experimental, EXPERIMENTAL), Frame(observational, OBSERVATIONAL)]
-        parsed = Specification.parse(formula, instruments, treatment, effect, control, frames)
+        parsed = Specification.parse(
+            formula, instruments, treatment, effect, control, estimand, frames
+        )
         return cls(formula, parsed, frames, weights)
 
     def fit(
-        self, *, method: str = "2sls", cov_type: str = "HC0", groups: ColumnChoice = None
+        self,
+        *,
+        method: str = "2sls",
+        cov_type: str = "robust",
+        groups: ColumnChoice = None,
+        weak_robust: bool = True,
     ) -> LinearResults:
         """Estimate the linear bridge and the effects by joint GMM.
 
         Parameters
         ----------
-        method : {"2sls", "gmm"}
-            How the bridge weights more instruments than proxies: as two-stage least squares, or
-            by efficient two-step GMM.
-        cov_type : {"HC0", "cluster"}
-            Heteroskedasticity-robust or clustered standard errors.
+        method : {"2sls", "gmm", "fgls"}
+            How the bridge is fitted: by two-stage least squares, by efficient two-step GMM, which
+            weights spare instruments, or with rows weighted by a model of their variance, which
+            suits skewed outcomes such as revenue.
+        cov_type : {"robust", "cluster", "HC0", "HC1", "CR1"}
+            The first two correct the sandwich for leverage and heavy tails, and give each contrast
+            its degrees of freedom. The others are the conventional ones, to match a paper or Stata.
         groups : str or mapping, optional
             The cluster column in both frames, or a mapping such as ``{"experimental": "school"}``.
-            A label found in both samples is one cluster.
+            A label found in both samples is one cluster. Giving it is enough to cluster.
+        weak_robust : bool
+            Whether, with proxies, p-values and intervals survive weak ones. False gives Wald's.
 
         Returns
         -------
@@ -105,7 +122,9 @@ class ProximalSurrogateIndex(Model):
         ProxsurrError
             If the data are ambiguous, or do not identify the effect.
         """
-        inputs, variance = resolve_inputs(self._frames, self._weights, cov_type, groups)
+        inputs, variance = resolve_inputs(
+            self._frames, self._weights, cov_type, groups, weak_robust
+        )
         fit = fit_linear(self._parsed, inputs, variance, method)
         return LinearResults(fit, FittedIndex(fit.index), self)
 
@@ -122,8 +141,9 @@ class ProximalSurrogateIndex(Model):
         propensity: Any = None,
         effect_learner: Any = None,
         clip: float = 0.01,
-        cov_type: str = "HC0",
+        cov_type: str = "robust",
         groups: ColumnChoice = None,
+        weak_robust: bool = True,
         n_jobs: int | None = None,
         progress: bool = True,
     ) -> CrossfitResults:
@@ -158,6 +178,9 @@ class ProximalSurrogateIndex(Model):
             The floor on estimated propensities. For a rare arm it is a tenth of the arm's share.
         cov_type, groups
             As for `fit`. Folds keep clusters whole.
+        weak_robust : bool
+            Whether intervals are infinite where the first-stage F is under 10, and elsewhere
+            stretched as the linear model's are. False gives Wald's.
         n_jobs : int, optional
             The number of processes, or -1 for all cores. It does not change the result.
         progress : bool
@@ -174,7 +197,9 @@ class ProximalSurrogateIndex(Model):
         """
         for frame in self._frames:
             frame.require_memory("fit_crossfit")
-        inputs, variance = resolve_inputs(self._frames, self._weights, cov_type, groups)
+        inputs, variance = resolve_inputs(
+            self._frames, self._weights, cov_type, groups, weak_robust
+        )
         (h, effect), treatment, namespace = self._parsed, self.treatment, Namespace(self._frames)
         q = parse_surrogate_bridge(
             surrogate_formula, surrogate_instruments, h, treatment, namespace
@@ -183,6 +208,16 @@ class ProximalSurrogateIndex(Model):
         options = Nuisances(q, surrogate_link, bridges, chances, effect_learner)
         folding = Folding(folds, repeats, seed, n_jobs, progress)
         also = q.index_columns + chances.columns + folding.columns, q.columns + folding.columns
-        linear = fit_linear(self._parsed, inputs, variance, also=also)
+        if effect.estimand == "att":
+            raise ProxsurrError(
+                "fit_crossfit estimates the average effect over the whole experiment. For "
+                'estimand="att", use fit().'
+            )
+        # The weights make these estimators average effects, whatever the regression's estimand.
+        linear = fit_linear(
+            Specification(h, effect._replace(estimand="regression")), inputs, variance, also=also
+        )
         fit = fit_proximal(linear, options, folding, variance)
-        return CrossfitResults(fit, options, linear, FittedIndex(linear.index), self)
+        return CrossfitResults(
+            fit, options, linear, FittedIndex(linear.index), self, effect.estimand
+        )

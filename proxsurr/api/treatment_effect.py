@@ -63,7 +63,7 @@ class TreatmentEffect(OutcomeModel):
         propensity: Any = None,
         outcome_learner: Any = None,
         clip: float = 0.01,
-        cov_type: str = "HC0",
+        cov_type: str = "robust",
         groups: str | None = None,
         n_jobs: int | None = None,
         progress: bool = True,
@@ -103,7 +103,9 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
     def __init__(self, fit: AverageFit, model: TreatmentEffect) -> None:
         title = f"Average treatment effect (cross-fitted {fit.method.upper()})"
         heading = Heading(title, model.endog_names, arms=fit.one.arms)
-        super().__init__(heading, fit.crossfit.estimate, fit, [fit.one.sample], model)
+        super().__init__(
+            heading, fit.crossfit.estimate, fit.crossfit.variance, fit, [fit.one.sample], model
+        )
         self._keep(fit.crossfit)
 
     @property

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.analysis.first_stage import is_weak
-from proxsurr.analysis.validation import Splitting, Validation, run_validation
+from proxsurr.analysis.validation import Estimation, Splitting, Validation, run_validation
 from proxsurr.api.model import resolve_inputs
-from proxsurr.errors import check_choice
+from proxsurr.core.variance import Variance
+from proxsurr.errors import ProxsurrError, check_choice
+from proxsurr.estimators.bridge import METHODS
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import BridgeFormula, parse_effect
@@ -28,9 +30,12 @@ DIAGNOSTICS = ("OLS", "IV")
 class ValidationResults(Displayed):
     """The estimates of `validate`, on one split or many."""
 
-    def __init__(self, found: Validation, benchmark: str, groups: str | None) -> None:
+    def __init__(
+        self, found: Validation, benchmark: str, groups: str | None, variance: Variance
+    ) -> None:
         self._estimates, self._first_stage, self._failures = found
-        self._benchmark, self._groups = benchmark, groups
+        self._benchmark, self._groups, self._variance = benchmark, groups, variance
+        self._weak_robust = variance.weak_robust and len(self._first_stage) > 0
 
     @property
     def failures(self) -> list[str]:
@@ -91,19 +96,20 @@ class ValidationResults(Displayed):
         Table
             A panel for each outcome. With many splits, the median and the central 95%.
         """
-        errors = f"clustered by {self._groups}" if self._groups else "robust (HC0)"
+        errors = self._errors(self._variance.cov_type)
         remarks = [f"Standard errors are {errors}; those of the indices carry both samples' error."]
         if self._benchmark != "regression":
             remarks.append(f"The RCT row is cross-fitted {self._benchmark.upper()}.")
         if len(self._first_stage):
             by_fit = self._first_stage.groupby(["split", "outcome"])
             strength = by_fit["conditional_f"].min().median()
-            caveat = ", so the proxy is weak and its Wald test unreliable"
+            caveat = ", so the proxy is weak"
+            caveat += "" if self._weak_robust else " and its Wald test unreliable"
             weak = caveat if is_weak(strength) else ""
             remarks.append(
                 f"The {'median ' if self.splits > 1 else ''}first-stage F is {strength:.1f}{weak}."
                 if pd.notna(strength)
-                else "There is no valid first-stage F, so the Wald test is unreliable."
+                else "There is no valid first-stage F, so a Wald test is unreliable."
             )
         return self._table(EFFECTS, "Estimate", labels, digits, published, title, remarks, notes)
 
@@ -117,7 +123,7 @@ class ValidationResults(Displayed):
         notes: Sequence[str] = (),
     ) -> Table:
         """Give Table 4, the IV diagnostic. The parameters are those of `effects_table`."""
-        errors = f"clustered by {self._groups}" if self._groups else "robust (HC1)"
+        errors = self._errors("HC1")
         remarks = [f"Standard errors are {errors}, with t tests."]
         return self._table(
             DIAGNOSTICS, "Coefficient", labels, digits, published, title, remarks, notes
@@ -128,6 +134,12 @@ class ValidationResults(Displayed):
         from proxsurr.report.summary import Summary
 
         return Summary([self.effects_table(), self.diagnostic_table()])
+
+    def _errors(self, conventional: str) -> str:
+        kind = f"clustered by {self._groups}" if self._groups else "robust"
+        if self._variance.corrected:
+            return f"{kind} and corrected for leverage"
+        return kind if self._groups else f"{kind} ({conventional})"
 
     def _table(
         self,
@@ -145,8 +157,12 @@ class ValidationResults(Displayed):
         tidy = tidy[tidy["estimator"].isin(estimators)].reset_index(drop=True)
         if single:
             header, shown = [heading, "Std. error", "p-value"], ["estimate", "se", "pvalue"]
-            ends = ["ci_lower", "ci_upper"] if estimators == DIAGNOSTICS else []
+            ends = (
+                ["ci_lower", "ci_upper"] if estimators == DIAGNOSTICS or self._weak_robust else []
+            )
             header += ["95% interval"] if ends else []
+            if self._weak_robust:
+                remarks.append("P-values and intervals that use the proxies survive weak ones.")
         else:
             header, shown = ["Median", "Median SE", "Central 95%"], ["median", "median_se"]
             ends = ["lower", "upper"]
@@ -187,8 +203,11 @@ def validate(
     benchmark: str = "regression",
     weights: str | None = None,
     control: Any = None,
-    cov_type: str = "HC0",
+    estimand: str = "ate",
+    method: str = "2sls",
+    cov_type: str = "robust",
     groups: str | None = None,
+    weak_robust: bool = True,
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> ValidationResults:
@@ -203,7 +222,7 @@ def validate(
     ----------
     formula : str
         ``"Y ~ S + X | W"``. Several outcomes are joined by plus: ``"Y1 + Y2 ~ ..."``.
-    instruments, treatment, effect, weights, control
+    instruments, treatment, effect, weights, control, estimand
         As for `ProximalSurrogateIndex.from_formula`.
     data : DataFrame
         The experiment, with every column.
@@ -215,22 +234,29 @@ def validate(
         Seeds the splits. The first split is the same however many follow.
     benchmark : {"regression", "aipw", "tmle"}
         The RCT row: the `effect` regression of the true outcome, or `TreatmentEffect`.
-    cov_type, groups, n_jobs, progress
-        As for `ProximalSurrogateIndex.fit_crossfit`. Random splits keep clusters whole.
+    method, cov_type, groups, weak_robust
+        As for `ProximalSurrogateIndex.fit`. Random splits keep clusters whole.
+    n_jobs, progress
+        As for `ProximalSurrogateIndex.fit_crossfit`.
 
     Returns
     -------
     ValidationResults
     """
     check_choice("benchmark", benchmark, ["regression", "aipw", "tmle"])
+    check_choice("method", method, METHODS)
+    if estimand == "att" and benchmark != "regression":
+        raise ProxsurrError(
+            'The AIPW and TMLE benchmarks are not of estimand="att". Drop benchmark=.'
+        )
     frame = Frame(data, "data")
     frame.require_memory("validate")
     namespace = Namespace([frame])
-    (rows,), variance = resolve_inputs([frame], weights, cov_type, groups)
+    (rows,), variance = resolve_inputs([frame], weights, cov_type, groups, weak_robust)
     models = [
-        Specification(bridge, parse_effect(effect, treatment, control, bridge, namespace))
+        Specification(bridge, parse_effect(effect, treatment, control, estimand, bridge, namespace))
         for bridge in BridgeFormula.parse_each(formula, instruments, namespace)
     ]
     options = Splitting(splits, experimental_share, seed, n_jobs, progress)
-    found = run_validation(models, rows, variance, benchmark, options)
-    return ValidationResults(found, benchmark, rows.groups)
+    found = run_validation(models, rows, Estimation(method, benchmark, variance), options)
+    return ValidationResults(found, benchmark, rows.groups, variance)

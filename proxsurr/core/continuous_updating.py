@@ -5,40 +5,42 @@ import numpy as np
 from proxsurr.core.arrays import Floats
 
 _STEP_LENGTHS = np.array([0, 1, 0.3, 0.05, 0.005, 0.0002])
-_TRIALS_PER_DIMENSION = 24
-_TRIALS_POLISHED = 3
+_TRIALS_PER_DIMENSION, _MOST_TRIALS = 24, 200
+_POLISHED_PER_DIMENSION, _MOST_POLISHED = 3, 6
 
 
 class Criterion:
-    """The criterion g' inv(S) g, with g = means @ v and S = sum of a_i a_j covariance[i, j].
+    """n criteria g' inv(S) g of a direction v (e,), on which its length has no bearing.
 
-    Here a = scales * v. The criterion does not depend on the length of v.
+    Here g = means @ v, with `means` (n, m, e), and S is the sum of v_i v_j covariance[i, j], with
+    `covariance` (n, e, e, m, m). Directions come as (n, any number, e).
     """
 
-    def __init__(self, covariance: Floats) -> None:
-        self._covariance = (covariance + covariance.swapaxes(0, 1)) / 2
-        self._dimension, _, self._size, _ = covariance.shape
+    def __init__(self, means: Floats, covariance: Floats) -> None:
+        self._means, self._raw = means, covariance
+        self._covariance = (covariance + covariance.swapaxes(1, 2)) / 2
+        _, self._size, self._dimension = means.shape
         self._ridge = 1e-13 * np.eye(self._size)
-        count = _TRIALS_PER_DIMENSION * (self._dimension - 1) ** 2
-        self._trials = _unit(np.random.default_rng(0).standard_normal((count, self._dimension)))
 
-    def minimise(
-        self, means: Floats, scales: Floats, starts: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        """Give the minimum and its direction for each of a stack of problems."""
-        means, scales = means[:, None], scales[:, None]
-        known = [] if starts is None else [starts]
-        if starts is None or self._dimension > 2:  # Several proxies leave room for local minima.
-            order = np.argsort(self._values(means, scales, self._trials[None]), axis=1)
-            known.append(self._trials[order[:, : _TRIALS_POLISHED * (self._dimension - 1) ** 2]])
-        directions = np.concatenate([self._homoskedastic(means, scales), *known], axis=1)
+    def minimise(self, start: Floats | None = None) -> tuple[Floats, Floats]:
+        """Give each minimum and its direction, by Newton's method from several starts."""
+        spread = (self._dimension - 1) ** 2
+        shape = min(_TRIALS_PER_DIMENSION * spread, _MOST_TRIALS), self._dimension
+        trials = _unit(np.random.default_rng(0).standard_normal(shape))
+        order = np.argsort(self._values(trials[None]), axis=1)
+        promising = trials[order[:, : min(_POLISHED_PER_DIMENSION * spread, _MOST_POLISHED)]]
+        given = [] if start is None else [_unit(start)[:, None]]
+        directions = np.concatenate([self._homoskedastic(), promising, *given], axis=1)
         for _ in range(50):
-            values, step, decrease = self._newton(means, scales, directions)
+            values, step, decrease = self._newton(directions)
             best = values.min(axis=1, keepdims=True)
-            if ((decrease < 1e-13 * (1 + values)) | (values - 20 * decrease > best + 1)).all():
+            # A start goes on only while it might still end clearly below the best.
+            close = 1e-13 * (1 + best)
+            if ((decrease < close) | (values - 20 * decrease > best + 1)).all():
                 break
             tried = _unit(directions[:, :, None] + _STEP_LENGTHS[:, None] * step[:, :, None])
-            reached = self._values(means[:, None], scales[:, None], tried)
+            reached = self._values(tried.reshape(len(tried), -1, self._dimension))
+            reached = reached.reshape(tried.shape[:3])
             choice = reached.argmin(axis=2)
             if not choice.any():
                 break
@@ -46,40 +48,68 @@ class Criterion:
             directions = np.take_along_axis(tried, choice[:, :, None, None], axis=2)[:, :, 0]
         return values.min(axis=1), directions[np.arange(len(values)), values.argmin(axis=1)]
 
-    def _variance(self, weights: Floats) -> Floats:
-        pairs = (weights[..., :, None] * weights[..., None, :]).reshape(-1, self._dimension**2)
-        flat = pairs @ self._covariance.reshape(self._dimension**2, -1)
-        return flat.reshape(*weights.shape[:-1], self._size, self._size) + self._ridge
+    def statistics(self, directions: Floats) -> tuple[Floats, Floats]:
+        """Give a single criterion's value at each direction (n, e), and the rank statistic there.
 
-    def _values(self, means: Floats, scales: Floats, directions: Floats) -> Floats:
-        moments = means @ directions[..., None]
-        solved = np.linalg.solve(self._variance(scales * directions), moments)
-        return np.sum(moments * solved, axis=(-2, -1))
+        Take the moments' slopes along the other directions, less their regression on g. The rank
+        statistic is the Wald form of the combination of those that is closest to zero.
+        """
+        directions, (means,), (covariance,) = _unit(directions), self._means, self._raw
+        (values,) = self._values(directions[None])
+        if self._size < self._dimension:  # With no spare moments, the test does not need it.
+            return values, np.zeros(len(values))
+        precision = np.linalg.inv(self._variance(directions[None])[0])
+        others = np.linalg.svd(directions[:, None])[2][:, 1:]
+        with_g = np.einsum(
+            "nui,nikl->nukl", others, np.einsum("ijkl,nj->nikl", covariance, directions)
+        )
+        regressions = with_g @ precision[:, None]
+        slopes = others @ means.T - np.einsum("nukl,nl->nuk", regressions, directions @ means.T)
+        # Their covariance is nearly a product, whose factor for the directions picks the weakest.
+        among = others @ np.einsum("ijkl,nlk->nij", covariance, precision) @ others.swapaxes(1, 2)
+        among -= np.einsum("nukl,nvkl->nuv", regressions, precision[:, None] @ with_g)
+        weakest = _least_ratio(slopes @ precision @ slopes.swapaxes(1, 2), among)
+        slope = np.einsum("nu,nuk->nk", weakest, slopes)
+        tied = np.einsum("nu,nukl->nkl", weakest, with_g)
+        variance = self._variance(np.einsum("nu,nui->ni", weakest, others)[None])[0]
+        variance = variance - tied @ precision @ tied.swapaxes(1, 2)
+        rank = np.sum(
+            slope * (np.linalg.pinv(variance, hermitian=True) @ slope[..., None])[..., 0], axis=1
+        )
+        return values, np.maximum(rank, 0)
 
-    def _homoskedastic(self, means: Floats, scales: Floats) -> Floats:
+    def _variance(self, directions: Floats) -> Floats:
+        pairs = directions[..., :, None] * directions[..., None, :]
+        flat = pairs.reshape(*directions.shape[:2], -1) @ self._covariance.reshape(
+            -1, self._dimension**2, self._size**2
+        )
+        return flat.reshape(*flat.shape[:2], self._size, self._size) + self._ridge
+
+    def _values(self, directions: Floats) -> Floats:
+        moments = (directions @ self._means.swapaxes(1, 2))[..., None]
+        return np.sum(moments * np.linalg.solve(self._variance(directions), moments), axis=(2, 3))
+
+    def _homoskedastic(self) -> Floats:
         """Solve the problem as if S had one shape for all directions, as in LIML."""
-        shape = np.trace(self._covariance) / self._dimension + self._ridge
-        squares = scales[..., None] ** 2 * np.eye(self._dimension)
-        total = means.swapaxes(-1, -2) @ np.linalg.inv(shape) @ means + squares
-        whiten = np.linalg.inv(np.linalg.cholesky(total + 1e-12 * total * np.eye(self._dimension)))
-        axes = np.linalg.eigh(whiten @ squares @ whiten.swapaxes(-1, -2))[1]
-        return _unit((whiten.swapaxes(-1, -2) @ axes)[..., -1])
+        precision = np.linalg.inv(np.einsum("niikl->nkl", self._covariance) + self._ridge)
+        noise = np.einsum("nijkl,nkl->nij", self._covariance, precision)
+        return _least_ratio(self._means.swapaxes(1, 2) @ precision @ self._means, noise)[:, None]
 
-    def _newton(
-        self, means: Floats, scales: Floats, directions: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """Give the values, a step downhill along the sphere, and the fall that it predicts."""
-        weights = scales * directions
-        precision = np.linalg.inv(self._variance(weights))
+    def _newton(self, directions: Floats) -> tuple[Floats, Floats, Floats]:
+        """Give the values, a step downhill along the sphere, and the fall that it predicts.
+
+        With u = inv(S) g, half the gradient is (means - sum_j v_j C_ij u)' u.
+        """
+        means, precision = self._means[:, None], np.linalg.inv(self._variance(directions))
         moments = (means @ directions[..., None])[..., 0]
         dual = (precision @ moments[..., None])[..., 0]
-        pulled = np.einsum("ijkl,...l->...ijk", self._covariance, dual)
-        drift = np.einsum("...ijk,...j->...ki", pulled, weights) * scales[..., None, :]
+        pulled = dual @ self._covariance.reshape(len(dual), -1, self._size).swapaxes(1, 2)
+        pulled = pulled.reshape(*directions.shape, self._dimension, self._size)
+        drift = np.einsum("...ijk,...j->...ki", pulled, directions)
         gradient = np.einsum("...ki,...k->...i", means - drift, dual)
         jacobian = means - 2 * drift
-        curvature = np.einsum("...ijk,...k->...ij", pulled, dual)
         hessian = jacobian.swapaxes(-1, -2) @ precision @ jacobian
-        hessian -= curvature * scales[..., :, None] * scales[..., None, :]
+        hessian -= np.einsum("...ijk,...k->...ij", pulled, dual)
         radial = directions[..., :, None] * directions[..., None, :]
         tangent = np.eye(self._dimension) - radial
         spectrum, axes = np.linalg.eigh(tangent @ hessian @ tangent + radial)
@@ -87,6 +117,17 @@ class Criterion:
         moves = -slopes / np.maximum(np.abs(spectrum), np.abs(slopes) + 1e-12)
         step = (axes @ moves[..., None])[..., 0]
         return np.sum(moments * dual, axis=-1), step, -np.sum(moves * slopes, axis=-1)
+
+
+def _least_ratio(top: Floats, bottom: Floats) -> Floats:
+    """Give the v that minimises v' top v / v' bottom v, for each of n pairs of matrices."""
+    total = top + bottom
+    diagonal = np.abs(total) * np.eye(total.shape[1])
+    whiten = np.linalg.inv(
+        np.linalg.cholesky(total + 1e-10 * diagonal + 1e-200 * np.eye(total.shape[1]))
+    )
+    axes = np.linalg.eigh(whiten @ bottom @ whiten.swapaxes(1, 2))[1]
+    return _unit((whiten.swapaxes(1, 2) @ axes)[..., -1])
 
 
 def _unit(vectors: Floats) -> Floats:

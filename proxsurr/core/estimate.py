@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.inversion import Intervals
+from proxsurr.core.sandwich import Sandwich
 from proxsurr.errors import check_share
 
 
@@ -22,11 +24,26 @@ class Wald(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Values (p,), their covariance, and each one's degrees of freedom (infinite if normal)."""
+    """Values (p,), their covariance, and each one's degrees of freedom.
+
+    Those are infinite for the normal, and zero where the data support no finite interval. With a
+    `sandwich`, each combination gets its own correction.
+    """
 
     values: Floats
     covariance: Floats
     dfs: Floats
+    sandwich: Sandwich | None = None
+
+    @classmethod
+    def of(cls, values: Floats, sandwich: Sandwich) -> Estimate:
+        """Take the covariance and degrees of freedom from a corrected sandwich."""
+        return cls(values, sandwich.covariance, sandwich.dfs, sandwich)
+
+    @property
+    def best(self) -> Floats:
+        """The values that the Wald test favours most."""
+        return self.values
 
     @property
     def errors(self) -> Floats:
@@ -36,20 +53,41 @@ class Estimate:
     def combine(self, weights: Floats) -> Estimate:
         """Take linear combinations (q, p). One that uses a value with no error gets none."""
         used, unknown = weights != 0, np.isnan(np.diag(self.covariance))
-        covariance = weights @ np.nan_to_num(self.covariance) @ weights.T
-        dfs = np.where(used, self.dfs, self.dfs.max()).min(axis=1)
-        combined = Estimate(weights @ self.values, covariance, dfs)
-        return combined.without_errors(used[:, unknown].any(axis=1))
+        if self.sandwich is not None:
+            combined = Estimate.of(weights @ self.values, self.sandwich.combine(weights))
+        else:
+            covariance = weights @ np.nan_to_num(self.covariance) @ weights.T
+            dfs = np.where(used, self.dfs, self.dfs.max()).min(axis=1)
+            combined = Estimate(weights @ self.values, covariance, dfs)
+        return combined.without_errors(used[:, unknown].any(axis=1)) if unknown.any() else combined
 
     def take(self, which: slice | Positions) -> Estimate:
         """Keep some of the values."""
-        return Estimate(self.values[which], self.covariance[which][:, which], self.dfs[which])
+        covariance, sandwich = (
+            self.covariance[which][:, which],
+            self.sandwich and self.sandwich.take(which),
+        )
+        return Estimate(self.values[which], covariance, self.dfs[which], sandwich)
 
     def without_errors(self, which: slice | Floats) -> Estimate:
         """Mark the standard errors of some values as unknown."""
         covariance = self.covariance.copy()
         covariance[which], covariance[:, which] = np.nan, np.nan
-        return Estimate(self.values, covariance, self.dfs)
+        return replace(self, covariance=covariance)
+
+    def pvalues(self, weights: Floats, nulls: Floats) -> Floats:
+        """Test n nulls, each that `weights` (q, p) @ values equals its `nulls` (q,)."""
+        if nulls.shape[1] > 1:
+            return np.array(
+                [self.combine(w).wald(q).pvalue for w, q in zip(weights, nulls, strict=True)]
+            )
+        combined = self.combine(weights[:, 0])
+        return _table(combined.values - nulls[:, 0], combined.errors, combined.dfs, 0.05)["pvalue"]
+
+    def intervals(self, which: int, alpha: float, hints: Floats) -> Intervals:
+        """Give one value's Wald interval."""
+        table = self.take(slice(which, which + 1)).table(alpha)
+        return ((table["ci_lower"].item(), table["ci_upper"].item()),)
 
     def table(self, alpha: float = 0.05) -> dict[str, Floats]:
         """Give the columns of every results table."""
@@ -60,11 +98,21 @@ class Estimate:
         errors = np.sqrt(np.maximum(np.sum((terms @ self.covariance) * terms, axis=1), 0))
         return _table(terms @ self.values + offset, errors, self.dfs.min(), alpha)
 
+    @property
+    def joint_df(self) -> float:
+        """The degrees of freedom of Hotelling's test of all the values."""
+        if self.sandwich is None or len(self.values) == 1 or not self.dfs.all():
+            return float(self.dfs.min())
+        contrasts = _whitening(self.covariance)
+        dfs = replace(self.sandwich.combine(contrasts), jointly=len(contrasts)).dfs
+        with np.errstate(divide="ignore"):
+            return float(len(dfs) / np.sum(1 / np.maximum(dfs, 1))) if len(dfs) else np.inf
+
     def wald(self, null: Floats | float = 0.0) -> Wald:
         """Test all the values at once. Restrictions that repeat others count once."""
         statistic, rank = quadratic_form(self.values - null, self.covariance)
-        df = self.dfs.min()
-        if not 0 < rank < df + 1:
+        df = self.joint_df
+        if not rank or 0 < df <= rank - 1:
             return Wald()
         return Wald(statistic, rank, float(tail(statistic, rank, df)))
 
@@ -74,7 +122,8 @@ def _table(values: Floats, errors: Floats, dfs: Floats, alpha: float) -> dict[st
     check_share("alpha", alpha)
     with np.errstate(divide="ignore", invalid="ignore"):
         tvalues = values / errors
-    margin = np.sqrt(critical_value(alpha, 1, dfs)) * errors
+        margin = critical_value(alpha, dfs) * errors
+    margin[(dfs == 0) & (errors == 0)] = np.inf
     return {
         "estimate": values,
         "se": errors,
@@ -87,25 +136,31 @@ def _table(values: Floats, errors: Floats, dfs: Floats, alpha: float) -> dict[st
 
 def quadratic_form(values: Floats, covariance: Floats) -> tuple[float, int]:
     """Give values' pinv(covariance) values, and the covariance's rank."""
+    whitened = _whitening(covariance) @ values
+    return float(whitened @ whitened), len(whitened)
+
+
+def _whitening(covariance: Floats) -> Floats:
+    """Give (rank, p) combinations whose covariance is the identity."""
     varies = np.diag(covariance) > 0
     scale = np.sqrt(np.diag(covariance)[varies])
     spectrum, axes = np.linalg.eigh(covariance[np.ix_(varies, varies)] / np.outer(scale, scale))
     kept = spectrum > 1e-10
-    rotated = (values[varies] / scale) @ axes[:, kept]
-    return float(np.sum(rotated**2 / spectrum[kept])), int(kept.sum())
+    return (axes[:, kept] / np.sqrt(spectrum[kept])).T / scale @ np.eye(len(varies))[varies]
 
 
 def tail(statistic: float | Floats, restrictions: int, df: float | Floats) -> Floats:
     """Give the p-value of Hotelling's T^2 = F(q, df - q + 1) q df / (df - q + 1), or chi^2(q)."""
-    statistic, left = np.maximum(statistic, 0), df - restrictions + 1
-    with np.errstate(invalid="ignore"):
+    statistic, left = np.maximum(statistic, 0), np.asarray(df - restrictions + 1)
+    if np.isinf(df).all():
+        return scipy.special.chdtrc(restrictions, statistic)
+    with np.errstate(invalid="ignore", divide="ignore"):
         hotelling = scipy.special.fdtrc(restrictions, left, statistic * left / (df * restrictions))
-    return np.where(np.isinf(df), scipy.special.chdtrc(restrictions, statistic), hotelling)
+    found = np.where(np.isinf(df), scipy.special.chdtrc(restrictions, statistic), hotelling)
+    return np.where((left <= 0) & ~np.isnan(statistic), 1.0, found)
 
 
-def critical_value(alpha: float, restrictions: int, df: float | Floats) -> Floats:
-    """Give the statistic whose `tail` is `alpha`."""
-    left = df - restrictions + 1
-    with np.errstate(invalid="ignore"):
-        hotelling = scipy.special.fdtri(restrictions, left, 1 - alpha) * df * restrictions / left
-    return np.where(np.isinf(df), scipy.special.chdtri(restrictions, alpha), hotelling)
+def critical_value(alpha: float, df: float | Floats) -> Floats:
+    """Give the two-sided critical value of Student's t."""
+    student = np.where(np.equal(df, 0), np.inf, -scipy.special.stdtrit(df, alpha / 2))
+    return np.where(np.isinf(df), -scipy.special.ndtri(alpha / 2), student)

@@ -37,10 +37,14 @@ class Matrix:
 
     def blocks(self) -> Iterator[Block]:
         """Yield the weighted rows."""
+        equal = not len(self.weights) or np.ptp(self.weights) == 0
         for start in range(0, len(self.weights), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
             clusters = None if self.clusters is None else self.clusters[rows]
-            yield Block(self.values[:, rows] * np.sqrt(self.weights[rows]), clusters)
+            weights = self.weights[rows]
+            yield Block(
+                self.values[:, rows] * np.sqrt(weights), clusters, None if equal else weights
+            )
 
     def at(self, combination: Floats) -> Floats:
         """Evaluate a combination (K, m) in each row, (n, m)."""

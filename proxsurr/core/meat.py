@@ -14,17 +14,19 @@ import scipy
 from proxsurr.core.arrays import Floats
 from proxsurr.core.rows import BlockSource, Rows, added
 from proxsurr.core.stage import Noise, Scores, each
+from proxsurr.core.working import WorkingModel
 from proxsurr.errors import ProxsurrError
 
 
 class Source(NamedTuple):
-    """Where `size` of a meat's scores come from."""
+    """Where `size` of a meat's scores come from. A corrected meat has their `working` model."""
 
     sample: str
     size: int
     nobs: int
     terms: int
     clusters: int | None
+    working: WorkingModel | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +34,18 @@ class Meat(Noise):
     """The `matrix` sum(s s') over rows or clusters, for the scores s of each source in turn.
 
     `sums` has each cluster's s under its label, so that samples which share it can be matched.
+    `corrected` is the same for the jackknife's scores.
     """
 
     matrix: Floats
     sources: list[Source]
     sums: pd.DataFrame | None = None
+    corrected: Meat | None = None
+
+    def without_clusters(self) -> Meat:
+        """Drop the sums, which leaves nothing of single units."""
+        corrected = self.corrected and self.corrected.without_clusters()
+        return Meat(self.matrix, self.sources, None, corrected)
 
     def shared_with(self, other: Meat) -> Floats | None:
         """Give sum(s t') over the clusters that two samples share, if there are any."""
@@ -47,22 +56,16 @@ class Meat(Noise):
         return ours.T @ theirs if len(ours) else None
 
 
-def measure(rows: Rows, wanted: Mapping[Scores, Floats]) -> tuple[Meat, Floats]:
-    """Pass over a sample, for scores that p values have some loadings on.
-
-    Only the directions of the instruments that the values use are computed. Returns their meat,
-    and the values' loadings on it.
-    """
-    plans, rotations, loadings = [], [], []
-    for scores, weights in wanted.items():
-        residuals = scores.residuals.shape[1]
-        directions, choice = _distinct(weights.reshape(-1, scores.instruments.shape[1]))
+def measure(rows: Rows, wanted: Mapping[Scores, Floats]) -> Meat:
+    """Pass over a sample for the meat of some scores, each along its directions (d, m)."""
+    plans, rotations = [], []
+    for scores, directions in wanted.items():
         instruments = directions @ scores.instruments.T
         # Rotating wide instruments row by row doubles the work, and only accuracy can ask for it.
-        late = 2 * len(directions) > len(rows.names) and rows.well_conditioned
+        late = 2 * len(directions) > len(rows.names) > 2 and rows.well_conditioned
         plans.append((None if late else instruments, scores.residuals.T.copy()))
-        rotations.append(each(residuals, instruments if late else np.eye(len(directions))))
-        loadings.append(choice.reshape(len(weights), -1))
+        rotation = instruments if late else np.eye(len(directions))
+        rotations.append(each(scores.residuals.shape[1], rotation))
     matrix, sums = rows.reduce(partial(_partition_sums, plans), _merged)
     rotation = scipy.linalg.block_diag(*rotations)
     if sums is None:
@@ -76,23 +79,10 @@ def measure(rows: Rows, wanted: Mapping[Scores, Floats]) -> tuple[Meat, Floats]:
         rotated = sums.to_numpy() @ rotation.T
         matrix, sums = _outer_product(rotated), pd.DataFrame(rotated, sums.index, copy=False)
     sources = [
-        Source(rows.label, part.shape[1], rows.nobs, scores.terms, clusters)
-        for scores, part in zip(wanted, loadings, strict=True)
+        Source(rows.label, len(part), rows.nobs, scores.instruments.shape[1], clusters)
+        for scores, part in zip(wanted, rotations, strict=True)
     ]
-    return Meat(matrix, sources, sums), np.hstack(loadings)
-
-
-def _distinct(vectors: Floats) -> tuple[Floats, Floats]:
-    """Write vectors (q, m) as choice (q, d) @ directions (d, m), leaving out zeros and repeats."""
-    places: dict[bytes, int] = {}
-    used = np.flatnonzero(vectors.any(axis=1))
-    codes = [places.setdefault(vectors[row].tobytes(), len(places)) for row in used]
-    choice, directions = (
-        np.zeros((len(vectors), len(places))),
-        np.zeros((len(places), vectors.shape[1])),
-    )
-    choice[used, codes], directions[codes] = 1, vectors[used]
-    return directions, choice
+    return Meat(matrix, sources, sums)
 
 
 _ONE = np.ones((1, 1))
@@ -106,7 +96,7 @@ def _partition_sums(plans: list[tuple[Floats | None, Floats]], source: BlockSour
     matrix = np.zeros((edges[-1], edges[-1]))
     sums = np.zeros((edges[-1], 0 if labels is None else len(labels)))
     seen = np.zeros(sums.shape[1], dtype=bool)
-    for values, clusters in source.blocks():
+    for values, clusters, _ in source.blocks():
         if clusters is None and shapes == [(1, len(values))] and plans[0][0] is None:
             matrix += _outer_product(values.T, (plans[0][1] @ values).T)  # Saves a copy.
             continue

@@ -70,10 +70,13 @@ class LinearIV:
         """Give Q'y, (m, r)."""
         return self._instruments.T @ (self.rows.factor @ outcomes)
 
-    def stage(self, outcomes: Floats, *scored: Rows) -> Stage:
-        """Give each outcome's coefficients in turn, with scores on these rows or on `scored`."""
+    def stage(self, outcomes: Floats) -> Stage:
+        """Give each outcome's coefficients in turn."""
         coefficients = self.coefficients(outcomes)
-        residuals, terms = outcomes - self.regressors @ coefficients, len(coefficients)
-        bread = each(outcomes.shape[1], self.bread)
-        scores = [Scores(rows, self.basis, residuals, terms) for rows in scored or [self.rows]]
-        return Stage(coefficients.T.ravel(), [(part, bread) for part in scores])
+        # Only as many combinations of the instruments as there are regressors move the estimate.
+        used = np.linalg.qr(self.bread.T)[0] if self.spare.size else np.eye(len(coefficients))
+        residuals = outcomes - self.regressors @ coefficients
+        scores = Scores(
+            self.rows, self.basis @ used, residuals, self.basis @ self.projection(outcomes)
+        )
+        return Stage(coefficients.T.ravel(), [(scores, each(outcomes.shape[1], self.bread @ used))])

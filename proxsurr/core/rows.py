@@ -1,5 +1,7 @@
 """A sample as a stream of numeric blocks, and the first pass over it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -23,10 +25,14 @@ _NARROW = 100
 
 
 class Block(NamedTuple):
-    """Some rows: `values` is (columns, rows), times the root of each row's weight."""
+    """Some rows: `values` is (columns, rows), times the root of each row's weight.
+
+    `weights` are the sampling weights among those, if they differ.
+    """
 
     values: Floats
     clusters: Positions | None
+    weights: Floats | None
 
 
 class BlockSource(Protocol):
@@ -61,10 +67,20 @@ class Rows:
         with one_blas_thread() if narrow else nullcontext():
             return self.parts.reduce(function, combine)
 
+    def total(self, statistic: Callable[[Block], Floats], zero: Floats) -> Floats:
+        """Pass over the sample for the sum of a statistic of its blocks."""
+        return self.reduce(partial(_total, statistic, zero), added)
+
+    def mapped(self, function: Callable[[Floats], Floats], names: list[str], factored: int) -> Rows:
+        """Give the same rows with other columns, which `function` makes of each block's values."""
+        return Rows(
+            self.label, names, factored, self.nobs, self.parts.map(partial(_Mapped, function))
+        )
+
     @cached_property
     def cross_product(self) -> Floats:
         """X'WX, (K, K)."""
-        product = self.reduce(partial(_cross_product, len(self.names)), added)
+        product = self.total(_cross_product, np.zeros((len(self.names), len(self.names))))
         if len(huge := np.flatnonzero(np.diag(product) > 1e140)):
             raise ProxsurrError(
                 f"{listing(self.named(huge))} in {self.label} is too large to compute with. "
@@ -143,16 +159,31 @@ def triangle(matrices: list[Floats]) -> Floats:
     return np.asarray(np.linalg.qr(np.vstack(matrices), mode="r"))
 
 
-def _cross_product(width: int, source: BlockSource) -> Floats:
-    product = np.zeros((width, width))
+class _Mapped(NamedTuple):
+    function: Callable[[Floats], Floats]
+    source: BlockSource
+
+    @property
+    def cluster_labels(self) -> pd.Index | None:
+        return self.source.cluster_labels
+
+    def blocks(self) -> Iterator[Block]:
+        return (
+            block._replace(values=self.function(block.values)) for block in self.source.blocks()
+        )
+
+
+def _total(statistic: Callable[[Block], Floats], zero: Floats, source: BlockSource) -> Floats:
+    return sum(map(statistic, source.blocks()), zero)
+
+
+def _cross_product(block: Block) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
-        for values, _ in source.blocks():
-            product += values @ values.T
-    return product
+        return block.values @ block.values.T
 
 
 def _householder(width: int, source: BlockSource) -> Floats:
     factor: Floats = np.zeros((width, width))
-    for values, _ in source.blocks():
+    for values, *_ in source.blocks():
         factor = triangle([factor, triangle([values[:width].T])])
     return factor

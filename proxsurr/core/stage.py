@@ -10,7 +10,8 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.matrix import BLOCK_ROWS, Matrix
-from proxsurr.core.rows import Rows
+from proxsurr.core.rank import orthonormal
+from proxsurr.core.rows import CONSTANT, Rows
 
 
 class Noise:
@@ -21,14 +22,16 @@ class Noise:
 class Scores(Noise):
     """The r * m scores of each row x: its weight times kron(x @ residuals, x @ instruments).
 
-    `instruments` is a combination (K, m) and `residuals` one (K, r). `terms` counts the
-    coefficients that were fitted to get each residual.
+    `instruments` is a combination (K, m), orthonormal on the rows, and `residuals` one (K, r).
+    `fitted` (K, r) holds the means on which the residuals' variance may depend, if there are any.
+    `held_out` residuals come from fits on other rows, so their own leverage has not shrunk them.
     """
 
     rows: Rows
     instruments: Floats
     residuals: Floats
-    terms: int = 1
+    fitted: Floats | None = None
+    held_out: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +83,24 @@ def each(count: int, matrix: Floats) -> Floats:
     return matrix if count == 1 else np.kron(np.eye(count), matrix)
 
 
-def average(rows: Rows, combination: Floats) -> Stage:
-    """Give the weighted mean of each column of a combination."""
-    scores = Scores(rows, rows.constant / rows.total_weight, rows.centred(combination))
-    return Stage(rows.means @ combination, [(scores, np.eye(combination.shape[1]))])
+def average(rows: Rows, combination: Floats, among: Floats | None = None) -> Stage:
+    """Give the weighted mean of each column of a combination, `among` the rows of a 0/1 one."""
+    among = rows.constant if among is None else among
+    sums = among[:, 0] @ rows.cross_product
+    means, root = sums @ combination / sums[CONSTANT], np.sqrt(sums[CONSTANT])
+    scores = Scores(rows, among / root, combination - rows.constant * means)
+    return Stage(means, [(scores, np.eye(len(means)) / root)])
+
+
+def held_out_scores(
+    rows: Rows, instruments: Floats, residuals: Floats, fitted: Floats | None = None
+) -> tuple[Scores, Floats]:
+    """Give the scores of any instruments, and the derivative of their sums by those scores'."""
+    basis = instruments @ orthonormal(rows, instruments)
+    coordinates = (rows.factor @ instruments).T @ (rows.factor @ basis)
+    return Scores(rows, basis, residuals, fitted, held_out=True), each(
+        residuals.shape[1], coordinates
+    )
 
 
 @dataclass(frozen=True, eq=False)

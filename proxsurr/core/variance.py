@@ -4,70 +4,116 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+import scipy
 
-from proxsurr.core.arrays import Floats
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.estimate import Estimate
+from proxsurr.core.leverage import corrected
 from proxsurr.core.meat import Meat, Source, measure
-from proxsurr.core.rows import Rows, added
+from proxsurr.core.rows import Rows
+from proxsurr.core.sandwich import Sandwich
 from proxsurr.core.stage import Scores, Stage
+
+CORRECTED = ("robust", "cluster")
+COV_TYPES = (*CORRECTED, "HC0", "HC1", "CR1")
 
 
 @dataclass(frozen=True)
 class Variance:
     """The sandwich L M L' of any stage, with L its loadings and M the meat of its samples.
 
-    With G clusters, it is multiplied by G / (G - 1) and has G - 1 degrees of freedom. `small`
-    adds the factor for fitted terms that Stata's `regress` has.
+    "robust" and "cluster" correct M for leverage. "HC0" and "CR1" leave it as it is, but with G
+    clusters multiply by G / (G - 1). "HC1" adds the factor for fitted terms of Stata's `regress`.
+    `weak_robust` asks estimators with proxies for the tests that survive weak ones.
     """
 
-    small: bool = False
+    cov_type: str
+    weak_robust: bool = True
+
+    @property
+    def corrected(self) -> bool:
+        """Whether this is the default, and not one of the conventional covariances."""
+        return self.cov_type in CORRECTED
 
     def measured(self, stage: Stage) -> Stage:
-        """Pass over each sample once, for an equal stage that needs no rows."""
+        """Pass over the samples, for an equal stage that needs no rows."""
         return Stage(stage.values, list(self._meats(stage).items()))
 
     def estimate(self, stage: Stage) -> Estimate:
         """Give a stage's values with their covariance and degrees of freedom."""
-        meats = self._meats(stage)
+        found = self._meats(stage)
+        meats = [meat.corrected or meat if self.corrected else meat for meat in found]
         sources = [source for meat in meats for source in meat.sources]
-        if self.small:
-            meats = {meat: loadings * _term_factors(meat) for meat, loadings in meats.items()}
-        covariance = added(
-            [loadings @ meat.matrix @ loadings.T for meat, loadings in meats.items()]
-        )
-        for first, second in combinations(meats, 2):
-            if (shared := first.shared_with(second)) is not None:
-                between = meats[first] @ shared @ meats[second].T
-                covariance = covariance + between + between.T
-        if not any(source.clusters for source in sources):
-            df = min(source.nobs - source.terms for source in sources) if self.small else np.inf
-            return Estimate(stage.values, covariance, np.full(len(stage.values), df, dtype=float))
-        units = _units(sources, np.hstack(list(meats.values())))
-        scale = np.sqrt(units / (units - 1))
-        return Estimate(stage.values, covariance * np.outer(scale, scale), units - 1.0)
+        (matrix, groups), loadings = _joined(meats), np.hstack(list(found.values()))
+        if self.corrected:
+            return Estimate.of(stage.values, Sandwich(loadings, matrix, sources, groups))
+        dfs = np.full(len(stage.values), np.inf)
+        if self.cov_type == "HC1":
+            factors = [(s.nobs - bool(s.clusters)) / (s.nobs - s.terms) for s in sources]
+            loadings = loadings * np.sqrt(np.repeat(factors, [s.size for s in sources]))
+            dfs[:] = min(source.nobs - source.terms for source in sources)
+        if any(source.clusters for source in sources):
+            dfs = _units(sources, loadings) - 1.0
+            loadings = loadings * np.sqrt(1 + 1 / dfs)[:, None]
+        return Estimate(stage.values, loadings @ matrix @ loadings.T, dfs)
 
     def _meats(self, stage: Stage) -> dict[Meat, Floats]:
+        """Give the values' loadings on each meat. Scores are measured in the directions used."""
         meats: dict[Meat, Floats] = {}
-        wanted: dict[Rows, dict[Scores, Floats]] = {}
+        samples: dict[Rows, dict[Scores, tuple[Floats, Floats]]] = {}
         for noise, loadings in stage.loadings.items():
             if isinstance(noise, Meat):
                 meats[noise] = loadings
             else:
                 assert isinstance(noise, Scores)
-                wanted.setdefault(noise.rows, {})[noise] = loadings
-        return meats | dict(measure(rows, scores) for rows, scores in wanted.items())
+                samples.setdefault(noise.rows, {})[noise] = _distinct(loadings, noise)
+        for rows, used in samples.items():
+            directions = {scores: found for scores, (found, _) in used.items()}
+            meat = measure(rows, directions)
+            if self.corrected:
+                meat = replace(meat, corrected=corrected(rows, directions, meat))
+            meats[meat] = np.hstack([choice for _, choice in used.values()])
+        return meats
+
+
+def is_corrected(stage: Stage) -> bool:
+    """Say whether a stage can have the correction, which an index may have been fitted without."""
+    return all(noise.corrected for noise in stage.loadings if isinstance(noise, Meat))
 
 
 def without_clusters(stage: Stage) -> Stage:
     """Drop a measured stage's sums by cluster, so that it holds nothing of single units."""
     meats = [(meat, loadings) for meat, loadings in stage.inputs if isinstance(meat, Meat)]
-    return Stage(stage.values, [(replace(meat, sums=None), loadings) for meat, loadings in meats])
+    return Stage(stage.values, [(meat.without_clusters(), loadings) for meat, loadings in meats])
 
 
-def _term_factors(meat: Meat) -> Floats:
-    """Give each score the root of n / (n - k), or with clusters of (n - 1) / (n - k)."""
-    factors = [(s.nobs - bool(s.clusters)) / (s.nobs - s.terms) for s in meat.sources]
-    return np.sqrt(np.repeat(factors, [source.size for source in meat.sources]))
+def _distinct(loadings: Floats, scores: Scores) -> tuple[Floats, Floats]:
+    """Give the distinct directions (d, m) in loadings (p, r * m), and the loadings on those."""
+    vectors = loadings.reshape(-1, scores.instruments.shape[1])
+    if (vectors.shape[1] == 1 and scores.fitted is None) or not vectors.any():
+        return np.eye(vectors.shape[1]), loadings
+    places: dict[bytes, int] = {}
+    used = np.flatnonzero(vectors.any(axis=1))
+    codes = [places.setdefault((vectors[row] + 0).tobytes(), len(places)) for row in used]
+    choice = np.zeros((len(vectors), len(places)))
+    directions = np.zeros((len(places), vectors.shape[1]))
+    choice[used, codes], directions[codes] = 1, vectors[used]
+    return directions, choice.reshape(len(loadings), -1)
+
+
+def _joined(meats: list[Meat]) -> tuple[Floats, Positions]:
+    """Give the meat of all samples, and number the sources so that linked ones share a number."""
+    matrix, groups = (
+        scipy.linalg.block_diag(*(meat.matrix for meat in meats)),
+        np.arange(len(meats)),
+    )
+    edges = np.cumsum([0, *(len(meat.matrix) for meat in meats)])
+    for i, j in combinations(range(len(meats)), 2):
+        if (shared := meats[i].shared_with(meats[j])) is not None:
+            first, second = slice(edges[i], edges[i + 1]), slice(edges[j], edges[j + 1])
+            matrix[first, second], matrix[second, first] = shared, shared.T
+            groups[groups == groups[j]] = groups[i]
+    return matrix, np.repeat(groups, [len(meat.sources) for meat in meats])
 
 
 def _units(sources: list[Source], loadings: Floats) -> Floats:

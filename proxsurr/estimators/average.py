@@ -10,10 +10,12 @@ from proxsurr.core.newton import newton
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.repeats import (
     CrossFit,
+    Influence,
     Repeat,
     against_control,
     by_arm,
     combined,
+    in_own_arm,
     with_influence,
 )
 from proxsurr.nuisance.folds import Folding
@@ -36,23 +38,21 @@ def fit_average(one: OneSample, method: str, folding: Folding, variance: Varianc
     for folds, (found,) in cross_fit([one], folding):
         chances += found["propensity"]
         predictions = by_arm(levels, found, "outcome", "propensity")
+        inverse, fitted = np.eye(len(levels))[one.arm] / found["propensity"], found["outcome"]
         if method == "aipw":
             means, scores = weights @ found["scores"], found["scores"] + found["through nuisances"]
         else:
-            inverse = np.eye(len(levels))[one.arm] / found["propensity"]
-            targeted = _target(one, found["outcome"], found["propensity"])
-            means, scores = (
-                weights @ targeted,
-                targeted + inverse * (one.outcome[:, None] - targeted),
-            )
-            predictions |= by_arm(levels, {"targeted": targeted}, "targeted")
-        deviations = against_control(scores - weights @ scores)
-        estimate = variance.estimate(
-            with_influence(against_control(means), {one.matrix: deviations})
+            fitted = _target(one, fitted, found["propensity"])
+            means, scores = weights @ fitted, fitted + inverse * (one.outcome[:, None] - fitted)
+            predictions |= by_arm(levels, {"targeted": fitted}, "targeted")
+        deviations, own = against_control(scores - weights @ scores), in_own_arm(fitted, one.arm)
+        rows = Influence(
+            deviations, inverse, one.outcome - own, own, against_control(np.eye(len(levels))).T
         )
+        estimate = variance.estimate(with_influence(against_control(means), {one.matrix: rows}))
         influence = dict(zip(one.arms.names, weights * deviations[:, 1:].T, strict=True))
         repeats.append(Repeat(estimate, folds, [predictions], [influence], found["clipped"].sum()))
-    return AverageFit(one, method, combined(repeats, "median"), chances / len(repeats))
+    return AverageFit(one, method, combined(repeats, "median", variance), chances / len(repeats))
 
 
 def _target(one: OneSample, fitted: Floats, chances: Floats) -> Floats:

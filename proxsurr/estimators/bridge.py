@@ -1,6 +1,6 @@
 """The linear outcome bridge: the moments of the observational sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,13 +11,14 @@ from proxsurr.core.meat import measure
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Scores, Stage
+from proxsurr.core.tails import reweighted
 from proxsurr.core.variance import Variance, without_clusters
 from proxsurr.errors import ProxsurrError, check_choice
 from proxsurr.estimators.moments import BridgeMoments
 from proxsurr.estimators.reduced_form import ReducedForm, fit_reduced_form
 from proxsurr.formula.design import Design
 
-METHODS = ("2sls", "gmm")
+METHODS = ("2sls", "gmm", "fgls")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,6 @@ class _Bridge:
     collinearity: Collinearity
     spare_moments: int
     outcome_sd: float
-    thinness: Floats  # For a 0/1 term, one over the rows that its coefficient rests on; else zero.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +43,12 @@ class StoredBridge(_Bridge):
 
 @dataclass(frozen=True, eq=False)
 class FittedBridge(_Bridge):
-    """A bridge whose rows are at hand, so that what costs another pass can wait."""
+    """A bridge whose rows are at hand, so that what costs another pass can wait.
 
+    Under "fgls", the rows of its `moments` are those of the `design` with other weights.
+    """
+
+    design: Design
     moments: BridgeMoments
     solver: LinearIV
 
@@ -56,7 +60,10 @@ class FittedBridge(_Bridge):
     @cached_property
     def reduced(self) -> ReducedForm:
         """The regressions that stay regular however weak the instruments are."""
-        return fit_reduced_form(self.moments, self.variance)
+        if not len(self.moments.proxies):  # The bridge is its own reduced form.
+            return ReducedForm(self.coefficients, 0, np.zeros(0), 0.0)
+        reduced = fit_reduced_form(self.moments)
+        return replace(reduced, stage=self.variance.measured(reduced.stage))
 
     def stage(self, outcomes: Floats) -> Stage:
         """Give the coefficients of some outcomes, for a joint covariance with other stages."""
@@ -65,7 +72,7 @@ class FittedBridge(_Bridge):
     def stored(self) -> StoredBridge:
         """Let go of the rows and clusters."""
         fit = without_clusters(self.coefficients), self.collinearity, self.spare_moments
-        outcome = self.outcome_sd, self.thinness, self.j_statistic
+        outcome = self.outcome_sd, self.j_statistic
         return StoredBridge(self.method, self.variance, *fit, *outcome, self.reduced.stored())
 
 
@@ -73,16 +80,19 @@ Bridge = FittedBridge | StoredBridge
 
 
 def fit_bridge(design: Design, variance: Variance, method: str = "2sls") -> FittedBridge:
-    """Solve sum(instruments * (Y - terms @ b)) = 0, by 2SLS or by efficient two-step GMM."""
+    """Solve sum(instruments * (Y - terms @ b)) = 0, by 2SLS, two-step GMM or feasible GLS."""
     check_choice("method", method, METHODS)
     moments = BridgeMoments(design)
+    if method == "fgls":
+        rows = reweighted(design.rows, moments.exogenous, moments.outcome)
+        moments = BridgeMoments(replace(design, rows=rows, in_memory=None))
     solver, spare = moments.solver, moments.solver.spare.shape[1]
     if method == "gmm" and spare:
         solver = _efficient_solver(moments)
     coefficients = variance.measured(moments.expanded(solver.stage(moments.outcome)))
     spread = (design.rows.deviations @ moments.outcome).item()
-    fit = coefficients, moments.collinearity, spare, spread, _thinness(moments)
-    return FittedBridge(method, variance, *fit, moments, solver)
+    fit = coefficients, moments.collinearity, spare, spread
+    return FittedBridge(method, variance, *fit, design, moments, solver)
 
 
 def _hansen(moments: BridgeMoments) -> tuple[float, Floats]:
@@ -90,8 +100,8 @@ def _hansen(moments: BridgeMoments) -> tuple[float, Floats]:
     solver, rows = moments.solver, moments.rows
     residual = solver.residuals(moments.outcome)
     sums = solver.projection(residual)[:, 0]
-    meat, loadings = measure(rows, {Scores(rows, solver.basis, residual): np.eye(len(sums))})
-    covariance, units = loadings @ meat.matrix @ loadings.T, meat.sources[0].clusters or rows.nobs
+    meat = measure(rows, {Scores(rows, solver.basis, residual): np.eye(len(sums))})
+    covariance, units = meat.matrix, meat.sources[0].clusters or rows.nobs
     spare = solver.spare.T @ covariance @ solver.spare
     statistic, rank = quadratic_form(solver.spare.T @ sums, spare)
     exact = solver.fits_exactly(moments.outcome).all()
@@ -112,13 +122,3 @@ def _efficient_solver(moments: BridgeMoments) -> LinearIV:
     slopes = np.linalg.solve(with_spare @ solver.spare, with_spare @ solver.identifying)
     efficient = solver.identifying - solver.spare @ slopes
     return LinearIV(moments.rows, solver.regressors, moments.exogenous, efficient @ efficient.T)
-
-
-def _thinness(moments: BridgeMoments) -> Floats:
-    rows, shared = moments.rows, moments.shared
-    means, squares = rows.means[shared], rows.deviations[shared] ** 2
-    binary = (squares > 1e-12) & np.isclose(squares, means * (1 - means), rtol=1e-8, atol=0)
-    variances = np.sum(moments.solver.basis[shared, : len(shared)] ** 2, axis=1)
-    return moments.expansion[:, : len(shared)] @ (
-        binary * variances * rows.total_weight / rows.nobs
-    )

@@ -9,7 +9,7 @@ from proxsurr.core.matrix import Matrix, effective_size
 from proxsurr.core.newton import exponential_balance
 from proxsurr.core.rank import find_collinear, orthonormal
 from proxsurr.core.regression import LinearIV
-from proxsurr.core.stage import average, row_influence, stack
+from proxsurr.core.stage import Stage, average, held_out_scores, row_influence, stack
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.conditional import ConditionalFit, LinearPart
@@ -40,7 +40,7 @@ def fit_confounding(
     repeats = [
         _solve(samples, terms, names, *found, variance) for found in cross_fit(samples, folding)
     ]
-    return ConditionalFit(samples, combined(repeats, "mean"), [effect], [bias])
+    return ConditionalFit(samples, combined(repeats, "mean", variance), [effect], [bias])
 
 
 def _solve(
@@ -68,7 +68,11 @@ def _solve(
             "the effect, because the term does not vary there. Remove it from confounding=."
         )
     trial, records = (matrix.rows for matrix in matrices)
-    coefficients = LinearIV(pooled, regressors, instruments).stage(outcome, trial, records)
+    solver = LinearIV(pooled, regressors, instruments)
+    coefficients = Stage(solver.coefficients(outcome)[:, 0])
+    for rows in (trial, records):
+        scores, derivative = held_out_scores(rows, solver.basis, solver.residuals(outcome))
+        coefficients = coefficients.after(scores, solver.bread @ derivative)
     mean = average(trial, modifiers @ coefficients.values[:, None])
     mean = mean.after(coefficients, trial.means[None] @ modifiers)
     arms = samples[0].arms

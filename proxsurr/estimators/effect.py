@@ -5,7 +5,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.rank import find_collinear, negligible
 from proxsurr.core.regression import LinearIV
-from proxsurr.core.rows import Rows
+from proxsurr.core.rows import CONSTANT, Rows
 from proxsurr.core.stage import Stage, average, each
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.design import Design
@@ -16,20 +16,25 @@ class EffectRegression:
 
     The estimates are always the control mean and then each treated arm's effect: the means of
     `contrasts` (arms, K, k) @ coefficients, where the contrasts are D(0) and each D(a) - D(0).
+    The means are over all rows or, for the estimand "att", over the treated. Unless it is
+    `strict`, a level that an arm lacks takes the effect of the others.
     """
 
-    def __init__(self, design: Design) -> None:
-        self.rows = rows = design.rows
+    def __init__(self, design: Design, estimand: str, strict: bool = True) -> None:
+        self.design, self.estimand, rows = design, estimand, design.rows
+        treated = design.combination("arms").sum(axis=1, keepdims=True)
+        self.rows, self.among = rows, treated if estimand == "att" else rows.constant
         self.index, terms = design["shared", "proxies"], design["effect"]
         self.kept, relations = find_collinear(rows, terms)
         self.omitted = rows.named(terms[~self.kept])
         contrasts = np.array([rows.combination(positions) for positions in design.under])
         _check_arms_differ(rows, terms, rows.means @ contrasts, design.under[0] != terms)
         contrasts[1:] -= contrasts[0]
-        averages = rows.means @ contrasts
+        sums = self.among[:, 0] @ rows.cross_product
+        averages = sums / sums[CONSTANT] @ contrasts
         noise = 10 * negligible(rows.factor[:, terms]) @ np.abs(relations)
         confounded = (np.abs(averages @ relations) * np.sqrt(rows.total_weight) > noise).any(axis=0)
-        if confounded.any():
+        if strict and confounded.any():
             raise ProxsurrError(
                 f"In {rows.label}, {listing(np.array(self.omitted)[confounded].tolist())} in the "
                 "effect regression is collinear with the treatment, or has a level seen in one arm "
@@ -47,7 +52,7 @@ class EffectRegression:
         """Give the estimates for each column of a combination (K, r) in turn."""
         coefficients, count = self.solver.stage(outcomes), outcomes.shape[1]
         fitted = self.contrasts @ coefficients.values.reshape(count, -1).T
-        means = average(self.rows, fitted.transpose(1, 2, 0).reshape(len(outcomes), -1))
+        means = average(self.rows, fitted.transpose(1, 2, 0).reshape(len(outcomes), -1), self.among)
         return means.after(coefficients, each(count, self._averages))
 
     def of_indices(self, coefficients: Stage) -> Stage:

@@ -7,10 +7,10 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.rows import CONSTANT
-from proxsurr.core.stage import Scores, Stage, average, row_influence, stack
+from proxsurr.core.stage import Scores, Stage, average, held_out_scores, row_influence, stack
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.conditional import ConditionalFit, LearnedContrast, LinearPart
-from proxsurr.estimators.repeats import Repeat, by_arm, combined
+from proxsurr.estimators.repeats import Repeat, by_arm, combined, in_own_arm
 from proxsurr.formula.design import Design
 from proxsurr.formula.terms import Terms
 from proxsurr.nuisance.features import Features
@@ -31,18 +31,35 @@ def fit_grounding(
         terms, contrast = confounded.values(trial.design), _contrast(records, confounded, arm)
     else:  # One term with coefficient one, whose error cannot be estimated.
         learned = _learn(records, confounded, arm, learner, folding.seed)
-        no_error = Scores(records.rows, records.rows.constant, 0 * records.rows.constant)
+        no_error = Scores(
+            records.rows, records.rows.constant, 0 * records.rows.constant, held_out=True
+        )
         terms, contrast = (
             learned.values(trial.design)[:, None],
             Stage(np.ones(1), [(no_error, np.eye(1))]),
         )
     contrast, repeats = variance.measured(contrast), []
     for folds, (found,) in cross_fit([trial], folding):
-        arrays = terms, bias.values(trial.design), np.diff(found["scores"], axis=1)
-        matrix, (confounded_terms, bias_terms, scores) = trial.matrix.holding(*arrays)
+        # The scores' noise is an arm's weight times a residual, which the correction must see.
+        weight = (2 * trial.arm - 1) / in_own_arm(found["propensity"], trial.arm)
+        residual, columns = (
+            trial.outcome - in_own_arm(found["outcome"], trial.arm),
+            bias.values(trial.design),
+        )
+        arrays = terms, columns, np.diff(found["scores"], axis=1), columns * weight[:, None]
+        matrix, (confounded_terms, bias_terms, scores, weighted, error, noise) = (
+            trial.matrix.holding(*arrays, residual[:, None], (weight * residual)[:, None])
+        )
         rows, cate = matrix.rows, confounded_terms @ contrast.values[:, None]
         solver = LinearIV(rows, bias_terms)
-        gap = solver.stage(scores - cate).after(contrast, -solver.coefficients(confounded_terms))
+        gap, bread = Stage(solver.coefficients(scores - cate)[:, 0]), solver.bread @ solver.bread.T
+        gap = gap.after(contrast, -solver.coefficients(confounded_terms))
+        for instruments, residuals in (
+            (weighted, error),
+            (bias_terms, solver.residuals(scores - cate) - noise),
+        ):
+            part, derivative = held_out_scores(rows, instruments, residuals)
+            gap = gap.after(part, bread @ derivative)
         mean = average(rows, cate + bias_terms @ gap.values[:, None])
         mean = mean.after(contrast, rows.means[None] @ confounded_terms)
         mean = mean.after(gap, rows.means[None] @ bias_terms)
@@ -54,7 +71,7 @@ def fit_grounding(
         predictions = by_arm(trial.arms.levels, found, "outcome", "propensity")
         repeats.append(Repeat(estimate, folds, [predictions], [influence], found["clipped"].sum()))
     effect = [bias] if learned else [confounded, bias]
-    return ConditionalFit([trial], combined(repeats, "mean"), effect, [], learned)
+    return ConditionalFit([trial], combined(repeats, "mean", variance), effect, [], learned)
 
 
 def _contrast(records: Design, part: LinearPart, arm: Positions) -> Stage:

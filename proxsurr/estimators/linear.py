@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from proxsurr.core.estimate import Estimate
-from proxsurr.core.stage import stack
+from proxsurr.core.inference import Inference
+from proxsurr.core.stage import Stage
 from proxsurr.core.variance import Variance
-from proxsurr.core.weak import RobustTest
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import Bridge, FittedBridge, fit_bridge
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.estimand import interacted_regression
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.roles import BridgeFormula, BridgeTerms
 from proxsurr.formula.sample import Input, Sample, SampleRecord, check_cluster_types
 from proxsurr.formula.specification import Specification
+
+OfIndices = Callable[[Stage], Stage]  # From each index's coefficients to some values of it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +40,27 @@ class Index:
 
 @dataclass(frozen=True, eq=False)
 class IndexEffects:
-    """The `estimate` of the control mean and the effects on a bridge's index."""
+    """The `estimate` of the control mean and the effects on a bridge's index.
+
+    The interval also covers the estimate of the `interacted` regression, if there is one.
+    """
 
     bridge: Bridge
-    design: Design
+    proximal: bool
     regression: EffectRegression
+    interacted: EffectRegression | None
     variance: Variance
     estimate: Estimate
+
+    @property
+    def design(self) -> Design:
+        """The experiment's design."""
+        return self.regression.design
+
+    @property
+    def regressions(self) -> list[EffectRegression]:
+        """The regressions whose estimates the intervals cover."""
+        return [self.regression] if self.interacted is None else [self.regression, self.interacted]
 
     def fitted_bridge(self, purpose: str) -> FittedBridge:
         """Give the bridge with its rows."""
@@ -57,30 +72,26 @@ class IndexEffects:
         return self.bridge
 
     @cached_property
-    def robust_tests(self) -> list[RobustTest]:
-        """Each treated arm's test that survives weak proxies."""
-        reduced, regression = self.bridge.reduced, self.regression
-        if not reduced.instruments:
-            raise ProxsurrError("This model has no proxies that could be weak. Use conf_int().")
-        effects = regression.effects(regression.of_indices(reduced.indices))
-        joint = self.variance.estimate(stack([reduced.slopes, effects]))
-        # With fewer clusters than this, the test itself says that they are too few.
-        if reduced.fragile and joint.dfs.min() > reduced.instruments:
-            unit = (
-                "cluster" if np.isfinite(self.variance.estimate(reduced.slopes).dfs[0]) else "row"
+    def inference(self) -> Inference:
+        """The estimate with the tests that were asked for."""
+        if self.proximal and self.variance.weak_robust:
+            return self.robust
+        return self.infer([r.of_indices for r in self.regressions], False, self.estimate)
+
+    @cached_property
+    def robust(self) -> Inference:
+        """The estimate with the tests that survive weak proxies."""
+        return self.infer([r.of_indices for r in self.regressions], self.proximal, self.estimate)
+
+    def infer(self, functions: Sequence[OfIndices], robust: bool, estimate: Estimate) -> Inference:
+        """Test linear functions of the bridge. `estimate` is the first's, and sets cover all."""
+        if robust:
+            reduced = self.bridge.reduced
+            return Inference(
+                estimate, [reduced.test(f(reduced.indices), self.variance) for f in functions]
             )
-            raise ProxsurrError(
-                f"One observational {unit} holds {reduced.leverage:.0%} of an instrument's "
-                "variation, as with a rare level or an outlier, so neither the first-stage F nor "
-                f"the weak-proxy set would be valid. Use an instrument that varies over more "
-                f"{unit}s: merge the level, or transform it."
-            )
-        places = np.split(np.arange(len(joint.values)), [len(reduced.slopes.values)])
-        slopes, by_arm = (part.reshape(reduced.equations, -1) for part in places)
-        return [
-            RobustTest(joint.take(np.column_stack([slopes, arm]).ravel()), reduced.equations)
-            for arm in by_arm.T
-        ]
+        others = [self.variance.estimate(f(self.bridge.coefficients)) for f in functions[1:]]
+        return Inference(estimate, [estimate, *others] if others else [])
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +103,18 @@ class LinearFit:
     effects: IndexEffects
 
 
-def estimate_effects(bridge: Bridge, design: Design, variance: Variance) -> IndexEffects:
+def estimate_effects(
+    bridge: Bridge, design: Design, estimand: str, variance: Variance
+) -> IndexEffects:
     """Regress the index in an experiment's design, with the error of both samples."""
-    regression = EffectRegression(design)
+    regression = EffectRegression(design, estimand)
     bridge.collinearity.check_holds(design.rows, regression.index)
     estimate = variance.estimate(regression.of_indices(bridge.coefficients))
-    return IndexEffects(bridge, design, regression, variance, estimate)
+    index = design.rows.combination(regression.index, bridge.coefficients.values[:, None])
+    interacted = interacted_regression(regression, index, estimate.take(slice(1, None)), variance)
+    return IndexEffects(
+        bridge, bool(len(design["proxies"])), regression, interacted, variance, estimate
+    )
 
 
 def learn_index(
@@ -119,7 +136,9 @@ def apply_index(index: Index, experiment: Experiment, variance: Variance) -> Lin
         check_cluster_types([experiment.sample, index.sample])
     experiment.check_surrogates(index.bridge.collinearity.kept)
     return LinearFit(
-        index, experiment, estimate_effects(index.bridge, experiment.design(), variance)
+        index,
+        experiment,
+        estimate_effects(index.bridge, experiment.design(), experiment.estimand, variance),
     )
 
 

@@ -8,19 +8,23 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.estimate import Estimate
+from proxsurr.core.inference import Borrowed, Inference, Unbounded
 from proxsurr.core.matrix import Matrix, effective_size
 from proxsurr.core.rows import added
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
-from proxsurr.estimators.linear import LinearFit
+from proxsurr.estimators.linear import IndexEffects, LinearFit
 from proxsurr.estimators.moments import BridgeMoments
 from proxsurr.estimators.proximal_scores import ESTIMATORS, ProximalScores
 from proxsurr.estimators.repeats import (
     CrossFit,
+    Influence,
     Repeat,
     against_control,
     by_arm,
     combined,
+    in_own_arm,
     with_influence,
 )
 from proxsurr.formula.design import Design, lay_out
@@ -89,14 +93,32 @@ def fit_proximal(
         balances.append(_balance(trial, records, q_tests, scores.trial.arm, outputs))
     # Signed gaps would cancel between repeats, and hide what each split reaches.
     before, after, sizes = (np.median(np.abs(part), axis=0) for part in zip(*balances, strict=True))
-    names, crossfit = records.rows.named(q_tests.varying(records)), combined(repeats, "median")
+    names, crossfit = (
+        records.rows.named(q_tests.varying(records)),
+        combined(repeats, "median", variance),
+    )
     return ProximalFit(crossfit, scores, h, folding.seed, names, before, after, sizes)
+
+
+def borrowed(estimate: Estimate, linear: IndexEffects, weak: bool) -> Inference:
+    """Give a cross-fitted control mean and effects the tests that their proxies allow.
+
+    No test of these estimators is known to survive weak proxies. Where those are `weak`, nothing
+    is rejected. Elsewhere the Wald interval is stretched as far as the linear model's set is.
+    """
+    if not linear.proximal or not linear.variance.weak_robust:
+        return Inference(estimate)
+    if weak:
+        return Inference(estimate, [Unbounded(estimate.values)])
+    return Inference(
+        estimate, [estimate, Borrowed(estimate, linear.estimate, linear.robust.tests[0])]
+    )
 
 
 def _designs(linear: LinearFit, options: Nuisances) -> tuple[Design, Design]:
     experiment, sample = (
         linear.experiment,
-        linear.effects.fitted_bridge(PURPOSE).moments.design.sample,
+        linear.effects.fitted_bridge(PURPOSE).design.sample,
     )
     shared, w, z = learn(sample, [options.q.shared, options.q.proxies, options.q.instruments])
     tests = {"q shared": shared, "q proxies": w.after(shared)}
@@ -153,9 +175,18 @@ def _repeat(
         if not scores.carried["MR"]:
             deviations[:, -1] = plain
         influence[sample] = np.hstack([deviations.reshape(len(plain), -1), plain])
-    estimate = variance.estimate(with_influence(np.r_[values.ravel(), values[-1]], influence))
+    (trial, records), count, arm = outputs, len(arms.levels), scores.trial.arm
+    expected, outcome = in_own_arm(trial["hbar"], arm), samples[1].at(scores.outcome)[:, 0]
+    main = [
+        (np.eye(count)[arm] / trial["propensity"], trial["h"] - expected, expected),
+        (records["q"], outcome - records["h"], records["h"]),
+    ]
+    loadings = np.tile(against_control(np.eye(count)), len(ESTIMATORS) + 1).T
+    rows = {
+        s: Influence(influence[s], *part, loadings) for s, part in zip(samples, main, strict=True)
+    }
+    estimate = variance.estimate(with_influence(np.r_[values.ravel(), values[-1]], rows))
     unknown = [not scores.carried[name] for name in ESTIMATORS[:-1]] + [False, False]
-    (trial, records), count = outputs, len(arms.levels)
     predictions = [
         {"h": trial["h"]} | by_arm(arms.levels, trial, "hbar", "propensity"),
         {"h": records["h"]} | by_arm(arms.levels, records, "q"),

@@ -8,13 +8,17 @@ from functools import partial
 import numpy as np
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.inference import Unbounded
 from proxsurr.core.meat import measure
 from proxsurr.core.rows import BlockSource, Rows
-from proxsurr.core.stage import Scores, Stage, each
-from proxsurr.core.variance import Variance, without_clusters
+from proxsurr.core.stage import Scores, Stage, each, stack
+from proxsurr.core.variance import Variance, is_corrected, without_clusters
+from proxsurr.core.weak import WeakProxyTest
 from proxsurr.estimators.moments import BridgeMoments
 
-_MAX_LEVERAGE = 0.3  # Reached by a level with three rows, or clusters, or fewer.
+# A level with three rows or clusters reaches the first. The correction copes with two or more.
+_MOST_LEVERAGE, _MOST_LEVERAGE_CORRECTED = 0.3, 0.6
+_FEWEST_DF = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +50,24 @@ class ReducedForm:
         """The values on the instruments, (equations * instruments,)."""
         return self.stage.take(self._places[:, -self.instruments :].ravel())
 
-    @property
-    def fragile(self) -> bool:
-        """Whether a few rows or clusters fit themselves, which hides their noise."""
-        return self.leverage > _MAX_LEVERAGE
+    def fragile(self, variance: Variance) -> bool:
+        """Say whether a few rows or clusters fit themselves, which hides their noise."""
+        corrected = variance.corrected and is_corrected(self.stage)
+        return self.leverage > (_MOST_LEVERAGE_CORRECTED if corrected else _MOST_LEVERAGE)
+
+    def test(self, values: Stage, variance: Variance) -> WeakProxyTest | Unbounded:
+        """Give the test of some linear functions of the bridge, from their `values` by equation."""
+        joint = variance.estimate(stack([self.slopes, values]))
+        places = np.split(np.arange(len(joint.values)), [self.equations * self.instruments])
+        slopes, others = (part.reshape(self.equations, -1) for part in places)
+        # An instrument that is a level with a row or two would only spoil the test of the others.
+        usable = joint.dfs[slopes].min(axis=0) >= _FEWEST_DF
+        if usable.all() or usable.sum() < self.equations - 1:
+            if self.fragile(variance):
+                return Unbounded(joint.values[others[0]])
+            usable[:] = True
+        order = np.hstack([slopes[:, usable], others]).ravel()
+        return WeakProxyTest(joint.take(order), self.equations, usable)
 
     def stored(self) -> ReducedForm:
         """Let go of the clusters."""
@@ -60,8 +78,8 @@ class ReducedForm:
         return np.arange(len(self.stage.values)).reshape(self.equations, -1)
 
 
-def fit_reduced_form(moments: BridgeMoments, variance: Variance) -> ReducedForm:
-    """Fit the equations, in one pass for their scores and one for the leverage."""
+def fit_reduced_form(moments: BridgeMoments) -> ReducedForm:
+    """Fit the equations, with one pass for the leverage."""
     rows, regression = moments.rows, moments.regression
     shared, instruments = len(moments.shared), len(moments.instruments)
     outcomes = np.hstack([moments.outcome, rows.combination(moments.proxies)])
@@ -73,7 +91,7 @@ def fit_reduced_form(moments: BridgeMoments, variance: Variance) -> ReducedForm:
     explained = np.sum(values[1:, len(on_terms) :] ** 2, axis=1)
     unexplained = np.sum((rows.factor @ regression.residuals(outcomes[:, 1:])) ** 2, axis=0)
     return ReducedForm(
-        variance.measured(replace(stage, values=values.ravel())),
+        replace(stage, values=values.ravel()),
         instruments,
         explained / (explained + unexplained),
         _leverage(rows, regression.basis[:, shared:], bool(moments.design.sample.groups)),
@@ -86,9 +104,9 @@ def _leverage(rows: Rows, basis: Floats, clustered: bool) -> float:
     if not clustered or not basis.size:
         return of_row
     squares = {Scores(rows, column, column): np.eye(1) for column in basis.T[:, :, None]}
-    return max(of_row, float(np.asarray(measure(rows, squares)[0].sums).max()))
+    return max(of_row, float(np.asarray(measure(rows, squares).sums).max()))
 
 
 def _largest_leverage(basis: Floats, source: BlockSource) -> float:
-    leverages = (np.sum((basis @ values) ** 2, axis=0).max() for values, _ in source.blocks())
+    leverages = (np.sum((basis @ values) ** 2, axis=0).max() for values, *_ in source.blocks())
     return float(max(leverages, default=0))

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from proxsurr.core.arrays import Floats
+from proxsurr.core.rows import CONSTANT, BlockSource
 from proxsurr.estimators.linear import IndexEffects
 
 _PURPOSE = "to_linearmodels"
@@ -21,7 +23,7 @@ def fit_stacked(effects: IndexEffects, names: list[str]) -> Any:
 
     bridge, regression = effects.fitted_bridge(_PURPOSE), effects.regression
     moments, solver = bridge.moments, bridge.solver
-    records, trial = (design.loaded(_PURPOSE).matrix for design in (moments.design, effects.design))
+    records, trial = (design.loaded(_PURPOSE).matrix for design in (bridge.design, effects.design))
     index, terms = (
         regression.index[bridge.collinearity.kept],
         trial.at(regression.solver.regressors),
@@ -41,8 +43,12 @@ def fit_stacked(effects: IndexEffects, names: list[str]) -> Any:
             continue
         regressors = scipy.linalg.block_diag(regressors, ones)
         regressors[-len(gap) :, len(index) : len(index) + terms.shape[1]] = -gap
-        instruments = scipy.linalg.block_diag(instruments, ones)
+        instruments = scipy.linalg.block_diag(instruments, trial.at(regression.among))
         columns, samples = [*columns, name], [*samples, trial]
+    weights = [sample.weights * len(sample.weights) for sample in samples]
+    if bridge.method == "fgls":
+        scaled = np.concatenate(moments.rows.parts.collect(_constants)[0])
+        weights[0] = scaled**2 / np.mean(scaled**2)
     outcome = np.zeros(len(regressors))
     outcome[: len(records.weights)] = records.at(moments.outcome)[:, 0]
     model = IV2SLS(
@@ -50,7 +56,7 @@ def fit_stacked(effects: IndexEffects, names: list[str]) -> Any:
         None,
         pd.DataFrame(regressors, columns=columns),
         instruments,
-        weights=np.concatenate([sample.weights * len(sample.weights) for sample in samples]),
+        weights=np.concatenate(weights),
     )
     units = [
         [(sample.label, row) for row in range(len(sample.weights))]
@@ -62,3 +68,7 @@ def fit_stacked(effects: IndexEffects, names: list[str]) -> Any:
     if len(labels) == len(clusters):
         return model.fit(cov_type="robust")
     return model.fit(cov_type="clustered", clusters=pd.Series(clusters))
+
+
+def _constants(source: BlockSource) -> list[Floats]:
+    return [block.values[CONSTANT].copy() for block in source.blocks()]

@@ -152,7 +152,9 @@ class _BlockBuilder:
             if weights is not None:
                 values *= np.sqrt(weights)
             clusters = partition.clusters
-            yield Block(values, None if clusters is None else partition.kept(clusters, rows))
+            yield Block(
+                values, None if clusters is None else partition.kept(clusters, rows), weights
+            )
 
     def unweighted(self) -> Iterator[tuple[slice, Floats]]:
         partition = self.partition

@@ -29,6 +29,7 @@ class Experiment:
     arms: Arms
     bridge: BridgeTerms
     effect: Terms
+    estimand: str
 
     @classmethod
     def read(
@@ -43,7 +44,7 @@ class Experiment:
     def of(cls, sample: Sample, bridge: BridgeTerms, effect: EffectFormula) -> "Experiment":
         """Learn the arms and the effect's terms from a sample."""
         arms = Arms.read(sample, effect.treatment, effect.control)
-        return cls(sample, arms, bridge, arms.learn_effect(effect.part, sample))
+        return cls(sample, arms, bridge, arms.learn_effect(effect.part, sample), effect.estimand)
 
     def reread(self, also: Iterable[str], frame: Frame | None = None) -> "Experiment":
         """Keep the rows that have some more columns, of this frame or another."""
@@ -57,14 +58,27 @@ class Experiment:
         self.arms.check_replicated(self.sample, counts)
 
     def design(self, **more: Terms) -> Design:
-        """Lay out the index's terms, the effect's under each arm, and any more."""
-        parts = {**self.bridge.index_parts, "effect": self.effect, **more}
-        return lay_out(self.sample, parts, self.arms.settings)
+        """Lay out the index's terms, the effect's under each arm, the arms, and any more.
+
+        The part "additive" has the effect's covariates that the treatment is not interacted with.
+        """
+        parts = {**self.bridge.index_parts, "effect": self.effect, "arms": self.arms.indicators}
+        design, treatment = lay_out(self.sample, parts | more, self.arms.settings), self.arms.column
+        products = self.effect.products
+        covariates = [{f for f, _ in p.factors if treatment not in f.columns} for p in products]
+        interacted = [
+            own for own, p in zip(covariates, products, strict=True) if p.reads(treatment)
+        ]
+        additive = [
+            own not in interacted
+            for own, p in zip(covariates, products, strict=True)
+            for _ in p.names
+        ]
+        return design.recast(additive=design["effect"][additive])
 
     def revealed_design(self) -> Design:
         """Lay out rows that also have the outcome and the instruments."""
-        regressors = {"covariates": self.covariates, "arms": self.arms.indicators}
-        return self.design(**self.bridge.parts, **regressors)
+        return self.design(**self.bridge.parts, covariates=self.covariates)
 
     @property
     def covariates(self) -> Terms:

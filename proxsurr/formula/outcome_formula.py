@@ -39,7 +39,7 @@ class OutcomeFormula:
     @classmethod
     def of(cls, model: Specification) -> "OutcomeFormula":
         """Take a surrogate index's outcome, and the covariates of its effect regression."""
-        part, treatment, control = model.effect
+        part, treatment, control, _ = model.effect
         covariates = Part(without_column(part.terms, treatment))
         return cls(model.bridge.outcome, covariates, treatment, control)
 

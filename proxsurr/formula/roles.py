@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from proxsurr.errors import ProxsurrError, listing
+from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.formula.frames import check_column_name
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.sample import Sample
@@ -153,25 +153,34 @@ def check_proxy_roles(shared: Part, proxies: Part, instruments: Part) -> None:
 
 
 class EffectFormula(NamedTuple):
-    """The effect regression, and the treatment whose arms it compares."""
+    """The effect regression, the treatment whose arms it compares, and the average meant."""
 
     part: Part
     treatment: str
     control: Any
+    estimand: str
 
 
 def parse_effect(
-    effect: object, treatment: str, control: Any, bridge: _Roles[Any], namespace: Namespace
+    effect: object,
+    treatment: str,
+    control: Any,
+    estimand: str,
+    bridge: _Roles[Any],
+    namespace: Namespace,
 ) -> EffectFormula:
     """Read the regression of the index in the experiment, and check it against the bridge."""
     check_column_name("treatment", treatment)
+    check_choice("estimand", estimand, ["ate", "att", "regression"])
     if treatment in bridge.columns:
         raise ProxsurrError(
             f"The treatment {treatment!r} is in the bridge's formula or instruments, but the "
             "bridge is fitted where the treatment is unknown. Keep it to treatment= and effect=."
         )
     if effect is None:
-        return EffectFormula(Part(((), (column_expression(treatment),))), treatment, control)
+        return EffectFormula(
+            Part(((), (column_expression(treatment),))), treatment, control, estimand
+        )
     part = Part.parse(effect, "effect", namespace)
     if not any(Part((term,)).columns == [treatment] for term in part.terms):
         raise ProxsurrError(
@@ -191,4 +200,6 @@ def parse_effect(
             "bridge, which forces the effect to zero. Keep short-term outcomes out of effect=."
         )
     # Without an intercept, the treatment's coefficient would be a level and not an effect.
-    return EffectFormula(Part(tuple(dict.fromkeys([(), *part.terms]))), treatment, control)
+    return EffectFormula(
+        Part(tuple(dict.fromkeys([(), *part.terms]))), treatment, control, estimand
+    )

@@ -22,12 +22,13 @@ class Specification(NamedTuple):
         treatment: str,
         effect: str | None,
         control: Any,
+        estimand: str,
         frames: Sequence[Frame],
     ) -> "Specification":
         """Read the formulas. `frames` holds the experimental frame, then the observational one."""
         namespace, (trial, records) = Namespace(frames), frames
         bridge = BridgeFormula.parse(formula, instruments, namespace)
-        regression = parse_effect(effect, treatment, control, bridge, namespace)
+        regression = parse_effect(effect, treatment, control, estimand, bridge, namespace)
         records.require(bridge.columns)
         trial.require(bridge.index_columns + regression.part.columns)
         trial.keep_if_present(bridge.columns)

@@ -19,13 +19,8 @@ from proxsurr.nuisance.features import Features
 from proxsurr.nuisance.folds import PURPOSE, ranks
 from proxsurr.nuisance.learners import TrainingRows, fit_classifier, fit_mean
 from proxsurr.nuisance.logit import Logit
-from proxsurr.nuisance.propensity import Propensity, contradicted
+from proxsurr.nuisance.propensity import Propensity, check_known
 from proxsurr.nuisance.support import Folded
-
-_CONTRADICTED = (
-    ", BUT the arms of the rows used contradict it, as after attrition or under weights that "
-    "already undo the design. Estimates that rely on it are biased: leave it to be estimated"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +39,6 @@ class ArmSample:
     assignment: Floats
     propensity: Propensity
     regressor: Any
-    propensity_description: str
 
     @classmethod
     def of(
@@ -56,7 +50,7 @@ class ArmSample:
         regressor: Any,
     ) -> ArmSample:
         """Read a loaded design with `Propensity.parts`. `regression` is (part, terms, under)."""
-        sample, words = design.sample, propensity.description
+        sample = design.sample
         arm = arms.codes(sample.in_memory(PURPOSE))
         covariates = Features(design, "covariates").varying(design)
         if not len(covariates) and (regressor is not None or propensity.classifier is not None):
@@ -68,11 +62,10 @@ class ArmSample:
             assignment = Features(design, "propensity").whitened(design)
         else:
             assignment = propensity.known_probabilities(sample, arms)
-            if contradicted(assignment, arm, design.matrix):
-                words += _CONTRADICTED
+            check_known(assignment, arm, design.matrix)
         part, terms, under = regression
         folded = Folded(design.matrix, Features(design, part, "propensity").whitened(design), arm)
-        return cls(folded, arm, terms, under, covariates, assignment, propensity, regressor, words)
+        return cls(folded, arm, terms, under, covariates, assignment, propensity, regressor)
 
     @property
     def parametric(self) -> bool:

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.association import association
 from proxsurr.core.matrix import Matrix
-from proxsurr.core.stage import average
-from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_share, counted, listing
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.sample import Sample
@@ -109,8 +108,19 @@ class Propensity:
         return table
 
 
-def contradicted(chances: Floats, arm: Positions, sample: Matrix) -> bool:
-    """Test that arms have their stated chances, on average and where those are high or low."""
+def check_known(chances: Floats, arm: Positions, sample: Matrix) -> None:
+    """Refuse chances that the arms contradict, on average or where they are high or low."""
     surprise = (np.eye(chances.shape[1])[arm] - chances)[:, 1:]
-    scored, (moments,) = sample.holding(np.hstack([surprise, surprise * chances[:, 1:]]))
-    return Variance().estimate(average(scored.rows, moments)).wald().pvalue < _CONTRADICTED_BELOW
+    # In standard deviations by design, so that a rare arm's own rows do not set the scale.
+    deviation = np.sqrt(chances * (1 - chances))[:, 1:]
+    for own, chance, scale in zip(surprise.T, chances.T[1:], deviation.T, strict=True):
+        tests = np.column_stack([scale, scale * chance])
+        scored, (left, right) = sample.holding(tests, (own / scale)[:, None])
+        if association(scored.rows, left, right, _CONTRADICTED_BELOW / len(deviation.T)):
+            stated, found = sample.weights @ chance, sample.weights @ (own + chance)
+            raise ProxsurrError(
+                f"The arms of {sample.label} contradict the known propensity: an arm with an "
+                f"average chance of {stated:.3g} has {found:.3g} of the rows, or has them where "
+                "its chance is low. Attrition does that, and so do weights that already undo the "
+                "design. Correct propensity=, or leave it out to have it estimated."
+            )

@@ -3,38 +3,74 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from proxsurr.core.arrays import Floats
 from proxsurr.errors import counted
 from proxsurr.estimators.linear import IndexEffects
 from proxsurr.estimators.repeats import CrossFit
+from proxsurr.formula.frames import OBSERVATIONAL
 from proxsurr.nuisance.one_sample import OneSample
+from proxsurr.report.numbers import significant
 
-_MOST_TERMS_PER_ROW = 0.1
-_FEWEST_ROWS = 10
 _MANY_CLIPPED = 0.02
+
+ESTIMANDS = {
+    "att": "the average effect on the treated",
+    "regression": "the regression's own contrast",
+}
+
+
+def interval_notes(table: pd.DataFrame, dfs: Floats, weak_robust: bool) -> list[str]:
+    """Say what a table's intervals are, and why any is infinite."""
+    notes = ["The p-values and intervals are robust to weak proxies."] if weak_robust else []
+    if not dfs.all():
+        notes.append(
+            "An infinite interval leans on a level with a row or two, whose noise the data cannot "
+            "show. Merge the level."
+        )
+    elif np.isinf(table[["ci_lower", "ci_upper"]].to_numpy()).any():
+        cause = ": the instruments say too little about the proxies" if weak_robust else ""
+        notes.append(f"The data cannot bound an estimate whose interval is infinite{cause}.")
+    return notes
 
 
 def effect_notes(fit: IndexEffects) -> list[str]:
-    """Say what the standard errors of the joint GMM estimator carry, and where they fall short."""
+    """Say what the joint GMM estimator's standard errors carry, and what widens its intervals."""
     notes = ["Standard errors carry the sampling error of both samples."]
-    regression = fit.regression
-    if regression.omitted:
-        notes.append(f"Omitted for collinearity: {', '.join(regression.omitted)}.")
-    terms, rows = int(regression.kept.sum()), regression.rows.nobs
-    if terms > _MOST_TERMS_PER_ROW * rows:
+    if fit.regression.omitted:
+        notes.append(f"Omitted for collinearity: {', '.join(fit.regression.omitted)}.")
+    if fit.interacted is not None:
+        interacted = fit.interacted.of_indices(fit.bridge.coefficients).values[1:]
         notes.append(
-            f"The effect regression has {terms:,} terms for {rows:,} rows, which makes robust "
-            "standard errors too small. For pairs or small blocks, cluster on them and leave "
-            "their dummies out."
+            "The arms differ on the covariates, so the interval also covers the estimate with each "
+            f"arm's own slopes: {', '.join(map(significant, interacted[:5]))}."
         )
-    bridge, index = fit.bridge, regression.index
-    noise = bridge.outcome_sd**2 * bridge.thinness * regression.loadings(index)[1:] ** 2
-    matters = (noise > fit.estimate.errors[1:, None] ** 2 / 4).any(axis=0)
-    if thin := regression.rows.named(index[matters & (bridge.thinness > 1 / _FEWEST_ROWS)]):
+    sandwich = fit.estimate.take(slice(1, None)).sandwich
+    if sandwich is not None and (widened := sandwich.widened):
         notes.append(
-            f"The effect leans on {', '.join(thin)}, which fewer than {_FEWEST_ROWS} "
-            "observational rows determine, so the standard error is too small. Merge the level."
+            f"A few rows of {' and '.join(widened)} carry the variance, so the standard error is "
+            "raised to what the tails support."
+        )
+    if (
+        sandwich is not None
+        and fit.bridge.method != "fgls"
+        and f"the {OBSERVATIONAL} sample" in sandwich.uneven
+    ):
+        notes.append(
+            "The outcome's noise grows with its fitted mean. "
+            'fit(method="fgls") weights the bridge for that, and can shorten the interval.'
         )
     return notes
+
+
+def conventional_index_note(cov_type: str) -> str:
+    """Say that an index lacks the correction."""
+    return (
+        f"The index holds the {'CR1' if cov_type == 'CR1' else 'HC0'} covariance alone, as a "
+        "version 1 file does, so its part of the error is not corrected. Fit it again for that."
+    )
 
 
 def folding_roles(crossfit: CrossFit) -> dict[str, str]:
@@ -53,7 +89,7 @@ def folding_roles(crossfit: CrossFit) -> dict[str, str]:
 def one_sample_roles(samples: Sequence[OneSample], crossfit: CrossFit) -> dict[str, Any]:
     """Give the summary's lines on the nuisances of the samples that were split."""
     first, labels = samples[0], ["Propensity", "Observational propensity"]
-    propensities = [one.nuisances.propensity_description for one in samples]
+    propensities = [one.nuisances.propensity.description for one in samples]
     return {
         "Treatment": first.arms.description,
         "Covariates": first.covariates,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from proxsurr.analysis.checks import Check
@@ -15,6 +16,14 @@ from proxsurr.report.table import Table
 
 WIDTH = 80
 WEAK_REMARK = f"Where the first-stage F is under {WEAK_F} or missing, Wald tests are unreliable."
+
+_COVARIANCES = {
+    "robust": "robust to heteroskedasticity, and corrected for leverage",
+    "cluster": "clustered, and corrected for leverage",
+    "HC0": "robust to heteroskedasticity (HC0)",
+    "HC1": "robust to heteroskedasticity (HC1)",
+    "CR1": "clustered (CR1)",
+}
 
 DIAGNOSTIC_NOTE = (
     "H0: the treatment has no effect beyond the surrogates. Compare the intervals: a "
@@ -39,7 +48,7 @@ def roles_table(title: str, roles: Mapping[str, Any]) -> Table:
 
 
 def sample_table(
-    records: Sequence[SampleRecord], shared_clusters: int, df: float, notes: Sequence[str]
+    records: Sequence[SampleRecord], shared_clusters: int, cov_type: str, notes: Sequence[str]
 ) -> Table:
     """Count the rows and clusters of each sample, and say why rows were dropped."""
     header = ["Sample", "Rows used", "Rows dropped"]
@@ -47,12 +56,11 @@ def sample_table(
     if any(record.weights for record in records):
         header.append("Weights")
         rows = [[*row, r.weights or "none"] for row, r in zip(rows, records, strict=True)]
-    remarks = ["Standard errors are robust to heteroskedasticity (HC0)."]
+    remarks = [f"Standard errors are {_COVARIANCES[cov_type]}."]
     if any(record.groups for record in records):
         header.append("Clusters")
         for row, r in zip(rows, records, strict=True):
             row.append(f"{r.clusters:,} in {r.groups}" if r.groups else "none")
-        remarks = [f"Standard errors are clustered, and tests use t({df:,.0f})."]
         if shared_clusters:
             remarks.append(f"The samples share {counted(shared_clusters, 'cluster')}.")
     for record in records:
@@ -100,33 +108,34 @@ def _label(name: Any) -> str:
     return ": ".join(name) if isinstance(name, tuple) else name
 
 
-def robust_set_section(
-    title: str,
+def wald_section(
     outcome: str,
-    sets: Mapping[str, tuple[str, float, bool, bool]],
-    wald: Mapping[str, Floats],
+    wald: pd.DataFrame,
+    sets: Sequence[str],
+    pvalues: Floats,
     alpha: float,
+    proximal: bool,
+    reported: bool,
 ) -> Table:
-    """Show each arm's set (text, p-value, bounded, empty) beside its Wald interval."""
-    ends = zip(wald["ci_lower"], wald["ci_upper"], strict=True)
+    """Show each effect's Wald test beside its set, which is the one `reported` above or not."""
+    name = "weak-proxy set" if proximal else "set"
+    header = [outcome, "df", "Wald p", "Wald interval", "Set's p", f"{level(alpha)} {name}"]
     rows = [
-        [name, Number(f"[{significant(low)}, {significant(high)}]"), text, fixed(pvalue, 3)]
-        for (name, (text, pvalue, _, _)), (low, high) in zip(sets.items(), ends, strict=True)
+        [
+            row.Index,
+            fixed(row.df, 1 if row.df < 100 else 0) if np.isfinite(row.df) else Number("inf"),
+            fixed(row.pvalue, 3),
+            Number(f"[{significant(row.ci_lower)}, {significant(row.ci_upper)}]"),
+            fixed(pvalue, 3),
+            found,
+        ]
+        for row, found, pvalue in zip(wald.itertuples(), sets, pvalues, strict=True)
     ]
-    notes = []
-    if not all(bounded for _, _, bounded, _ in sets.values()):
-        notes.append(
-            "The data cannot bound the effect: the instruments say too little about the proxies. "
-            "Do not rely on the Wald interval."
-        )
-    if any(empty for *_, empty in sets.values()):
-        notes.append(
-            "No effect fits the data: the instruments contradict each other, so at least one is "
-            "invalid or the bridge is misspecified. Do not rely on the Wald interval."
-        )
-    confidence = level(alpha)
-    header = [outcome, f"{confidence} Wald interval", f"{confidence} weak-proxy set", "Its p-value"]
-    return Table(header, rows, f"{title} (Anderson-Rubin)", notes, width=WIDTH)
+    if proximal and not reported:
+        note = "The table above has the Wald test. With weak proxies, report the set."
+        return Table(header, rows, "Robust to weak proxies", [note], width=WIDTH)
+    note = "Report the table above. The Wald test is shown for comparison."
+    return Table(header, rows, "Wald test", [note], width=WIDTH)
 
 
 def first_stage_section(first_stage: pd.DataFrame, hansen: Check) -> Table:
@@ -143,12 +152,12 @@ def first_stage_section(first_stage: pd.DataFrame, hansen: Check) -> Table:
     if first_stage["f_stat"].isna().any():
         notes.append(
             "There is no valid F: too few clusters, or a few rows or clusters dominate an "
-            "instrument. Do not rely on the Wald interval."
+            "instrument. Do not rely on a Wald interval."
         )
     elif is_weak(weakest(first_stage)):
         notes.append(
             f"A proxy is weak ({'conditional ' if several else ''}F under {WEAK_F}): the estimate "
-            "may be biased and the Wald interval too short. Report the weak-proxy set."
+            "may be biased and a Wald interval too short."
         )
     value, spare, pvalue = hansen.test
     if spare:
@@ -181,18 +190,24 @@ def propensity_section(overlap: pd.DataFrame) -> Table:
     return Table(header, rows, "Overlap", width=WIDTH)
 
 
-def horizon_table(estimates: pd.DataFrame, strengths: Mapping[Any, float], note: str) -> Table:
+def horizon_table(
+    estimates: pd.DataFrame, strengths: Mapping[Any, float], robust: bool, note: str
+) -> Table:
     """Show one row for each period, with any first-stage F, and a panel for each treated arm."""
     terms, decimals = estimates.index.unique("term"), decimals_for(estimates["se"].to_numpy(), None)
     header, rows = ["Surrogates up to"], []
     for name in estimates.index.unique("estimator"):
         header += [name.capitalize(), "Std. error"]
+    header += ["95% interval"] if robust else []
     for term in terms:
         rows += [[term]] if len(terms) > 1 else []
         for period, fits in estimates.xs(term, level="term").groupby("period", sort=False):
             cells = [fixed(value, decimals) for value in fits[["estimate", "se"]].to_numpy().flat]
+            low, high = (fixed(end, decimals) for end in fits[["ci_lower", "ci_upper"]].iloc[-1])
+            cells += [Number(f"[{low}, {high}]")] if robust else []
             cells += [statistic(strengths[period])] if strengths else []
             rows.append([str(period), *cells])
     header += ["First-stage F"] if strengths else []
-    notes = [note, WEAK_REMARK] if any(map(is_weak, strengths.values())) else [note]
+    notes = [note, "The proximal interval is robust to weak proxies."] if robust else [note]
+    notes += [WEAK_REMARK] if not robust and any(map(is_weak, strengths.values())) else []
     return Table(header, rows, "The effect by horizon", notes, tidy=estimates.reset_index())

@@ -54,6 +54,19 @@ def covariance(data: dict[str, Any], key: str, size: int) -> Floats:
     return matrix
 
 
+def writable_covariance(matrix: Floats) -> list[Any]:
+    """Give a covariance as lists, with any negative variance that rounding left taken out."""
+    matrix = (matrix + matrix.T) / 2
+    try:
+        covariance({"matrix": matrix.tolist()}, "matrix", len(matrix))
+    except ValueError:
+        spread = np.sqrt(np.abs(np.diag(matrix)) + 1e-14 * np.abs(matrix).max(axis=0) + 1e-300)
+        spectrum, axes = np.linalg.eigh(matrix / spread / spread[:, None])
+        root = spread[:, None] * axes * np.sqrt(np.maximum(spectrum, 0))
+        matrix = root @ root.T
+    return matrix.tolist()
+
+
 def _has_shape(values: Any, shape: tuple[int, ...], types: set[type]) -> bool:
     if not shape:
         return type(values) in types

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats
-from proxsurr.core.meat import Meat, Source
+from proxsurr.core.arrays import Floats, Mask
+from proxsurr.core.meat import Source
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.stage import Stage, each
-from proxsurr.core.variance import Variance
+from proxsurr.core.variance import COV_TYPES, Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import METHODS, StoredBridge
 from proxsurr.estimators.linear import Index
@@ -19,10 +19,12 @@ from proxsurr.formula.frames import OBSERVATIONAL
 from proxsurr.formula.roles import BridgeTerms
 from proxsurr.formula.sample import SampleRecord
 from proxsurr.formula.serialise import terms_from_data, terms_to_data
-from proxsurr.storage.arrays import count, covariance, flags, numbers
+from proxsurr.formula.syntax import MAX_COLUMNS
+from proxsurr.storage.arrays import count, covariance, flags, numbers, writable_covariance
+from proxsurr.storage.covariances import errors_from_data, errors_to_data
 from proxsurr.storage.document import read_document, write_document
 
-VERSION = 1
+VERSION = 2
 
 
 def write_index(index: Index, path: str | os.PathLike[str]) -> None:
@@ -34,8 +36,8 @@ def read_index(path: str | os.PathLike[str]) -> Index:
     """Read and check a file."""
     file = Path(path)
     try:
-        content, _ = read_document(file, newest=VERSION)
-        return _from_data(content)
+        content, version = read_document(file, newest=VERSION)
+        return _from_data(content, version)
     except (ProxsurrError, OSError):
         raise
     except Exception as error:  # A file can be malformed in more ways than are worth listing.
@@ -46,52 +48,83 @@ def read_index(path: str | os.PathLike[str]) -> Index:
 
 
 def _to_data(index: Index) -> dict[str, Any]:
-    bridge, reduced, sample = index.bridge, index.bridge.reduced, index.sample
+    bridge, sample, kept = index.bridge, index.sample, index.bridge.collinearity.kept
     assert isinstance(sample, SampleRecord)
-    kept, shared = bridge.collinearity.kept, len(index.terms.shared.names)
-    equations = reduced.stage.values.reshape(reduced.equations, -1)
-    # The moments are the kept coefficients themselves, and for the reduced form its slopes too.
-    bread = np.eye(len(kept))[:, kept]
-    moments = np.r_[kept[:shared], np.zeros(len(kept) - shared), np.ones(reduced.instruments)]
-    in_reduced_form = reduced.stage.take(np.flatnonzero(np.tile(moments, reduced.equations)))
-    spare = (0, bridge.spare_moments)
     return {
         "sample": {key: value for key, value in sample._asdict().items() if key != "name"},
         "terms": terms_to_data(index.terms),
         "method": bridge.method,
+        "cov_type": bridge.variance.cov_type,
+        "weak_robust": bridge.variance.weak_robust,
         "bridge": {
             "coefficients": bridge.coefficients.values.tolist(),
             "kept": kept.tolist(),
             "relations": bridge.collinearity.relations.tolist(),
-            "bread": np.pad(bread, ((0, 0), spare)).tolist(),
-            "meat": np.pad(_meat(bridge.coefficients.combine(bread.T)), spare).tolist(),
-            "thinness": bridge.thinness.tolist(),
+            "spare_moments": bridge.spare_moments,
             "outcome_sd": bridge.outcome_sd,
             "j_statistic": None if np.isnan(bridge.j_statistic) else bridge.j_statistic,
+            **errors_to_data(bridge.coefficients.take(np.flatnonzero(kept))),
         },
-        "reduced_form": {
-            "slopes": equations[:, len(kept) :].T.tolist(),
-            "indices": equations[:, : len(kept)].T.tolist(),
-            "bread": np.eye(len(kept), len(moments))[:, moments > 0].tolist(),
-            "meat": _meat(in_reduced_form).tolist(),
-            "partial_r2": reduced.partial_r2.tolist(),
-            "leverage": reduced.leverage,
-        },
+        "reduced_form": _reduced_to_data(index) if index.terms.proxies.terms else None,
     }
 
 
-def _meat(stage: Stage) -> Floats:
-    ((meat, loadings),) = stage.loadings.items()
-    assert isinstance(meat, Meat)
-    return loadings @ meat.matrix @ loadings.T
+def _reduced_to_data(index: Index) -> dict[str, Any]:
+    reduced, kept = index.bridge.reduced, index.bridge.collinearity.kept
+    estimated = _estimated(kept, len(index.terms.shared.names), reduced.instruments)
+    return {
+        "slopes": reduced.slopes.values.reshape(reduced.equations, -1).T.tolist(),
+        "indices": reduced.indices.values.reshape(reduced.equations, -1).T.tolist(),
+        "partial_r2": reduced.partial_r2.tolist(),
+        "leverage": reduced.leverage,
+        **errors_to_data(reduced.stage.take(np.flatnonzero(np.tile(estimated, reduced.equations)))),
+    }
 
 
-def _from_data(data: dict[str, Any]) -> Index:
+def _estimated(kept: Mask, shared: int, instruments: int) -> Mask:
+    """Say which values of a reduced-form equation have an error: all but the proxies' own."""
+    return np.r_[kept & (np.arange(len(kept)) < shared), np.ones(instruments, dtype=bool)]
+
+
+def _from_data(data: dict[str, Any], version: int) -> Index:
     sample = _read_sample(data["sample"])
     if data["method"] not in METHODS:
         raise ValueError(f"its method is {data['method']!r}")
     terms = terms_from_data(data["terms"], len(data["bridge"]["coefficients"]))
+    if version == 1:
+        data = _from_version_1(data, terms, sample)
     return Index(sample, terms, _read_bridge(data, terms, sample))
+
+
+def _from_version_1(
+    index: dict[str, Any], terms: BridgeTerms, sample: SampleRecord
+) -> dict[str, Any]:
+    """Migrate a file that held the bread and meat of the conventional sandwich."""
+    data, reduced, shared = index["bridge"], index["reduced_form"], len(terms.shared.names)
+    width, moments = shared + len(terms.proxies.names), len(data["meat"])
+    kept = flags(data, "kept", width)
+    instruments, equations = moments - int(kept[:shared].sum()), 1 + int(kept[shared:].sum())
+    if moments < max(kept.sum(), 1):
+        raise ValueError("its moments do not match its terms")
+    numbers(data, "thinness", width, low=0)
+
+    def migrated(entry: dict[str, Any], bread: Floats, count: int) -> dict[str, Any]:
+        meat, bread = covariance(entry, "meat", moments * count), each(count, bread)
+        return entry | {
+            "covariance": writable_covariance(bread @ meat @ bread.T),
+            "correction": None,
+        }
+
+    bread = np.vstack(
+        [numbers(reduced, "bread", width, moments), np.eye(moments)[moments - instruments :]]
+    )
+    bridge = migrated(data, numbers(data, "bread", width, moments)[kept], 1)
+    return index | {
+        "cov_type": "CR1" if sample.clusters else "HC0",
+        "weak_robust": True,
+        "bridge": bridge | {"spare_moments": moments - int(kept.sum())},
+        "reduced_form": migrated(reduced, bread[_estimated(kept, shared, instruments)], equations),
+    }
 
 
 def _read_sample(data: dict[str, Any]) -> SampleRecord:
@@ -108,41 +141,46 @@ def _read_sample(data: dict[str, Any]) -> SampleRecord:
 
 
 def _read_bridge(index: dict[str, Any], terms: BridgeTerms, sample: SampleRecord) -> StoredBridge:
-    data, reduced, shared = index["bridge"], index["reduced_form"], len(terms.shared.names)
-    width, moments = shared + len(terms.proxies.names), len(data["meat"])
+    data, shared = index["bridge"], len(terms.shared.names)
+    width = shared + len(terms.proxies.names)
     coefficients, kept = numbers(data, "coefficients", width), flags(data, "kept", width)
-    spare, proxies = moments - int(kept.sum()), int(kept[shared:].sum())
-    if spare < 0 or (not proxies if terms.proxies.terms else spare or not moments):
+    spare, proxies = count(data, "spare_moments", high=MAX_COLUMNS), int(kept[shared:].sum())
+    if not proxies if terms.proxies.terms else spare or not kept.any():
         raise ValueError("its moments do not match its terms")
-
-    def stage(values: Floats, entry: dict[str, Any], bread: Floats, equations: int) -> Stage:
-        size, label = moments * equations, f"the {sample.name} sample"
-        source = Source(label, size, sample.nobs, moments, sample.clusters)
-        return Stage(
-            values, [(Meat(covariance(entry, "meat", size), [source]), each(equations, bread))]
+    if index["cov_type"] not in COV_TYPES or not isinstance(index["weak_robust"], bool):
+        raise ValueError(
+            f"its cov_type is {index['cov_type']!r}, or its weak_robust not true or false"
         )
 
-    instruments, equations = proxies + spare, 1 + proxies
-    values = [
-        numbers(reduced, "indices", width, equations),
-        numbers(reduced, "slopes", instruments, equations),
-    ]
-    bread = np.vstack(
-        [numbers(reduced, "bread", width, moments), np.eye(moments)[moments - instruments :]]
-    )
+    def stage(values: Floats, entry: dict[str, Any], estimated: Mask, equations: int) -> Stage:
+        size, label = int(estimated.sum()), f"the {sample.name} sample"
+        source = Source(label, size * equations, sample.nobs, size, sample.clusters)
+        meat = errors_from_data(entry, source, equations)
+        return Stage(values, [(meat, each(equations, np.eye(len(estimated))[:, estimated]))])
+
+    fitted = stage(coefficients, data, kept, 1)
+    reduced = ReducedForm(fitted, 0, np.zeros(0), 0.0)
+    if proxies:
+        entry, instruments, equations = index["reduced_form"], proxies + spare, 1 + proxies
+        parts = (
+            numbers(entry, "indices", width, equations),
+            numbers(entry, "slopes", instruments, equations),
+        )
+        reduced = ReducedForm(
+            stage(
+                np.vstack(parts).T.ravel(), entry, _estimated(kept, shared, instruments), equations
+            ),
+            instruments,
+            numbers(entry, "partial_r2", proxies, low=0, high=1),
+            float(numbers(entry, "leverage", low=0, high=1)),
+        )
     return StoredBridge(
         index["method"],
-        Variance(),
-        stage(coefficients, data, numbers(data, "bread", width, moments), 1),
+        Variance(index["cov_type"], index["weak_robust"]),
+        fitted,
         Collinearity(kept, numbers(data, "relations", width, int((~kept).sum()))),
         spare,
         float(numbers(data, "outcome_sd", low=0)),
-        numbers(data, "thinness", width, low=0),
         np.nan if data["j_statistic"] is None else float(numbers(data, "j_statistic", low=0)),
-        ReducedForm(
-            stage(np.vstack(values).T.ravel(), reduced, bread, equations),
-            instruments,
-            numbers(reduced, "partial_r2", proxies, low=0, high=1),
-            float(numbers(reduced, "leverage", low=0, high=1)),
-        ),
+        reduced,
     )

@@ -1,0 +1,206 @@
+"""The delete-one jackknife of a sample's regressions, from a pass that needs no refit."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.clusters import UnitRows
+from proxsurr.core.jackknife import Jackknife, thin_levels
+from proxsurr.core.meat import Meat
+from proxsurr.core.rows import CONSTANT, Block, BlockSource, Rows, added
+from proxsurr.core.stage import Scores
+from proxsurr.core.tails import modelled_variances
+from proxsurr.core.working import WorkingModel
+
+# Up to this many units, all are deleted exactly. With more, only those with a leverage over
+# these bounds are, and the others' scores are corrected together, to first order.
+_ALL_EXACT = 5000
+_EXACT_ROW, _EXACT_CLUSTER = 0.05, 0.01
+_MAY_BE_THIN = 0.2
+_BUFFER_BLOCKS = 8
+_USUAL_RANK = 32  # Wide designs are mostly dummies, of which a cluster varies few.
+
+
+def corrected(rows: Rows, wanted: Mapping[Scores, Floats], meat: Meat) -> Meat:
+    """Give the jackknife's meat, from the plain one of the same scores and directions."""
+    plans = [_Plan.of(scores, directions) for scores, directions in wanted.items()]
+    shares = None if meat.sums is None else _cluster_leverages(rows, plans, meat.sums.index)
+    bound = 0.0 if rows.nobs <= _ALL_EXACT else _EXACT_ROW
+    surveys = rows.reduce(
+        partial(_survey_partition, plans, shares, bound), partial(_merged, shares is not None)
+    )
+    count = len(surveys[0].exact.units) if shares is None else len(shares)
+    sources, plain, deleted = [], [], []
+    for (scores, directions), survey, source in zip(
+        wanted.items(), surveys, meat.sources, strict=True
+    ):
+        exact = survey.exact._replace(units=np.arange(count)) if shares is None else survey.exact
+        gram = survey.gram if survey.gram.any() else np.eye(len(survey.gram))
+        jackknife = Jackknife(exact, count, scores.residuals.shape[1], directions, gram)
+        plain.append(jackknife.plain)
+        deleted.append(jackknife.plain if scores.held_out else jackknife.scores)
+        sources.append(source._replace(working=_working(scores, directions, survey, jackknife)))
+    before, after = np.hstack(plain), np.hstack(deleted)
+    if meat.sums is None:
+        others = 0 if count == rows.nobs else meat.matrix - before.T @ before
+        return Meat(others + after.T @ after, sources)
+    sums = meat.sums.to_numpy() - before + after
+    return Meat(sums.T @ sums, sources, pd.DataFrame(sums, meat.sums.index, copy=False))
+
+
+class _Plan(NamedTuple):
+    """A regression's combinations, transposed. `fitted` is centred."""
+
+    terms: Floats
+    residuals: Floats
+    fitted: Floats
+    directions: Floats
+
+    @classmethod
+    def of(cls, scores: Scores, directions: Floats) -> "_Plan":
+        fitted = (
+            scores.residuals[:, :0] if scores.fitted is None else scores.rows.centred(scores.fitted)
+        )
+        return cls(
+            scores.instruments.T.copy(), scores.residuals.T.copy(), fitted.T.copy(), directions
+        )
+
+
+class _Survey(NamedTuple):
+    """What one regression needs of some rows, with weights w, terms q and loadings a.
+
+    `exact` holds (q, residuals, w q) for the units to delete exactly, and `rare` (q, w) for rows
+    that may make a level by themselves. Over the other units, with leverage h, `shrunk` is
+    sum(h w a a') and `squares` sum((w a^2)^2). `gram` is sum(w q q'), or zero without weights.
+    `tails` has the second and fourth moments of the residuals, and `spread` those of the fit.
+    """
+
+    exact: UnitRows
+    rare: Floats
+    shrunk: Floats
+    squares: Floats
+    gram: Floats
+    weight: Floats
+    tails: Floats
+    spread: Floats
+
+
+def _working(scores: Scores, directions: Floats, survey: _Survey, exact: Jackknife) -> WorkingModel:
+    rows, true = scores.rows, exact.true
+    second, fourth = survey.tails / survey.weight
+    left = max(rows.nobs - scores.instruments.shape[1], 1) / rows.nobs
+    # Clusters' squares are not sums over rows, so the bound stands in for them.
+    squares = survey.squares if survey.squares.any() else np.diag(true) * np.diag(survey.shrunk)
+    return WorkingModel(
+        true,
+        true - exact.covered - survey.shrunk + exact.expected,
+        survey.shrunk + exact.quartic,
+        squares + exact.squares,
+        exact.rank,
+        thin_levels(survey.rare) @ directions.T,
+        second / left,
+        fourth / np.maximum(second**2, np.finfo(float).tiny),
+        modelled_variances(scores, directions, *survey.spread / rows.total_weight),
+        scores.held_out,
+    )
+
+
+def _cluster_leverages(rows: Rows, plans: list[_Plan], labels: pd.Index) -> pd.Series:
+    """Give each cluster's largest summed leverage in any regression; with few clusters, one."""
+    if len(labels) <= _ALL_EXACT:
+        return pd.Series(1.0, labels)
+    return pd.Series(
+        rows.reduce(partial(_partition_leverages, plans, labels), added).max(axis=0), labels
+    )
+
+
+def _partition_leverages(plans: list[_Plan], labels: pd.Index, source: BlockSource) -> Floats:
+    places, sums = labels.get_indexer(source.cluster_labels), np.zeros((len(plans), len(labels)))
+    for values, clusters, _ in source.blocks():
+        for plan, total in zip(plans, sums, strict=True):
+            np.add.at(total, places[clusters], _squared_norms(plan.terms @ values))
+    return sums
+
+
+def _survey_partition(
+    plans: list[_Plan], shares: pd.Series | None, bound: float, source: BlockSource
+) -> list[_Survey]:
+    places = None if shares is None else shares.index.get_indexer(source.cluster_labels)
+    found: list[list[_Survey]] = []
+    for block in source.blocks():
+        terms = [plan.terms @ block.values for plan in plans]
+        leverages = [_squared_norms(part) for part in terms]
+        if places is None or shares is None:
+            units, of_units = np.zeros(len(leverages[0]), dtype=int), leverages
+            exact = np.max(leverages, axis=0) >= bound
+        else:
+            units = places[block.clusters]
+            of_units = [shares.to_numpy()[units]] * len(plans)
+            exact = of_units[0] > _EXACT_CLUSTER
+        given = zip(plans, terms, leverages, of_units, strict=True)
+        found.append([_survey_block(block, units, exact, *each) for each in given])
+        if len(found) > _BUFFER_BLOCKS:
+            found = [_merged(shares is not None, found)]
+    return _merged(shares is not None, found)
+
+
+def _survey_block(
+    block: Block,
+    units: Positions,
+    exact: Floats,
+    plan: _Plan,
+    terms: Floats,
+    leverage: Floats,
+    of_unit: Floats,
+) -> _Survey:
+    values, clusters, given = block
+    weights = np.ones(len(leverage)) if given is None else given
+    residuals, rare = plan.residuals @ values, leverage > _MAY_BE_THIN
+    columns = [terms, residuals] if given is None else [terms, residuals, terms * given]
+    chosen = np.flatnonzero(exact)
+    shrunk, squares = np.zeros((len(plan.directions),) * 2), np.zeros(len(plan.directions))
+    if len(chosen) < len(exact):
+        loadings = plan.directions @ terms
+        loadings *= np.sqrt(weights * ~exact)
+        shrunk = (loadings * of_unit) @ loadings.T
+        squares = _squared_norms((loadings * loadings).T) if clusters is None else squares
+    return _Survey(
+        UnitRows(np.hstack([part.T[chosen] for part in columns]), units[chosen], len(terms)),
+        np.vstack([terms[:, rare], weights[rare]]).T,
+        shrunk,
+        squares,
+        np.zeros((len(terms),) * 2) if given is None else columns[2] @ terms.T,
+        weights.sum(),
+        _even_moments(residuals, weights),
+        _even_moments(plan.fitted @ values, values[CONSTANT] ** 2),
+    )
+
+
+def _even_moments(scaled: Floats, weights: Floats) -> Floats:
+    """Give sum(w x^2) and sum(w x^4), (2, m), from m rows of x times the root of w."""
+    squares = scaled * scaled
+    return np.array([squares.sum(axis=1), (squares * squares) @ (1 / weights)])
+
+
+def _squared_norms(columns: Floats) -> Floats:
+    return np.einsum("kn,kn->n", columns, columns)
+
+
+def _merged(clustered: bool, parts: list[list[_Survey]]) -> list[_Survey]:
+    merged = []
+    for surveys in zip(*filter(None, parts), strict=True):
+        pieces, rare, *sums = zip(*surveys, strict=True)
+        exact = UnitRows.joined(list(pieces))
+        # Compressing pays only once the clusters have more rows than it would leave them.
+        if clustered and len(pieces) > 1 and len(exact.units) > 2 * _most_left(exact):
+            exact = exact.compressed()
+        merged.append(_Survey(exact, np.vstack(rare), *(added(list(part)) for part in sums)))
+    return merged
+
+
+def _most_left(rows: UnitRows) -> int:
+    return int(np.count_nonzero(np.bincount(rows.units))) * min(rows.width, _USUAL_RANK)

@@ -1,0 +1,116 @@
+"""The corrected sandwich, in which each contrast has its own scale and degrees of freedom."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.meat import Source
+from proxsurr.core.working import quadratic
+
+_LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
+
+
+class _Part(NamedTuple):
+    """What one source gives p values: each array is (p, r), for its r residuals."""
+
+    scales: Floats
+    variances: Floats
+    dfs: Floats
+    unseen: Floats
+    raised: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    """Values with `loadings` (p, m) on the scores of some sources, whose joint `meat` is (m, m).
+
+    Sources with the same number in `groups` have rows or clusters in common. `jointly` counts the
+    values that are tested at once.
+    """
+
+    loadings: Floats
+    meat: Floats
+    sources: list[Source]
+    groups: Positions
+    jointly: int = 1
+
+    def combine(self, weights: Floats) -> Sandwich:
+        """Take linear combinations (q, p) of the values."""
+        return replace(self, loadings=weights @ self.loadings)
+
+    def take(self, which: slice | Positions) -> Sandwich:
+        """Keep some of the values."""
+        return replace(self, loadings=self.loadings[which])
+
+    @property
+    def covariance(self) -> Floats:
+        """The jackknife, with each source's part made unbiased and then at least its floor."""
+        scales = [
+            np.repeat(np.sqrt(part.scales), source.size // part.scales.shape[1], axis=1)
+            for source, part in zip(self.sources, self._parts, strict=True)
+        ]
+        scaled = self.loadings * np.hstack(scales)
+        return scaled @ self.meat @ scaled.T
+
+    @property
+    def dfs(self) -> Floats:
+        """Welch's degrees of freedom, or zero for a value that leans on a thin level.
+
+        The errors of two parts' variances add in quadrature, or in full if they share units.
+        """
+        errors = np.zeros((self.groups.max() + 1, len(self.loadings)))
+        for group, part in zip(self.groups, self._parts, strict=True):
+            errors[group] += np.sum(part.variances / np.sqrt(part.dfs), axis=1)
+        total = np.hstack([part.variances for part in self._parts]).sum(axis=1)
+        unseen = np.hstack([part.unseen for part in self._parts]).max(axis=1)
+        relative = np.sum((errors / np.where(total > 0, total, 1)) ** 2, axis=0)
+        dfs = np.divide(1, relative, out=np.full(len(total), np.inf), where=relative > 0)
+        return np.where(unseen > _LEANS_ON * total, 0, dfs)
+
+    @property
+    def widened(self) -> list[str]:
+        """The samples whose floors add a tenth or more to some value's variance."""
+        least, pairs = np.diag(self.covariance) / 10, zip(self.sources, self._parts, strict=True)
+        return list(
+            {s.sample: None for s, part in pairs if (part.raised.sum(axis=1) > least).any()}
+        )
+
+    @property
+    def uneven(self) -> list[str]:
+        """The samples whose noise grows along a long tail of the fitted mean."""
+        return [s.sample for s in self.sources if s.working and s.working.modelled is not None]
+
+    @cached_property
+    def _parts(self) -> list[_Part]:
+        edges = np.cumsum([0, *(source.size for source in self.sources)])
+        return [
+            _part(
+                source,
+                self.loadings[:, start:stop],
+                self.meat[start:stop, start:stop],
+                self.jointly,
+            )
+            for source, start, stop in zip(self.sources, edges, edges[1:], strict=False)
+        ]
+
+
+def _part(source: Source, loadings: Floats, meat: Floats, jointly: int) -> _Part:
+    working, ones = source.working, np.ones((len(loadings), 1))
+    if working is None:  # An index that holds the conventional covariance alone.
+        df = source.clusters - 1 if source.clusters else np.inf
+        variances = (1 + 1 / df) * quadratic(loadings, meat)[:, None]
+        return _Part((1 + 1 / df) * ones, variances, df * ones, 0 * ones, 0 * ones)
+    shape = len(working.noise), len(working.true)
+    weights = loadings.reshape(len(loadings), *shape)
+    blocks = np.einsum("rirj->rij", meat.reshape(*shape, *shape))
+    jackknife = np.maximum(quadratic(weights.swapaxes(0, 1), blocks).T, 0)
+    dfs = working.dfs(weights, jointly)
+    unbiased = working.scales(weights) * jackknife
+    variances = np.maximum(unbiased, working.floors(weights, dfs))
+    scales = np.divide(variances, jackknife, out=np.ones_like(variances), where=jackknife > 0)
+    return _Part(scales, variances, dfs, working.unseen(weights), variances - unbiased)

@@ -1,0 +1,144 @@
+"""Models of the noise as a function of the fitted mean, for where a few rows carry the variance."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats
+from proxsurr.core.regression import LinearIV
+from proxsurr.core.rows import CONSTANT, Block, Rows
+from proxsurr.core.stage import Scores
+
+_HEAVY_KURTOSIS = 8  # Of the fitted mean. Below it, no few rows have much of the leverage.
+_ROWS_PER_KURTOSIS = 2000  # With more, the sample has enough of its tail to speak for it.
+_FEWEST_IN_TAIL = 10
+_POWERS = (
+    0.5,
+    3.0,
+)  # Noise that grows more slowly needs no model, and none is trusted to grow faster.
+_BIN, _BINS_A_SIDE = 0.1, 200
+_REWEIGHTINGS = 4
+
+
+class _Scale(NamedTuple):
+    """Standardises a fitted mean, given as a combination (K,), to z."""
+
+    fitted: Floats
+    centre: float
+    spread: float
+
+    def __call__(self, values: Floats) -> Floats:
+        return (self.fitted @ values / values[CONSTANT] - self.centre) / self.spread
+
+
+def modelled_variances(
+    scores: Scores, directions: Floats, second: Floats, fourth: Floats
+) -> Floats | None:
+    """Give sum(v a a'), (r, d, d), for loadings a, where the fitted mean has a long tail.
+
+    `second` and `fourth` (r,) are the fitted means' central moments. Beyond one SD from the
+    centre, v is a power of the distance, from a gamma regression of the squared residuals.
+    Nearer rows keep their own. A residual that needs no model gets zeros, and if none does, None.
+    """
+    rows, size, loadings = scores.rows, len(directions), directions @ scores.instruments.T
+    long = (fourth > _HEAVY_KURTOSIS * second**2) & (
+        rows.nobs * second**2 < _ROWS_PER_KURTOSIS * fourth
+    )
+    variances = {}
+    for which in np.flatnonzero(long):
+        assert scores.fitted is not None
+        fitted, residual = scores.fitted[:, which], scores.residuals[:, which]
+        scale = _Scale(fitted, float(rows.means @ fitted), np.sqrt(second[which]))
+        counts, weights, z, squares = _binned(rows, scale, residual)
+        tail = np.abs(z) > 1
+        if counts[tail].sum() < _FEWEST_IN_TAIL:
+            continue
+        line = _gamma_regression(np.log(np.abs(z[tail]))[:, None], weights[tail], squares[tail])
+        if line[1] > _POWERS[1]:
+            flattened = squares[tail] / np.abs(z[tail]) ** _POWERS[1]
+            line = np.array([np.log(np.average(flattened, weights=weights[tail])), _POWERS[1]])
+        if line[1] > _POWERS[0]:
+            statistic = partial(_modelled, scale, line, residual, loadings)
+            variances[which] = rows.total(statistic, np.zeros((size, size)))
+    if not variances:
+        return None
+    return np.array(
+        [variances.get(which, np.zeros((size, size))) for which in np.arange(len(long))]
+    )
+
+
+def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
+    """Weight rows by one over the variance of an outcome (K, 1) around its regression on `terms`.
+
+    With u = asinh(z), the log of the variance is linear in u and log cosh u: flat near the rows
+    with the least noise, and a power of the fitted mean in either tail. The regression, the
+    centre and scale of z, and the model are fitted in turn.
+    """
+    weighted = rows
+    for _ in range(_REWEIGHTINGS):
+        fitted = terms @ LinearIV(weighted, terms).coefficients(outcome)[:, 0]
+        spread = np.linalg.norm((weighted.factor @ fitted)[1:]) / np.sqrt(weighted.total_weight)
+        scale = _Scale(fitted, float(weighted.means @ fitted), float(spread))
+        _, weights, z, squares = _binned(rows, scale, outcome[:, 0] - fitted)
+        model = _gamma_regression(_shape(z), weights, squares)
+        weighted = rows.mapped(partial(_over_deviation, scale, model), rows.names, rows.factored)
+    return weighted
+
+
+def _shape(z: Floats) -> Floats:
+    return np.column_stack([np.arcsinh(z), np.log1p(z**2) / 2])
+
+
+def _over_deviation(scale: _Scale, model: Floats, values: Floats) -> Floats:
+    return values * np.exp(-(_shape(scale(values)) @ model[1:]) / 2)
+
+
+def _modelled(
+    scale: _Scale, line: Floats, residual: Floats, loadings: Floats, block: Block
+) -> Floats:
+    values, weights = block.values, 1.0 if block.weights is None else block.weights
+    distance, rotated = np.abs(scale(values)), loadings @ values
+    model = weights * np.exp(line[0]) * distance ** line[1]
+    return (rotated * np.where(distance > 1, model, (residual @ values) ** 2)) @ rotated.T
+
+
+def _binned(rows: Rows, scale: _Scale, residual: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Give the rows, weight, mean z and mean squared residual of each filled bin of asinh(z)."""
+    sums = rows.total(partial(_bin_sums, scale, residual), np.zeros((4, 2 * _BINS_A_SIDE + 1)))
+    counts, weights, z, squares = sums[:, sums[0] > 0]
+    return counts, weights, z / weights, squares / weights
+
+
+def _bin_sums(scale: _Scale, residual: Floats, block: Block) -> Floats:
+    z = scale(block.values)
+    weights = np.ones(len(z)) if block.weights is None else block.weights
+    bins = np.clip(np.rint(np.arcsinh(z) / _BIN), -_BINS_A_SIDE, _BINS_A_SIDE).astype(int)
+    columns = None, weights, weights * z, (residual @ block.values) ** 2
+    return np.array([np.bincount(bins + _BINS_A_SIDE, c, 2 * _BINS_A_SIDE + 1) for c in columns])
+
+
+def _gamma_regression(features: Floats, weights: Floats, squares: Floats) -> Floats:
+    """Fit log E(squares) = b0 + features (n, k) @ b, by minimising mean(squares / v + log v).
+
+    A slight ridge settles slopes that the bins leave open, as with a 0/1 term alone.
+    """
+    from scipy.optimize import minimize
+
+    shares, terms = weights / weights.sum(), np.column_stack([np.ones(len(weights)), features])
+    level = max(shares @ squares, np.finfo(float).tiny)
+    ridge = 1e-6 * np.diag(np.arange(terms.shape[1]) > 0)
+    relative = np.maximum(squares / level, 1e-12)
+
+    def ratios(b: Floats) -> Floats:
+        return shares * relative * np.exp(-terms @ b)
+
+    found = minimize(
+        lambda b: ratios(b).sum() + shares @ terms @ b + b @ ridge @ b / 2,
+        np.zeros(terms.shape[1]),
+        jac=lambda b: (shares - ratios(b)) @ terms + ridge @ b,
+        hess=lambda b: (terms.T * ratios(b)) @ terms + ridge,
+        method="trust-exact",
+        options={"gtol": 1e-12},
+    )
+    return found.x + np.log(level) * np.eye(terms.shape[1])[0]

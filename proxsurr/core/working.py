@@ -1,0 +1,79 @@
+"""What the jackknife of a regression would give if its errors were independent and alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats
+
+_HIDDEN = 1e-9  # A jackknife this small beside the true variance is rounding.
+_HEAVY_KURTOSIS = 5  # That of normal errors is 3.
+_ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingModel:
+    """Moments of the jackknife for d directions of a regression with r residuals.
+
+    For weights w (d,) on the directions and errors of variance one, w' true w is the estimate's
+    variance and w' expected w the jackknife's mean, tr M. Half the jackknife's variance, tr M^2,
+    is `squares` (d,) for each direction alone, and for any w at most (w' true w) (w' quartic w).
+    `rank` is how many directions a unit moves at once, on average: one for a row.
+    `thin` (levels, d) has the loadings on each level that only a row or two determine.
+
+    `noise` (r,) is each residual's variance over all rows, and `kurtosis` its kurtosis.
+    `modelled` (r, d, d), or None, is the variance if the noise is a power of the fitted mean.
+    """
+
+    true: Floats
+    expected: Floats
+    quartic: Floats
+    squares: Floats
+    rank: float
+    thin: Floats
+    noise: Floats
+    kurtosis: Floats
+    modelled: Floats | None
+    held_out: bool
+
+    def scales(self, weights: Floats) -> Floats:
+        """Give the factor (p, r) that makes the jackknife unbiased, for weights (p, r, d)."""
+        true, expected = quadratic(weights, self.true), quadratic(weights, self.expected)
+        return np.where(self.held_out | (expected < _HIDDEN * true), 1, _ratio(true, expected))
+
+    def dfs(self, weights: Floats, jointly: int = 1) -> Floats:
+        """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else less.
+
+        For uncorrelated contrasts tested `jointly`, the harmonic mean is Hotelling's degrees of
+        freedom, which are more where the contrasts rest on different units.
+        """
+        expected = quadratic(weights, self.expected)
+        bound = quadratic(weights, self.true) * quadratic(weights, self.quartic)
+        bound *= (1 + min(self.rank, jointly)) / (1 + jointly)
+        # The directions' own figures do better where there are many, as with dummies.
+        apart = np.minimum(expected, weights**2 @ np.diag(self.expected))
+        mixed = _ratio(apart, weights**2 @ np.sqrt(self.squares)) ** 2
+        return np.maximum(np.maximum(_ratio(expected**2, bound), mixed), 1)
+
+    def floors(self, weights: Floats, dfs: Floats) -> Floats:
+        """Give the variance (p, r) that heavy tails support, where a few rows would carry it."""
+        few = (self.kurtosis > _HEAVY_KURTOSIS) & (dfs < _ROWS_PER_KURTOSIS * self.kurtosis)
+        pooled = few * self.noise * quadratic(weights, self.true)
+        if self.modelled is None:
+            return pooled
+        return np.maximum(pooled, quadratic(weights.swapaxes(0, 1), self.modelled).T)
+
+    def unseen(self, weights: Floats) -> Floats:
+        """Give the variance (p, r) of one thin level, or all of it if no residual shows any."""
+        true = quadratic(weights, self.true)
+        hidden = true * (quadratic(weights, self.expected) < _HIDDEN * true)
+        return self.noise * np.maximum(hidden, np.max((weights @ self.thin.T) ** 2, 2, initial=0))
+
+
+def quadratic(weights: Floats, matrix: Floats) -> Floats:
+    """Give w' matrix w along the last axis of `weights`."""
+    return np.sum((weights @ matrix) * weights, axis=-1)
+
+
+def _ratio(top: Floats, bottom: Floats) -> Floats:
+    return np.divide(top, bottom, out=np.ones_like(top), where=bottom > 0)

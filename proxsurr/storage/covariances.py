@@ -1,0 +1,56 @@
+"""How an index file holds the covariance of the bridge and of its reduced form."""
+
+from typing import Any
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats
+from proxsurr.core.meat import Meat, Source
+from proxsurr.core.stage import Stage
+from proxsurr.core.working import WorkingModel
+from proxsurr.storage.arrays import covariance, numbers, writable_covariance
+
+
+def errors_to_data(stage: Stage) -> dict[str, Any]:
+    """Describe the error of a measured stage, each of whose values is a direction of its meat."""
+    ((meat, loadings),) = stage.loadings.items()
+    assert isinstance(meat, Meat)
+    plain = writable_covariance(loadings @ meat.matrix @ loadings.T)
+    if meat.corrected is None:
+        return {"covariance": plain, "correction": None}
+    working = meat.corrected.sources[0].working
+    assert working is not None
+    arrays = {name: value for name, value in vars(working).items() if name != "held_out"}
+    correction = {name: np.asarray(value).tolist() for name, value in arrays.items()}
+    correction["true"] = writable_covariance(working.true)
+    correction["jackknife"] = writable_covariance(meat.corrected.matrix)
+    return {"covariance": plain, "correction": correction}
+
+
+def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Meat:
+    """Read and check what `errors_to_data` wrote."""
+    plain, given = covariance(data, "covariance", source.size), data["correction"]
+    if given is None:
+        return Meat(plain, [source])
+    size = source.size // equations
+    if len(given["thin"]) > 3 * source.terms:
+        raise ValueError("'thin' has more levels than its terms can")
+    modelled: Floats | None = None
+    if given["modelled"] is not None:
+        modelled = numbers(given, "modelled", equations, size, size)
+    working = WorkingModel(
+        covariance(given, "true", size),
+        numbers(given, "expected", size, size),
+        numbers(given, "quartic", size, size),
+        numbers(given, "squares", size, low=0),
+        float(numbers(given, "rank", low=1)),
+        numbers(given, "thin", len(given["thin"]), size),
+        numbers(given, "noise", equations, low=0),
+        numbers(given, "kurtosis", equations, low=0),
+        modelled,
+        held_out=False,
+    )
+    jackknife = Meat(
+        covariance(given, "jackknife", source.size), [source._replace(working=working)]
+    )
+    return Meat(plain, [source], corrected=jackknife)

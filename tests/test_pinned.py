@@ -1,7 +1,8 @@
 """Every estimator and option against the numbers of release 0.1.0.
 
 benchmarks/freeze_pinned.py writes them. When a default changes, ask for the old behaviour in the
-helpers below and leave the numbers alone.
+helpers below and leave the numbers alone. The weak-proxy sets with spare instruments are not
+0.1.0's, whose test could reject every value: they are the conditional likelihood ratio sets.
 """
 
 import json
@@ -23,17 +24,17 @@ PINNED = DATA / "pinned.json"
 
 def errors(groups=None):
     """The options for release 0.1.0's standard errors. Every fit gets them."""
-    return {"cov_type": "HC0"} if groups is None else {"cov_type": "cluster", "groups": groups}
+    return {"cov_type": "HC0"} if groups is None else {"cov_type": "CR1", "groups": groups}
 
 
 def design(**options):
     """The options for release 0.1.0's estimand. Every surrogate index gets them."""
-    return {"treatment": "A", "effect": "A + X"} | options
+    return {"treatment": "A", "effect": "A + X", "estimand": "regression"} | options
 
 
-def linear_fit(groups=None):
-    """The options of the linear estimator: `fit`, `estimate`, `validate` and `horizon_curve`."""
-    return errors(groups)
+def wald(groups=None):
+    """The options for release 0.1.0's Wald tests, for whatever can have proxies."""
+    return errors(groups) | {"weak_robust": False}
 
 
 def prepared(frame):
@@ -67,7 +68,7 @@ def model(formula=PROXIMAL, frames=(exp, obs), **options):
 
 
 def fit(formula=PROXIMAL, method="2sls", groups=None, **options):
-    return model(formula, **options).fit(method=method, **linear_fit(groups))
+    return model(formula, **options).fit(method=method, **wald(groups))
 
 
 def table(estimates):
@@ -154,14 +155,14 @@ def index(groups=None, weights=None, method="2sls", instruments="Z"):
         observational=obs,
         weights=weights,
         method=method,
-        **errors(groups),
+        **wald(groups),
     )
-    result = fitted.estimate(apart, **design(weights=weights), **linear_fit(groups))
+    result = fitted.estimate(apart, **design(weights=weights), **wald(groups))
     return {"index": table(fitted)} | arm_tables(result)
 
 
 def version_1():
-    return ps.load_index(DATA / "index_v1.json").estimate(exp, **design(), **linear_fit())
+    return ps.load_index(DATA / "index_v1.json").estimate(exp, **design(), **wald())
 
 
 def version_1_estimates():
@@ -184,7 +185,7 @@ def version_1_weak_set():
 def validation(formula=PROXIMAL, groups=None, **options):
     data = exp.assign(half=exp.index % 2, Y2=exp.Y**2 / 10)
     options = design(**instrumented(formula, options))
-    found = ps.validate(formula, data=data, **options, **linear_fit(groups))
+    found = ps.validate(formula, data=data, **options, **wald(groups))
     parts = {
         k: rows[["estimate", "se", "pvalue"]] for k, rows in found.estimates.groupby("estimator")
     }
@@ -201,7 +202,7 @@ def horizons(groups=None, **options):
         experimental=exp,
         observational=obs,
         **design(**options),
-        **linear_fit(groups),
+        **wald(groups),
     )
     return {"curve": curve.table[["estimate", "se", "pvalue"]], "benchmark": table(curve.benchmark)}
 
@@ -218,7 +219,7 @@ def splitting(groups, options):
 
 
 def crossfit(built=None, groups=None, **options):
-    result = model(**built or {}).fit_crossfit(**splitting(groups, options))
+    result = model(**built or {}).fit_crossfit(**splitting(groups, options) | wald(groups))
     return arm_tables(result) | {
         "estimators": result.estimators[["estimate", "se"]],
         "theorem 6": table(result.theorem6),

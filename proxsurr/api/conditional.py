@@ -79,10 +79,10 @@ class ConditionalResults(CrossFitted):
         pandas.DataFrame
             The columns of `summary_frame`, under the frame's own row labels.
         """
-        learned = self._fit("a learned CATE").learned if self._has_learner else None
+        learned = self._require_rows("a learned CATE").learned if self._has_learner else None
         parts = [*self._effect, learned.part] if learned else self._effect
         if data is None:
-            data = self._fit("cate without a frame").split[0].sample.frame.data
+            data = self._require_rows("cate without a frame").split[0].sample.frame.data
         design = new_design(data, {part.name: part.terms for part in parts})
         terms = np.hstack([part.values(design) for part in self._effect])
         offset = learned.values(design) if learned else 0.0

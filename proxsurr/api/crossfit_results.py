@@ -98,7 +98,7 @@ class CrossfitResults(CrossFitted, IndexResults):
         """Compute the index for a frame, by default the experiment, from h fitted on all rows."""
         if not self._has_learned_bridge:
             return super().predict(data)
-        parts = self._fit("a learned bridge").index.terms.index_parts
+        parts = self._require_rows("a learned bridge").index.terms.index_parts
         assert self._learned is not None
         design = new_design(self._or_experiment(data), parts)
         index = self._learned.predict(design)
@@ -117,14 +117,14 @@ class CrossfitResults(CrossFitted, IndexResults):
                 f"{listing(self._unadjusted)}, on which the propensity depends. Add that to "
                 "effect= to get them."
             )
-        fit = self._fit(purpose)
+        fit = self._require_rows(purpose)
         return apply_index(
             fit.index, replace(fit.experiment, estimand=self._estimand), self._variance
         )
 
     @cached_property
     def _inferences(self) -> dict[str, Inference]:
-        effects = self._fit("the intervals").effects
+        effects = self._require_rows("the intervals").effects
         return {
             name: borrowed(found, effects, is_weak(self._strength))
             for name, found in self._each.items()

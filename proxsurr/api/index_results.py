@@ -86,7 +86,7 @@ class IndexResults(ArmResults[LinearFit]):
         IVDiagnostic
             With the fit's covariance. Under a conventional one, that is HC1, as in the paper.
         """
-        experiment = self._fit("iv_diagnostic").experiment
+        experiment = self._require_rows("iv_diagnostic").experiment
         frame = experiment.sample.frame if data is None else Frame(data, "data")
         design = diagnostic_design(experiment, frame)
         fits = diagnose(design, self._variance)
@@ -111,7 +111,7 @@ class IndexResults(ArmResults[LinearFit]):
                 f"The bridge has no term {term!r}, only {listing(params.index, 8)}."
             )
         weights = params.to_numpy() if term is None else (params.index == term).astype(float)
-        rows = index_by_row(self._fit("an overlap plot").effects, weights)
+        rows = index_by_row(self._require_rows("an overlap plot").effects, weights)
         rows.attrs["label"] = term or f"Linear index of {self._heading.outcome}"
         return rows
 
@@ -124,7 +124,7 @@ class IndexResults(ArmResults[LinearFit]):
 
     def _or_experiment(self, data: Any) -> Any:
         if data is None:
-            return self._fit("predict without a frame").experiment.sample.frame.data
+            return self._require_rows("predict without a frame").experiment.sample.frame.data
         return data
 
     @property
@@ -132,7 +132,7 @@ class IndexResults(ArmResults[LinearFit]):
         return self._bridge.statistics.get("First-stage F")
 
     def _linear(self, purpose: str) -> LinearFit:
-        return self._fit(purpose)
+        return self._require_rows(purpose)
 
     @cached_property
     def _robust(self) -> Inference | str:
@@ -147,7 +147,7 @@ class IndexResults(ArmResults[LinearFit]):
     @cached_property
     def _diagnostic(self) -> IVDiagnostic | str:
         """The diagnostic on the experiment, or why there is none."""
-        experiment = self._fit("the summary").experiment
+        experiment = self._require_rows("the summary").experiment
         if lacking := lacking_columns(experiment, experiment.sample.frame):
             return f"IV diagnostic: needs {' and '.join(lacking)} in the experiment."
         try:

@@ -45,7 +45,7 @@ class LinearResults(IndexResults):
             Each effect is under its name in `params`, with the HC0 standard error. With G
             clusters it has the clustered one, without the factor G / (G - 1).
         """
-        return fit_stacked(self._fit("to_linearmodels").effects, self._names)
+        return fit_stacked(self._require_rows("to_linearmodels").effects, self._names)
 
     def subgroup_effects(self, by: str) -> Estimates:
         """Estimate the effects within subgroups, with their joint covariance.
@@ -61,18 +61,18 @@ class LinearResults(IndexResults):
             Rows such as ``"assignment:female[1]"``. The effect regression is fitted in each
             subgroup; the bridge is common to all.
         """
-        names, inference, rows = subgroup_effects(self._fit("subgroup_effects"), by)
+        names, inference, rows = subgroup_effects(self._require_rows("subgroup_effects"), by)
         counts = [rows, self._bridge.nobs]
         return self._derived(names, inference, title=f"Effects by {by}", counts=counts)
 
     def confounding_test(self) -> HypothesisTest:
         """Test that the proximal and the standard index estimate the same effect."""
-        effects = self._fit("confounding_test").effects
+        effects = self._require_rows("confounding_test").effects
         return HypothesisTest(checks.confounding_test(effects, self._names))
 
     def balance_test(self) -> HypothesisTest:
         """Test that the treatment does not move the proxies, given the effect's covariates."""
-        effects = self._fit("balance_test").effects
+        effects = self._require_rows("balance_test").effects
         return HypothesisTest(checks.balance_test(effects, self._names))
 
     def overlap_test(self) -> HypothesisTest:
@@ -84,7 +84,7 @@ class LinearResults(IndexResults):
             A test of equal means. Its `table` has each term's standardised difference, ratio of
             standard deviations, and share of the experiment outside the observational range.
         """
-        return HypothesisTest(checks.overlap_test(self._fit("overlap_test").effects))
+        return HypothesisTest(checks.overlap_test(self._require_rows("overlap_test").effects))
 
     def instrument_sensitivity(
         self,
@@ -115,7 +115,10 @@ class LinearResults(IndexResults):
         -------
         Sensitivity
         """
-        effects, position = self._fit("instrument_sensitivity").effects, self._arms.treated(arm)
+        effects, position = (
+            self._require_rows("instrument_sensitivity").effects,
+            self._arms.treated(arm),
+        )
         given = self._heading.outcome, position, instrument, response
         return self._sensitivity(sensitivity.instrument_violation(effects, *given), sizes, alpha)
 
@@ -138,7 +141,10 @@ class LinearResults(IndexResults):
         -------
         Sensitivity
         """
-        effects, position = self._fit("treatment_sensitivity").effects, self._arms.treated(arm)
+        effects, position = (
+            self._require_rows("treatment_sensitivity").effects,
+            self._arms.treated(arm),
+        )
         given = self._heading.outcome, position, self._names[position]
         return self._sensitivity(sensitivity.treatment_violation(effects, *given), sizes, alpha)
 
@@ -163,11 +169,11 @@ class LinearResults(IndexResults):
 
     @cached_property
     def _with_baseline(self) -> Inference:
-        return self._fit("the intervals").effects.inference
+        return self._require_rows("the intervals").effects.inference
 
     @cached_property
     def _notes(self) -> list[str]:
-        return effect_notes(self._fit("the summary").effects)
+        return effect_notes(self._require_rows("the summary").effects)
 
     def _sections(self, alpha: float) -> list[Table]:
         sections = [*self._opening, self._table(alpha, "Long-term effect", self._notes)]

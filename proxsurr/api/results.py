@@ -68,7 +68,7 @@ class Results(Estimates, Generic[F]):
     @property
     def row_masks(self) -> dict[str, Mask]:
         """For each sample in memory, which rows of its frame were used, by position."""
-        self._fit("row_masks")
+        self._require_rows("row_masks")
         return {s.frame.name: s.mask for s in self._samples if isinstance(s, Sample)}
 
     def remove_data(self) -> None:
@@ -83,7 +83,7 @@ class Results(Estimates, Generic[F]):
     def _repr_html_(self) -> str:
         return self.summary().as_html()
 
-    def _fit(self, purpose: str) -> F:
+    def _require_rows(self, purpose: str) -> F:
         if self._with_rows is None:
             raise ProxsurrError(
                 f"remove_data() dropped the rows, which {purpose} needs. Fit the model again."
@@ -100,7 +100,7 @@ class Results(Estimates, Generic[F]):
 
     @cached_property
     def _opening(self) -> list[Table]:
-        roles, notes = self._describe(self._fit("the summary"))
+        roles, notes = self._describe(self._require_rows("the summary"))
         found = [sample.cluster_labels for sample in self._samples if isinstance(sample, Sample)]
         labels = [clusters for clusters in found if clusters is not None]
         shared = len(labels[0].intersection(labels[1])) if len(labels) == 2 else 0
@@ -207,7 +207,7 @@ class CrossFitted(Results[Any]):
         self._repeats = []
 
     def _by_sample(self, field: str) -> list[tuple[Sample, Any]]:
-        self._fit(field)
+        self._require_rows(field)
         samples = [sample for sample in self._samples if isinstance(sample, Sample)]
         found = zip(*(getattr(repeat, field) for repeat in self._repeats), strict=True)
         return list(zip(samples, found, strict=False))  # Grounding splits the experiment alone.

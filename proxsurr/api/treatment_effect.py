@@ -115,7 +115,7 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
 
     def overlap_data(self, term: str | None = None) -> pd.DataFrame:
         """Give the rows behind an overlap plot: each arm's chances of the treated arm `term`."""
-        one, _, _, chances = self._fit("an overlap plot")
+        one, _, _, chances = self._require_rows("an overlap plot")
         labels = np.array([f"{one.arms.column} = {level}" for level in one.arms.levels])
         columns = {"value": chances[:, 1 + self._arms.treated(term)], "weight": one.matrix.weights}
         rows = pd.DataFrame({"sample": labels[one.arm], **columns})
@@ -124,7 +124,7 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
 
     @cached_property
     def _overlap(self) -> pd.DataFrame:
-        one, _, _, chances = self._fit("overlap")
+        one, _, _, chances = self._require_rows("overlap")
         member = np.eye(len(one.arms.levels))[one.arm]
         columns = {
             "rows": member.sum(axis=0).astype(int),

@@ -37,7 +37,7 @@ def main(rows):
             frame = resample(data, "observational", PARTITION_ROWS, 1 + part)
             frame.assign(site=frame.index % 100_000).to_parquet(f"{folder}/part{part:04}.parquet")
         obs = dd.read_parquet(folder)
-        clustered = {"cov_type": "cluster", "groups": {"observational": "site"}}
+        clustered = {"groups": {"observational": "site"}}
         print_header("Fit", "Rows", "Seconds to the SE", "To the summary", "Peak MB a worker")
         for name, options in {"Plain": {}, "100,000 clusters": clustered}.items():
             # No memory limit, so that nothing is spilled to disk or restarted to stay small.

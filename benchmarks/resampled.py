@@ -17,7 +17,7 @@ def resample(data, sample, rows, seed):
     return data[columns].iloc[chosen].reset_index(drop=True)
 
 
-def model(exp, obs, surrogates=S, covariates=X):
+def model(exp, obs, surrogates=S, covariates=X, estimand="ate"):
     return ps.ProximalSurrogateIndex.from_formula(
         f"earny4 ~ {surrogates} + {covariates} | geddegree",
         instruments="english",
@@ -25,4 +25,5 @@ def model(exp, obs, surrogates=S, covariates=X):
         effect=f"assignment + {covariates}",
         experimental=exp,
         observational=obs,
+        estimand=estimand,
     )

@@ -39,13 +39,24 @@ def frames(specification, rows):
     return pair
 
 
-def proxsurr(specification, exp, obs):
+def fitted(specification, exp, obs, estimand="ate", **options):
     surrogates = S.replace("earny3", "bs(earny3, df=5)") if specification == "spline" else S
-    built = model(exp, obs, surrogates, X + " + C(site)" * (specification == "category"))
-    fit = (
-        built.fit(cov_type="cluster", groups="site") if specification == "clusters" else built.fit()
-    )
+    covariates = f"{X} + C(site)" if specification == "category" else X
+    groups = "site" if specification == "clusters" else None
+    return model(exp, obs, surrogates, covariates, estimand).fit(groups=groups, **options)
+
+
+def conventional(specification, exp, obs):
+    """The covariance that the peers compute."""
+    cov_type = "CR1" if specification == "clusters" else "HC0"
+    fit = fitted(specification, exp, obs, "regression", cov_type=cov_type, weak_robust=False)
     return fit.params.iloc[0], fit.bse.iloc[0]
+
+
+def default(specification, exp, obs):
+    """The corrected covariance, and the interval that survives weak proxies."""
+    row = fitted(specification, exp, obs).summary_frame().iloc[0]
+    return row["estimate"], row["se"]
 
 
 def pyfixest(specification, exp, obs):
@@ -112,7 +123,13 @@ def crossfit(specification, exp, obs):
         effect=f"assignment + {X}",
         experimental=exp,
         observational=obs,
-    ).fit_crossfit(folds="fold", propensity=classifier, effect_learner=regressor, progress=False)
+    ).fit_crossfit(
+        folds="fold",
+        propensity=classifier,
+        effect_learner=regressor,
+        cov_type="HC0",
+        progress=False,
+    )
     return fit.params.iloc[0], fit.bse.iloc[0]
 
 
@@ -188,11 +205,13 @@ def linear():
         "Extra MB: ours",
         "pyfixest",
         "IV2SLS",
+        "Default: seconds",
+        "extra MB",
     )
     sizes = JOB_CORPS, 100_000, 1_000_000, 10_000_000
     for specification, rows in product(("plain", "category", "spline", "clusters"), sizes):
         peers = [pyfixest] + [stacked] * (specification == "plain" and rows <= 1_000_000)
-        ours, *others = (measure(tool, specification, rows) for tool in [proxsurr, *peers])
+        ours, *others = (measure(tool, specification, rows) for tool in [conventional, *peers])
         for other in others:
             np.testing.assert_allclose(other["estimate"], ours["estimate"], rtol=1e-5)
         if others[1:]:
@@ -200,6 +219,7 @@ def linear():
         ratios = [f"{other['time'] / ours['time']:.1f}" for other in others] + [""]
         memory = [f"{run['memory']:,.0f}" for run in (ours, *others)] + [""]
         above = ours["time"] / measure(floor, specification, rows)["time"]
+        corrected = measure(default, specification, rows)
         print_row(
             specification,
             f"{rows:,}",
@@ -208,6 +228,8 @@ def linear():
             f"{above:.1f}",
             f"{ours['input']:,.0f}",
             *memory[:3],
+            f"{corrected['time']:.3f}",
+            f"{corrected['memory']:,.0f}",
         )
 
 

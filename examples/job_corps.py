@@ -4,6 +4,8 @@ import proxsurr as ps
 
 COVARIATES = "female + age + white + black + hispanic + educ + mwearn"
 LABELS = {"earny4": "Weekly earnings", "pworky4": "Percent of weeks employed"}
+# The paper's convention: the regression's coefficient, with HC0 errors and Wald tests.
+CONVENTION = {"cov_type": "HC0", "weak_robust": False}
 
 data = ps.datasets.load_job_corps()
 
@@ -17,6 +19,8 @@ def validate(splits):
         data=data,
         splits=splits,
         seed=0,
+        estimand="regression",
+        **CONVENTION,
     )
 
 
@@ -46,8 +50,9 @@ everyone = ps.ProximalSurrogateIndex.from_formula(
     effect=f"assignment + {COVARIATES}",
     experimental=data,
     observational=data,
+    estimand="regression",
 )
-balance = everyone.fit().balance_test()
+balance = everyone.fit(**CONVENTION).balance_test()
 strength = many.first_stage.query("outcome == 'earny4'")["f_stat"]
 earnings = many.estimates.query("outcome == 'earny4'")
 by_split = earnings.pivot(index="split", columns="estimator", values="estimate")

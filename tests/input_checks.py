@@ -20,7 +20,7 @@ def fit(frames, formula="Y ~ S + X | W", groups=None, **options):
     kept = [(frame, frame.copy()) for frame in frames if isinstance(frame, pd.DataFrame)]
     try:
         built = model(*frames, formula, **options)
-        return built.fit(cov_type="cluster" if groups else "HC0", groups=groups)
+        return built.fit(groups=groups)
     finally:
         for frame, before in kept:
             if not frame.equals(before):  # Which is quick, but never true of an Arrow NaN.
@@ -28,9 +28,14 @@ def fit(frames, formula="Y ~ S + X | W", groups=None, **options):
 
 
 def assert_same(found, expected, rtol=1e-8):
-    """Compare the effects, their errors, and the index of the experimental rows used."""
+    """Compare the effects, their errors and tests, and the index of the experimental rows used."""
     np.testing.assert_allclose(found.params, expected.params, rtol=rtol)
     np.testing.assert_allclose(found.bse, expected.bse, rtol=rtol)
+    np.testing.assert_allclose(found.dfs, expected.dfs, rtol=100 * rtol)
+    np.testing.assert_allclose(found.pvalues, expected.pvalues, rtol=100 * rtol, atol=rtol)
+    np.testing.assert_allclose(
+        found.conf_int(), expected.conf_int(), rtol=100 * rtol, atol=100 * rtol * found.bse.max()
+    )
     assert found.nobs == expected.nobs
     ours, theirs = (r.predict()[r.row_masks["experimental"]] for r in (found, expected))
     np.testing.assert_allclose(ours, theirs, rtol=rtol, atol=rtol * theirs.std())

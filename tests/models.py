@@ -10,6 +10,16 @@ SURROGATES = "earny2 + earny3 + pworky2 + pworky3"
 COVARIATES = "female + age + white + black + hispanic + educ + mwearn"
 
 
+def conventional(groups=None):
+    """The options of the textbook sandwich, which other packages compute."""
+    return {"cov_type": "CR1", "groups": groups} if groups else {"cov_type": "HC0"}
+
+
+def wald(groups=None):
+    """Those options, with Wald tests where there are proxies."""
+    return conventional(groups) | {"weak_robust": False}
+
+
 def job_corps_model(data, outcome="earny4", bridge=None, **options):
     """The paper's proximal model on the reference split."""
     defaults = {
@@ -51,6 +61,12 @@ def model(exp, obs, formula="Y ~ S + X | W", **options):
     return ps.ProximalSurrogateIndex.from_formula(
         formula, experimental=exp, observational=obs, **defaults | options
     )
+
+
+def two_rays():
+    """The first fit on weak proxies whose set for the effect is two rays."""
+    fits = (model(*samples(300, seed, proxy_strength=0.08)).fit() for seed in range(40))
+    return next(fit for fit in fits if len(fit.confidence_set().intervals) == 2)
 
 
 def doubleml_case(name):

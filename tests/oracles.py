@@ -35,8 +35,8 @@ def m_estimator_covariance(equations, solution):
     return influence.T @ influence
 
 
-def anderson_rubin(exp, obs, proxies, instruments, b, effect):
-    """The statistic at one value of the proxies' coefficients, for `A + X`."""
+def anderson_rubin(exp, obs, proxies, instruments, b, effect=None):
+    """The statistic at one value b of the proxies' coefficients, and of any effect in `A + X`."""
     z, d = columns(obs, "S", "X", *instruments), columns(exp, "A", "X")
     adjusted = obs["Y"].to_numpy() - obs[proxies].to_numpy() @ b
     coefficients = np.linalg.lstsq(z, adjusted, rcond=None)[0]
@@ -48,5 +48,7 @@ def anderson_rubin(exp, obs, proxies, instruments, b, effect):
     influence = np.column_stack([in_obs[:, 3:], in_obs[:, :3] @ (solver[1] @ shared)])
     covariance = influence.T @ influence
     covariance[-1, -1] += in_exp @ in_exp
+    if effect is None:
+        return coefficients[3:] @ np.linalg.solve(covariance[:-1, :-1], coefficients[3:])
     moments = np.r_[coefficients[3:], solver[1] @ index - effect]
     return moments @ np.linalg.solve(covariance, moments)

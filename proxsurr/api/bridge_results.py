@@ -91,7 +91,11 @@ class BridgeResults(Results[Index]):
         write_index(self._index.stored(), path)
 
     def remove_data(self) -> None:
-        """Drop the rows, which leaves what a saved index holds."""
+        """Drop the rows; see `Results.remove_data`.
+
+        Like a loaded index, this one then counts an experiment as independent of its own sample,
+        even if they share clusters.
+        """
         super().remove_data()
         self._index = self._index.stored()
 

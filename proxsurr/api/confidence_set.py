@@ -10,7 +10,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.inference import Inference
-from proxsurr.report.numbers import significant
+from proxsurr.report.numbers import interval, significant
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,12 +84,10 @@ class ConfidenceSet:
 
     def format(self, number: Callable[[float], str]) -> str:
         """Write the set, with `number` formatting each finite end."""
-        pieces = [
-            ("(-inf" if math.isinf(low) else f"[{number(low)}")
-            + (", inf)" if math.isinf(high) else f", {number(high)}]")
-            for low, high in self._intervals
-        ]
-        return " or ".join(pieces)
+        return " or ".join(
+            interval(*(str(end) if math.isinf(end) else number(end) for end in piece))
+            for piece in self._intervals
+        )
 
     def __repr__(self) -> str:
         return f"<{100 * (1 - self.alpha):g}% confidence set: {self}>"

@@ -159,7 +159,10 @@ class LinearResults(IndexResults):
     def _describe(self, fit: LinearFit) -> tuple[dict[str, Any], list[str]]:
         notes = fit.experiment.extrapolation_notes()
         if not isinstance(fit.index.sample, Sample):
-            notes.append("The index was loaded from a file: the samples count as independent.")
+            notes.append(
+                "The index holds no rows, as after load_index() or remove_data(), so the samples "
+                "count as independent, even if they share clusters."
+            )
         if self._variance.corrected and not fit.index.bridge.variance.corrected:
             notes.append(conventional_index_note(fit.index.bridge.variance.cov_type))
         roles = {"Effect regression": fit.experiment.effect.formula}

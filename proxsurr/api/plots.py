@@ -18,6 +18,7 @@ from proxsurr.api.linear_results import LinearResults
 from proxsurr.api.treatment_effect import TreatmentEffectResults
 from proxsurr.api.validation import ValidationResults
 from proxsurr.core.arrays import Floats
+from proxsurr.core.estimate import tail
 from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.report.options import checked_published
 from proxsurr.report.sections import level
@@ -96,8 +97,6 @@ def plot_robust_pvalues(
     -------
     matplotlib.axes.Axes
     """
-    from scipy import stats
-
     _require(results, LinearResults, "the results of fit() on a model with proxies")
     assert results.arms is not None
     found, ax = results.weak_robust_set(alpha, arm), _axes(ax)
@@ -106,7 +105,7 @@ def plot_robust_pvalues(
     reach = np.clip(np.r_[-3, 3, ends], -10, 10)
     steps = np.union1d(np.linspace(reach.min() - 1, reach.max() + 1, 300), [0])
     effects = estimate + error * steps
-    wald = 2 * stats.t.sf(np.abs(steps), results.dfs.iloc[results.arms.treated(arm)])
+    wald = tail(steps**2, 1, results.dfs.iloc[results.arms.treated(arm)])
     ax.plot(effects, found.pvalue_at(effects), color=ORANGE, label="Weak-proxy test")
     ax.plot(effects, wald, "--", color=BLUE, label="Wald test")
     ax.axhline(alpha, color=GREY, linewidth=0.8, linestyle=":", label=f"p = {alpha:g}")

@@ -72,10 +72,14 @@ class Results(Estimates, Generic[F]):
         return {s.frame.name: s.mask for s in self._samples if isinstance(s, Sample)}
 
     def remove_data(self) -> None:
-        """Drop the rows from these results, so that a pickle of them holds none.
+        """Drop the rows from these results, in place, so that they can be pickled without them.
 
-        The estimates, their tests and the summary stay. What needs rows then raises an error.
-        Other results of the same model keep theirs.
+        The estimates, `t_test`, `wald_test` and the summary stay. What reads rows then raises an
+        error, and so does `predict` from a kernel bridge or from grounding with a learner, since a
+        learner can hold rows. Other results of the same model keep theirs.
+
+        A pickle still holds what the terms need: levels, a spline's knots, of which the outer ones
+        are a column's extremes, and your own functions with whatever they refer to.
         """
         self.summary()
         self._with_rows, self._samples, self._model = None, list(self._records), None

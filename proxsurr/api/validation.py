@@ -16,7 +16,7 @@ from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import BridgeFormula, parse_effect
 from proxsurr.formula.specification import Specification
-from proxsurr.report.numbers import Number, decimals_for, fixed
+from proxsurr.report.numbers import decimals_for, fixed, interval
 from proxsurr.report.options import checked_labels, checked_published, listed
 from proxsurr.report.table import Displayed, Table
 
@@ -183,7 +183,7 @@ class ValidationResults(Displayed):
                 cells = [fixed(row[key], 3 if key == "pvalue" else decimals) for key in shown]
                 if ends:
                     low, high = (fixed(row[key], decimals) for key in ends)
-                    cells.append(Number(f"[{low}, {high}]"))
+                    cells.append(interval(low, high))
                 if panel["term"].nunique() > 1:
                     name += f", {labels.get(row['term'], row['term'])}"
                 rows.append([name, *cells])

@@ -59,7 +59,7 @@ def _column_widths(table: Layout) -> list[int]:
     room = table.width - _GAP * len(widths)
     narrowest = [
         max(
-            [_width(cell) for cell in column if isinstance(cell, Number)]
+            [_width(word) for cell in column if isinstance(cell, Number) for word in cell.split()]
             + [min(width, 12 if column is columns[0] else 9)]
         )
         for column, width in zip(columns, widths, strict=True)

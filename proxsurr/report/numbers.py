@@ -33,6 +33,11 @@ def fixed(value: float, decimals: int) -> Number:
     return Number(f"{value:.{decimals}f}" if abs(value) < 1e15 else f"{value:.{decimals}e}")
 
 
+def interval(low: str, high: str) -> Number:
+    """Bracket two formatted ends. An infinite one is open."""
+    return Number(f"{'(' if low == '-inf' else '['}{low}, {high}{')' if high == 'inf' else ']'}")
+
+
 def decimals_for(errors: Floats, digits: int | None) -> int:
     """Give `digits`, or else the decimals that show three digits of the median of `errors`."""
     if digits is not None:

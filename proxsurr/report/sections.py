@@ -11,7 +11,15 @@ from proxsurr.analysis.first_stage import WEAK_F, is_weak, weakest
 from proxsurr.core.arrays import Floats
 from proxsurr.errors import counted
 from proxsurr.formula.sample import SampleRecord
-from proxsurr.report.numbers import Number, count, decimals_for, fixed, significant, statistic
+from proxsurr.report.numbers import (
+    Number,
+    count,
+    decimals_for,
+    fixed,
+    interval,
+    significant,
+    statistic,
+)
 from proxsurr.report.table import Table
 
 WIDTH = 80
@@ -80,8 +88,8 @@ def coefficient_table(
 ) -> Table:
     """Show estimates in the columns of Stata's `ivregress`."""
     letter = "t" if use_t else "z"
-    interval = [f"[{level(alpha)} conf.", "interval]"]
-    header = [outcome, "Coef.", "Std. err.", letter, f"P>|{letter}|", *interval]
+    ends = [f"[{level(alpha)} conf.", "interval]"]
+    header = [outcome, "Coef.", "Std. err.", letter, f"P>|{letter}|", *ends]
     rows = []
     for name, estimate, se, tvalue, pvalue, low, high in frame.itertuples():
         error = significant(se) or ("(omitted)" if estimate == 0 else "(none)")
@@ -125,9 +133,9 @@ def wald_section(
             row.Index,
             fixed(row.df, 1 if row.df < 100 else 0) if np.isfinite(row.df) else Number("inf"),
             fixed(row.pvalue, 3),
-            Number(f"[{significant(row.ci_lower)}, {significant(row.ci_upper)}]"),
+            interval(significant(row.ci_lower), significant(row.ci_upper)),
             fixed(pvalue, 3),
-            found,
+            Number(found),
         ]
         for row, found, pvalue in zip(wald.itertuples(), sets, pvalues, strict=True)
     ]
@@ -204,7 +212,7 @@ def horizon_table(
         for period, fits in estimates.xs(term, level="term").groupby("period", sort=False):
             cells = [fixed(value, decimals) for value in fits[["estimate", "se"]].to_numpy().flat]
             low, high = (fixed(end, decimals) for end in fits[["ci_lower", "ci_upper"]].iloc[-1])
-            cells += [Number(f"[{low}, {high}]")] if robust else []
+            cells += [interval(low, high)] if robust else []
             cells += [statistic(strengths[period])] if strengths else []
             rows.append([str(period), *cells])
     header += ["First-stage F"] if strengths else []

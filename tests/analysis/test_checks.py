@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from linearmodels.iv import IV2SLS
-from models import model, samples
+from models import model, samples, wald
 from numpy.testing import assert_allclose
 from oracles import columns, m_estimator_covariance
 from scipy import stats
@@ -13,13 +13,11 @@ from scipy.linalg import block_diag
 
 exp, obs = samples()
 
-CLUSTERED = {"cov_type": "cluster", "groups": "site"}
-
 
 def test_first_stage_equals_statsmodels():
     table = (
         model(exp, obs, "Y ~ S + X | W + W2", instruments="Z + Z2 + Z3", weights="weight")
-        .fit()
+        .fit(**wald())
         .first_stage
     )
 
@@ -32,7 +30,7 @@ def test_first_stage_equals_statsmodels():
         exogenous = columns(obs, "S", "X")
         left = (
             IV2SLS(obs[proxy], exogenous, obs[other], obs[["Z", "Z2", "Z3"]], weights=obs["weight"])
-            .fit()
+            .fit(**wald())
             .resids
         )
         plain, conditional = (
@@ -48,7 +46,7 @@ def test_first_stage_equals_statsmodels():
 @pytest.mark.parametrize("clustered", [False, True])
 def test_diagnostic_uses_the_rows_that_have_the_outcome(clustered):
     partial = exp.assign(Y=exp["Y"].where(exp.index % 3 > 0))
-    result = model(partial, obs, weights="weight").fit(**CLUSTERED if clustered else {})
+    result = model(partial, obs, weights="weight").fit(**wald("site" if clustered else None))
     rows = partial.dropna()
     options = {"cov_type": "clustered", "clusters": rows["site"]} if clustered else {}
     for name, proxies in (("OLS", ""), ("IV", " + [W ~ Z]")):
@@ -68,7 +66,7 @@ def test_diagnostic_uses_the_rows_that_have_the_outcome(clustered):
 
 
 def test_confounding_test_equals_a_numerical_sandwich():
-    test = model(exp, obs).fit().confounding_test()
+    test = model(exp, obs).fit(**wald()).confounding_test()
     d, y = columns(exp, "A", "X"), obs["Y"].to_numpy()
     bridges = [(["S", "X", "W"], ["S", "X", "Z"]), (["S", "X"], ["S", "X"])]
 
@@ -90,7 +88,7 @@ def test_confounding_test_equals_a_numerical_sandwich():
 
 
 def test_balance_and_overlap_equal_direct_computations():
-    result = model(exp, obs, weights="weight").fit()
+    result = model(exp, obs, weights="weight").fit(**wald())
     oracle = smf.wls("W ~ A + X", exp, weights=exp["weight"]).fit(cov_type="HC0")
     assert_allclose(result.balance_test().pvalue, oracle.pvalues["A"])
     overlap = result.overlap_test().table

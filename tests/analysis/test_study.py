@@ -1,5 +1,7 @@
 """Validation, the horizon curve and sensitivity analysis."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,7 +66,8 @@ def test_validation_without_proxies():
 
 def test_the_horizon_curve_uses_the_same_rows_throughout():
     frames = [f.assign(S2=(f.S + f.W2).where(f.index % 5 > 0)) for f in (exp, obs)]
-    curve = ps.horizon_curve(
+    trace = partial(
+        ps.horizon_curve,
         "Y ~ X | W",
         periods={"early": "S", "late": "S2"},
         instruments="Z",
@@ -73,7 +76,7 @@ def test_the_horizon_curve_uses_the_same_rows_throughout():
         experimental=frames[0],
         observational=frames[1],
     )
-    complete = [frame.dropna() for frame in frames]
+    curve, complete = trace(), [frame.dropna() for frame in frames]
     for key, formula in {
         ("early", "standard"): "Y ~ S + X",
         ("late", "proximal"): "Y ~ S + S2 + X | W",
@@ -82,9 +85,8 @@ def test_the_horizon_curve_uses_the_same_rows_throughout():
             curve.table.loc[(*key, "A")], model(*complete, formula).fit().summary_frame().loc["A"]
         )
     oracle = smf.ols("Y ~ A + X", complete[0]).fit(cov_type="HC0")
-    assert_allclose(
-        [*curve.benchmark.params, *curve.benchmark.bse], [oracle.params["A"], oracle.bse["A"]]
-    )
+    benchmark = trace(cov_type="HC0").benchmark
+    assert_allclose([*benchmark.params, *benchmark.bse], [oracle.params["A"], oracle.bse["A"]])
     assert "Benchmark, from the outcome itself" in str(curve)
 
 
@@ -167,7 +169,9 @@ def test_an_unusable_outcome_costs_the_horizon_curve_only_its_benchmark(outcome)
 @pytest.mark.parametrize(("instrument", "weak"), [("Z", False), ("Z3", True)])
 def test_the_horizon_table_warns_of_weak_proxies(instrument, weak):
     frames = {"experimental": exp, "observational": obs}
-    curve = ps.horizon_curve(
-        "Y ~ X | W", periods=["S"], instruments=instrument, treatment="A", **frames
-    )
-    assert ("unreliable" in str(curve)) == weak
+    options = {"periods": ["S"], "instruments": instrument, "treatment": "A", **frames}
+    default = str(ps.horizon_curve("Y ~ X | W", **options))
+    assert ("inf" in default) == weak and "unreliable" not in default
+    assert (
+        "unreliable" in str(ps.horizon_curve("Y ~ X | W", weak_robust=False, **options))
+    ) == weak

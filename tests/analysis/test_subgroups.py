@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import model, samples
+from models import model, samples, wald
 from numpy.testing import assert_allclose
 from oracles import stacked_iv
 
@@ -10,11 +10,9 @@ import proxsurr as ps
 
 exp, obs = samples()
 
-CLUSTERED = {"cov_type": "cluster", "groups": "site"}
-
 
 def test_subgroups_equal_a_fully_interacted_stack():
-    effects = model(exp, obs).fit(**CLUSTERED).subgroup_effects("region")
+    effects = model(exp, obs).fit(**wald("site")).subgroup_effects("region")
     wide = exp.copy()
     for region in ("east", "north", "south"):
         inside = 1.0 * (exp["region"] == region)
@@ -34,8 +32,9 @@ def test_subgroups_equal_a_fully_interacted_stack():
     )
 
 
-def test_a_small_subgroup_leaves_the_others_their_degrees_of_freedom():
-    options = {"cov_type": "cluster", "groups": {"experimental": "site"}}
+@pytest.mark.parametrize("cov_type", ["cluster", "CR1"])
+def test_a_small_subgroup_leaves_the_others_their_degrees_of_freedom(cov_type):
+    options = {"cov_type": cov_type, "groups": {"experimental": "site"}}
     effects = model(exp.assign(few=exp.site < 3), obs).fit(**options).subgroup_effects("few")
     for name, rows in (("A:few[0]", exp.site >= 3), ("A:few[1]", exp.site < 3)):
         alone = model(exp[rows], obs).fit(**options)

@@ -2,17 +2,13 @@
 
 import numpy as np
 import pytest
-from models import model, samples
+from models import conventional, model, samples
 from scipy import stats
 
 import proxsurr as ps
 
 exp, obs = samples()
 obs["A"] = np.random.default_rng(0).integers(2, size=len(obs))
-
-
-def conventional(groups=None):
-    return {"cov_type": "cluster", "groups": groups} if groups else {"cov_type": "HC0"}
 
 
 def confounding(**options):
@@ -27,8 +23,8 @@ def test_a_fit_leaves_the_names_of_an_earlier_result():
     shared = model(
         trial, obs.assign(fold=obs.index % 2), treatment="arm", effect="arm + X", control="none"
     )
-    first = shared.fit(**conventional())
-    second = shared.fit_crossfit(folds="fold", **conventional())
+    first = shared.fit()
+    second = shared.fit_crossfit(folds="fold")
     assert second.model.exog_names == ["arm"]
     assert first.model.exog_names == ["arm[T.high]", "arm[T.low]"]
 
@@ -50,17 +46,26 @@ def test_a_check_and_wald_test_give_one_pvalue(groups):
     )
 
 
+@pytest.mark.parametrize("groups", [None, "site"])
+def test_a_check_and_wald_test_agree_by_default(groups):
+    res = confounding().fit(repeats=1, groups=groups)
+    which = res.coefficients.params.index.str.startswith("confounding")
+    test = res.coefficients.wald_test(np.eye(len(which))[which])
+    assert test.pvalue == pytest.approx(res.confounding_test().pvalue, rel=1e-8)
+    assert test.pvalue == pytest.approx(stats.f.sf(test.fvalue, 2, test.df_denom), rel=1e-8)
+
+
 def linear(control):
-    return model(exp, obs, control=control).fit(**conventional())
+    return model(exp, obs, control=control).fit()
 
 
 WITH_CONTROL = {
     "subgroups": lambda control: linear(control).subgroup_effects("region"),
     "diagnostic": lambda control: linear(control).iv_diagnostic(),
-    "confounding": lambda control: confounding(control=control).fit(repeats=1, **conventional()),
+    "confounding": lambda control: confounding(control=control).fit(repeats=1),
     "grounding": lambda control: ps.ExperimentalGrounding.from_formula(
         "Y ~ X", treatment="A", bias="1", experimental=exp, observational=obs, control=control
-    ).fit(repeats=1, **conventional()),
+    ).fit(repeats=1),
 }
 
 

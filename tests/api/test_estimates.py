@@ -1,14 +1,12 @@
 """What every result offers: tests of restrictions, and lift."""
 
 import pytest
-from models import model, samples
+from models import model, samples, wald
 from numpy.testing import assert_allclose
 
 import proxsurr as ps
 
 exp, obs = samples()
-
-CLUSTERED = {"cov_type": "cluster", "groups": "site"}
 
 
 def test_lift_needs_a_positive_control_mean():
@@ -17,9 +15,11 @@ def test_lift_needs_a_positive_control_mean():
 
 
 def test_clustered_wald_test_is_an_f_test():
-    result = model(exp, obs).fit(**CLUSTERED)
-    assert_allclose(result.wald_test("A = 1").pvalue, result.t_test("A = 1").pvalue)
-    assert result.wald_test("A = 1").df_denom == 39
+    default, textbook = (model(exp, obs).fit(**v) for v in ({"groups": "site"}, wald("site")))
+    for result, df in ((default, default.dfs["A"]), (textbook, 39)):
+        joint, single = result.wald_test("A = 1"), result.t_test("A = 1")
+        assert_allclose(joint.pvalue, single.pvalue)
+        assert_allclose([joint.fvalue, joint.df_denom], [single.tvalue.item() ** 2, df])
 
 
 def test_results_are_read_only():

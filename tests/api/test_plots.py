@@ -2,10 +2,11 @@
 
 import io
 
+import numpy as np
 import pytest
 import statsmodels.formula.api as smf
 from matplotlib.figure import Figure
-from models import model, samples
+from models import model, samples, two_rays
 from numpy.testing import assert_allclose
 
 import proxsurr as ps
@@ -34,11 +35,10 @@ def test_plots_draw_the_results_on_the_axes_given(fits):
     assert_allclose(ax.lines[1].get_xdata(), [fit.params["A"] for fit in fits.values()])
     robust, wald = ps.plot_robust_pvalues(proximal, ax=axes()).lines[:2]
     inside = robust.get_xdata()[robust.get_ydata() >= 0.05]
-    assert_allclose(
-        [inside.min(), inside.max()], proximal.weak_robust_set().intervals[0], atol=0.01
-    )
-    inside = wald.get_xdata()[wald.get_ydata() >= 0.05]
     assert_allclose([inside.min(), inside.max()], proximal.conf_int().iloc[0], atol=0.01)
+    inside = wald.get_xdata()[wald.get_ydata() >= 0.05]
+    plain = proximal.model.fit(weak_robust=False)
+    assert_allclose([inside.min(), inside.max()], plain.conf_int().iloc[0], atol=0.01)
     for result, term in ((proximal, "S"), (fits["MR"], None), (fits["AIPW"], None)):
         steps = ps.plot_overlap(result, term, ax=axes()).patches
         assert_allclose([patch.get_data().values.sum() for patch in steps], [1] * 4)
@@ -61,3 +61,48 @@ def test_study_plots():
     ax = ps.plot_horizon(curve, ax=axes())
     assert_allclose(ax.lines[-1].get_ydata(), curve.table["estimate"].xs("proximal", level=1))
     ax.figure.savefig(io.BytesIO())
+
+
+def test_each_plot_draws_the_default_interval(fits):
+    ax = ps.plot_estimates(fits, alpha=0.1, ax=axes())
+    drawn = [segment[:, 0] for segment in ax.collections[0].get_segments()]
+    assert_allclose(drawn, [fit.conf_int(0.1).loc["A"] for fit in fits.values()])
+    expected = fits["Proximal"].conf_int().loc["A"]
+    ax = ps.plot_sensitivity(fits["Proximal"].treatment_sensitivity(sizes=[0, 1]), ax=axes())
+    band = ax.collections[0].get_paths()[0].vertices
+    assert_allclose(np.unique(band[band[:, 0] == 0, 1]), expected, rtol=1e-6)
+    ax = ps.plot_horizon(horizon("Z"), ax=axes())
+    assert_allclose(ax.collections[-1].get_segments()[0][:, 1], expected, rtol=1e-6)
+
+
+def horizon(instrument):
+    design = {"instruments": instrument, "treatment": "A", "effect": "A + X"}
+    return ps.horizon_curve(
+        "Y ~ X | W", periods=["S"], experimental=exp, observational=obs, **design
+    )
+
+
+def test_two_rays_run_off_the_axes_with_arrows():
+    result = two_rays()
+    (_, first), (second, _) = result.confidence_set().intervals
+    ax = ps.plot_estimates([result], ax=axes())
+    left, right = ax.get_xlim()
+    drawn = [segment[:, 0] for segment in ax.collections[0].get_segments()]
+    assert_allclose(drawn, [[left, first], [second, right]])
+    arrows = {line.get_marker(): np.ravel(line.get_xdata()).tolist() for line in ax.lines[2:]}
+    assert arrows == {"<": [left], ">": [right]}
+    ax.figure.savefig(io.BytesIO())
+
+
+def test_an_infinite_interval_fills_the_height_of_a_curve():
+    ax = ps.plot_sensitivity(two_rays().treatment_sensitivity(sizes=[0, 1]), ax=axes())
+    assert_allclose(np.unique(ax.collections[0].get_paths()[0].vertices[:, 1]), ax.get_ylim())
+    ax = ps.plot_horizon(horizon("Z3"), ax=axes())
+    assert_allclose(ax.collections[-1].get_segments()[0][:, 1], ax.get_ylim())
+
+
+def test_with_no_degrees_of_freedom_both_curves_reject_nothing():
+    frames = exp.assign(top=exp.A * (exp.X > 0)), obs.assign(top=obs.index < 1)
+    result = model(*frames, "Y ~ S + top + X | W", estimand="regression").fit()
+    for line in ps.plot_robust_pvalues(result, ax=axes()).lines[:2]:
+        assert_allclose(line.get_ydata(), 1)

@@ -26,10 +26,6 @@ def frames(size=300):
     return found
 
 
-def conventional(groups=None):
-    return {"cov_type": "cluster", "groups": groups} if groups else {"cov_type": "HC0"}
-
-
 def index(obs, **options):
     return ps.fit_index("Y ~ S + X | W", instruments="Z", observational=obs, **options)
 
@@ -77,7 +73,7 @@ new = samples(50, seed=1)[0]
 
 
 def fit(kind, groups=None, data=(exp, obs)):
-    return FITS[kind](*data, **conventional(groups))
+    return FITS[kind](*data, groups=groups)
 
 
 def reported(res):
@@ -85,7 +81,8 @@ def reported(res):
     first = np.eye(len(res.params))[:1]
     found = [res.summary(), res.summary(alpha=0.1).as_latex(), ps.compare([res]), res.nobs]
     found += [res.summary_frame().to_dict(), res.cov_params().to_dict(), res.samples, res.cov_type]
-    found += [res.t_test(first), res.wald_test(first), res.model.exog_names]
+    found += [res.t_test(first), res.wald_test(first), res.model.exog_names, res.dfs.to_dict()]
+    found += [res.confidence_set(res.params.index[-1], 0.1)]
     optional = ["arm_means", "first_stage", "j_stat", "estimators", "balance", "coefficients"]
     found += [getattr(res, name) for name in optional if hasattr(type(res), name)]
     if isinstance(res, ps.IndexResults) and len(res.first_stage):
@@ -143,15 +140,29 @@ def test_the_bridge_can_still_be_saved(kind, groups, tmp_path):
 
 def test_other_results_keep_their_rows():
     shared = model(exp, obs)
-    first, second = shared.fit(**conventional()), shared.fit_crossfit(**FOLDS, **conventional())
+    first, second = shared.fit(), shared.fit_crossfit(**FOLDS)
     expected, bridge, linear = first.subgroup_effects("region"), second.bridge, second.linear
     second.remove_data()
-    for other in (first, linear, shared.fit(**conventional())):
+    for other in (first, linear, shared.fit()):
         assert_frame_equal(other.subgroup_effects("region").cov_params(), expected.cov_params())
-    applied = bridge.estimate(exp, treatment="A", effect="A + X", **conventional())
+    applied = bridge.estimate(exp, treatment="A", effect="A + X")
     bridge.remove_data()
     assert applied.to_linearmodels().params["A"] == pytest.approx(first.params["A"])
     assert applied.bridge.row_masks["observational"].sum() == len(obs) - 1
+
+
+def test_a_bridge_without_rows_says_that_it_ignores_shared_clusters():
+    def applied(bridge, trial=exp):
+        res = bridge.estimate(trial, treatment="A", groups="site")
+        return res.bse, " ".join(str(res.summary()).split())
+
+    bridge = fit("bridge", "site")
+    (shared, before), (apart, _) = applied(bridge), applied(bridge, exp.assign(site=exp.site + "b"))
+    bridge.remove_data()
+    errors, after = applied(bridge)
+    assert errors["A"] == pytest.approx(apart["A"], rel=1e-6) != shared["A"]
+    assert "The samples share 60 clusters" in before and "independent" not in before
+    assert "remove_data()" in after and "independent, even if they share clusters" in after
 
 
 def test_derived_estimates_never_hold_rows():

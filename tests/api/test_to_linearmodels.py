@@ -4,7 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pytest
 from linearmodels.iv.results import IVResults
-from models import model, samples
+from models import conventional, model, samples
 from numpy.testing import assert_allclose
 
 import proxsurr as ps
@@ -34,10 +34,6 @@ MODELS = {
 }
 # Each sample has 40 sites. G is the smaller count of independent units.
 CLUSTERS = [None, "site", {"experimental": "site"}, {"observational": "site"}]
-
-
-def conventional(groups=None):
-    return {"cov_type": "cluster", "groups": groups} if groups else {"cov_type": "HC0"}
 
 
 def assert_reproduced(res, groups=None):

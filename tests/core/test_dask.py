@@ -45,6 +45,8 @@ def partitioned(frame, read=lambda part: part):
 def numbers(result):
     tables = [
         result.summary_frame(),
+        result.dfs,
+        result.bridge.dfs,
         result.bridge.summary_frame(),
         result.first_stage,
         result.iv_diagnostic().table,
@@ -93,7 +95,8 @@ def test_text_clusters_subgroups_and_a_saved_index(client, tmp_path):
         loaded.estimate(partitioned(trial), treatment="A"),
         expected.estimate(trial, treatment="A"),
     )
-    assert_allclose(*(fit.subgroup_effects("region").summary_frame() for fit in fits), rtol=1e-9)
+    tables = (fit.subgroup_effects("region").summary_frame() for fit in fits)
+    assert_allclose(*tables, rtol=1e-9, atol=1e-12)
 
 
 def test_losing_a_worker_in_mid_fit_changes_nothing(client, tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from models import model, samples
+from models import model, samples, wald
 from numpy.testing import assert_allclose
 from oracles import columns, m_estimator_covariance
 from scipy import optimize
@@ -99,7 +99,11 @@ def test_errors_equal_the_sandwich_of_the_stacked_equations(link):
     """With a wrong h and two instruments for q, no nuisance's term drops out."""
     trial, records = samples(800, curvature=0.25)
     fit = model(twice(trial), twice(records), "Y ~ S + X | W").fit_crossfit(
-        folds="fold", surrogate_link=link, surrogate_formula="S | Z + Z2", surrogate_instruments="W"
+        folds="fold",
+        surrogate_link=link,
+        surrogate_formula="S | Z + Z2",
+        surrogate_instruments="W",
+        **wald(),
     )
     y, a = records["Y"].to_numpy(), trial["A"].to_numpy()
     h, z, phi, g = (
@@ -154,7 +158,7 @@ def test_errors_equal_the_sandwich_of_the_stacked_equations(link):
 
 
 def test_estimates_and_theorem_6_follow_from_the_predictions():
-    fit = model(exp, obs).fit_crossfit(repeats=1)
+    fit = model(exp, obs).fit_crossfit(repeats=1, **wald())
     trial, records = (frame[0] for frame in fit.predictions.values())
     e, gap = trial["propensity[1]"], trial["hbar[1]"] - trial["hbar[0]"]
     weight, q = (exp.A - e) / (e * (1 - e)), records["q[1]"] - records["q[0]"]
@@ -171,7 +175,7 @@ def test_estimates_and_theorem_6_follow_from_the_predictions():
 
 
 def test_repeats_are_combined_by_the_median():
-    fit = model(exp, obs).fit_crossfit(repeats=5)
+    fit = model(exp, obs).fit_crossfit(repeats=5, **wald())
     variances = sum((frame**2).sum() for frame in fit.influence.values()).to_numpy()
     each = fit.repeats["A"]
     assert each.nunique() == 5
@@ -185,7 +189,7 @@ def test_weights_clusters_and_arms_agree_with_the_joint_gmm_fit():
     """Without covariates or splitting, all four are the linear estimator."""
     frames = [twice(frame).assign(site=lambda f: f.site + 100 * f.fold) for frame in (exp, obs)]
     built = model(*frames, treatment="arm", control="none", effect="arm", weights="weight")
-    options = {"cov_type": "cluster", "groups": "site"}
+    options = wald("site")
     fit, linear = built.fit_crossfit(folds="fold", **options), built.fit(**options)
     for name in ("OB-OR", "OB-IPW", "SB", "MR"):
         assert_allclose(fit.estimators.loc[name], linear.summary_frame(), rtol=1e-7)
@@ -210,7 +214,7 @@ def test_learners_equal_the_formulas_that_they_copy():
 
 def test_known_probabilities_and_clipping():
     built = model(exp.assign(p=expit(0.5 * exp.X)), obs)
-    for known, expected in ((0.4, 0.4), ({1: "p"}, expit(0.5 * exp.X))):
+    for known, expected in ((0.48, 0.48), ({1: "p"}, expit(0.5 * exp.X))):
         fit = built.fit_crossfit(repeats=1, propensity=known)
         assert_allclose(fit.predictions["experimental"][0, "propensity[1]"], expected)
     steep = exp.assign(A=1 * (np.random.default_rng(0).logistic(size=len(exp)) < 4 * exp.X))
@@ -299,16 +303,15 @@ def test_a_solver_that_fails_names_its_fold():
 
 def test_the_outcomes_level_changes_no_estimator():
     fits = [model(exp, obs.assign(Y=obs.Y + shift)).fit_crossfit(repeats=1) for shift in (0, 1e6)]
-    assert_allclose(
-        fits[1].estimators[["estimate", "se"]], fits[0].estimators[["estimate", "se"]], rtol=1e-6
-    )
+    assert_allclose(fits[1].estimators, fits[0].estimators, rtol=1e-6)
 
 
 def test_the_linear_model_is_withheld_where_only_the_propensity_adjusts():
     fit = model(*samples(proxy_strength=0.05), effect="A").fit_crossfit(repeats=1, propensity="X")
-    assert "do not adjust for 'X'" in str(fit.summary())
-    with pytest.raises(ps.ProxsurrError, match="Add that to effect="):
-        fit.weak_robust_set()
+    assert fit.conf_int().loc["A"].tolist() == [-np.inf, np.inf]
+    for withheld in (fit.weak_robust_set, lambda: fit.linear):
+        with pytest.raises(ps.ProxsurrError, match=r"do not adjust for 'X'.*Add that to effect="):
+            withheld()
 
 
 @pytest.mark.parametrize(
@@ -332,15 +335,17 @@ def test_a_level_with_one_row_is_not_refused():
     assert_allclose(built.fit_crossfit(repeats=3).params, built.fit().params, atol=0.1)
 
 
-def test_the_summary_says_when_the_rows_contradict_known_probabilities():
+def test_known_probabilities_that_the_rows_contradict_are_refused():
     trial, records = samples(5000)
     trial["p"] = expit(0.5 * trial.X)
     trial["undone"] = 1 / np.where(trial.A, trial.p, 1 - trial.p)
 
-    def flagged(rows, **options):
-        fit = model(rows, records, **options).fit_crossfit(propensity={1: "p"}, repeats=1)
-        return "contradict" in str(fit.summary())
+    def fit(rows, **options):
+        return model(rows, records, **options).fit_crossfit(propensity={1: "p"}, repeats=1)
 
-    assert not flagged(trial) and not flagged(trial, weights="weight")
-    assert flagged(trial, weights={"experimental": "undone"})
-    assert flagged(trial[(trial.A == 1) | (trial.index % 3 > 0)])
+    for sound in (fit(trial), fit(trial, weights="weight")):
+        assert abs(sound.params["A"] - 1) < 3 * sound.bse["A"]
+    with pytest.raises(ps.ProxsurrError, match="contradict"):
+        fit(trial, weights={"experimental": "undone"})
+    with pytest.raises(ps.ProxsurrError, match="contradict"):
+        fit(trial[(trial.A == 1) | (trial.index % 3 > 0)])

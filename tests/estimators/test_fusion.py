@@ -28,7 +28,7 @@ def test_aipw_equals_doubleml(name):
     expected = json.loads((Path(__file__).parents[1] / "data" / "doubleml.json").read_text())[name]
     data, regressor, classifier = doubleml_case(name)
     fit = effect(data, "Y ~ X + W").fit(
-        folds="fold", outcome_learner=regressor, propensity=classifier
+        folds="fold", outcome_learner=regressor, propensity=classifier, cov_type="HC0"
     )
     assert {"estimate": fit.params["A"], "se": fit.bse["A"]} == pytest.approx(expected, abs=1e-8)
     assert (fit.clipped > 0) == (name == "neighbours")
@@ -92,7 +92,7 @@ def joint(frames, confounding="1", **options):
 def test_grounding_equals_a_numerical_sandwich():
     frames = confounded((300, 500))
     exp, obs = frames.values()
-    fit = grounding(frames, weights="weight").fit(repeats=1, propensity=0.5)
+    fit = grounding(frames, weights="weight").fit(repeats=1, propensity=0.5, cov_type="HC0")
     found = fit.predictions["experimental"][0]
     own = np.where(exp.A, found["outcome[1]"], found["outcome[0]"])
     scores = (

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from linearmodels.iv import IVGMM
-from models import model, samples
+from models import model, samples, wald
 from numpy.testing import assert_allclose
 from oracles import columns, m_estimator_covariance, stacked_iv
 from scipy import stats
@@ -15,7 +15,6 @@ from threadpoolctl import threadpool_info
 import proxsurr as ps
 
 exp, obs = samples()
-CLUSTERED = {"cov_type": "cluster", "groups": "site"}
 
 
 @pytest.mark.parametrize("weights", [None, "weight"])
@@ -26,8 +25,15 @@ CLUSTERED = {"cov_type": "cluster", "groups": "site"}
 )
 def test_equals_iv2sls_on_the_stack(proxies, instruments, weights, groups):
     formula = "Y ~ S + X" + " | " * bool(proxies) + " + ".join(proxies)
-    built = model(exp, obs, formula, instruments=" + ".join(instruments) or None, weights=weights)
-    result = built.fit(**CLUSTERED if groups else {})
+    built = model(
+        exp,
+        obs,
+        formula,
+        instruments=" + ".join(instruments) or None,
+        weights=weights,
+        estimand="regression",
+    )
+    result = built.fit(**wald(groups))
     oracle = stacked_iv(exp, obs, ["S", "X"], proxies, instruments, ["X", "A"], weights, groups)
     errors = oracle.std_errors.to_numpy() * (np.sqrt(40 / 39) if groups else 1)
     assert_allclose(
@@ -45,13 +51,13 @@ def test_equals_iv2sls_on_the_stack(proxies, instruments, weights, groups):
 def test_many_blocks_equal_the_stack():
     big_exp, big_obs = samples(70_000)
     big_obs.loc[::7, "S"] = np.nan
-    result = model(big_exp, big_obs, weights="weight").fit()
+    result = model(big_exp, big_obs, weights="weight").fit(**wald())
     oracle = stacked_iv(big_exp, big_obs.dropna(), ["S", "X"], ["W"], ["Z"], ["X", "A"], "weight")
     assert_allclose(result.bse, oracle.std_errors.iloc[-1], rtol=1e-9)
 
 
 def test_clusters_in_one_sample_leave_the_other_rows_independent():
-    result = model(exp, obs).fit(cov_type="cluster", groups={"experimental": "site"})
+    result = model(exp, obs).fit(**wald({"experimental": "site"}))
     singles = obs.assign(site=1000 + np.arange(len(obs)))
     oracle = stacked_iv(exp, singles, ["S", "X"], ["W"], ["Z"], ["X", "A"], groups="site")
     assert_allclose(result.bse, oracle.std_errors.iloc[-1] * np.sqrt(40 / 39))
@@ -59,7 +65,7 @@ def test_clusters_in_one_sample_leave_the_other_rows_independent():
 
 
 def test_interacted_effect_means_and_lift_equal_a_numerical_sandwich():
-    result = model(exp, obs, effect="A * X").fit()
+    result = model(exp, obs, effect="A * X").fit(**wald())
     h, z = columns(obs, "S", "X", "W"), columns(obs, "S", "X", "Z")
     index = columns(exp, "S", "X", "W")
 
@@ -94,7 +100,8 @@ def test_interacted_effect_means_and_lift_equal_a_numerical_sandwich():
 
 
 def test_several_arms_and_their_tests():
-    result = model(exp, obs, treatment="arm", control="none", effect="arm + X").fit()
+    design = {"treatment": "arm", "control": "none", "effect": "arm + X", "estimand": "regression"}
+    result = model(exp, obs, **design).fit(**wald())
     dummies = exp.assign(high=exp["arm"] == "high", low=exp["arm"] == "low")
     oracle = stacked_iv(dummies, obs, ["S", "X"], ["W"], ["Z"], ["X", "high", "low"])
     values, covariance = oracle.params.to_numpy()[-2:], oracle.cov.to_numpy()[-2:, -2:]
@@ -117,7 +124,7 @@ def test_several_arms_and_their_tests():
 @pytest.mark.parametrize("clustered", [False, True])
 def test_two_step_gmm_and_hansen_j_equal_linearmodels(clustered):
     built = model(exp, obs, instruments="Z + Z2 + Z3", weights="weight")
-    result = built.fit(method="gmm", **CLUSTERED if clustered else {})
+    result = built.fit(method="gmm", **wald("site" if clustered else None))
     kind = {"clusters": obs["site"]} if clustered else {}
     name = "clustered" if clustered else "robust"
     oracle = IVGMM(
@@ -164,9 +171,11 @@ def test_constant_surrogates_are_refused(formula):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"cov_type": "HC3"}, "Choose from 'HC0', 'cluster'"),
-        ({"groups": "site"}, "need both"),
-        ({"cov_type": "cluster"}, "need both"),
+        ({"cov_type": "HC3"}, "Choose from 'robust', 'cluster', 'HC0', 'HC1', 'CR1'"),
+        ({"cov_type": "HC0", "groups": "site"}, "CR1"),
+        ({"cov_type": "HC1", "groups": "site"}, "CR1"),
+        ({"cov_type": "cluster"}, "groups"),
+        ({"cov_type": "CR1"}, "groups"),
         ({"method": "liml"}, "Choose from"),
         ({"cov_type": "cluster", "groups": {"experiment": "site"}}, "'experimental'"),
         ({"cov_type": "cluster", "groups": {"experimental": "A"}}, "1 cluster"),
@@ -184,16 +193,18 @@ def test_the_effect_is_a_contrast_whatever_the_formula():
         model(exp, obs, effect="X + A:X")
 
 
-def test_the_summary_says_when_robust_errors_are_too_small():
-    def notes(result):
-        return " ".join(str(result.summary()).split())
+def test_dummies_for_small_blocks_do_not_shrink_the_error():
+    blocked = model(exp.assign(block=exp.index // 4), obs, effect="A + X + C(block)")
+    # The dummies explain nothing, and take a quarter of the experiment's degrees of freedom.
+    assert blocked.fit().bse["A"] > model(exp, obs).fit().bse["A"]
+    assert blocked.fit().bse["A"] > 1.1 * blocked.fit(**wald()).bse["A"]
 
-    assert "too small" not in notes(model(exp, obs).fit())
-    assert "cluster on them" in notes(
-        model(exp.assign(block=exp.index // 4), obs, effect="A + C(block)").fit()
-    )
+
+def test_no_finite_interval_leans_on_two_rows():
     frames = exp.assign(top=exp.A * (exp.X > 0)), obs.assign(top=obs.index < 2)
-    assert "leans on top" in notes(model(*frames, "Y ~ S + top + X | W").fit())
+    result = model(*frames, "Y ~ S + top + X | W", estimand="regression").fit()
+    assert result.conf_int().loc["A"].tolist() == [-np.inf, np.inf]
+    assert "a row or two" in " ".join(str(result.summary()).split())
 
 
 def test_fits_on_threads_leave_the_blas_threads_as_they_were():

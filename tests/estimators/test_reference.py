@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from models import COVARIATES, SURROGATES, job_corps_model
+from models import COVARIATES, SURROGATES, job_corps_model, wald
 
 import proxsurr as ps
 
@@ -35,14 +35,17 @@ def matches(row, expected):
 @pytest.mark.parametrize("outcome", OUTCOMES)
 @pytest.mark.parametrize("row", ROWS)
 def test_effects(job_corps, reference, outcome, row):
-    options = {"cov_type": "cluster", "groups": "group"} if "clustered" in row else {}
-    result = job_corps_model(job_corps, outcome, **ROWS[row]).fit(**options)
+    options = wald("group" if "clustered" in row else None)
+    result = job_corps_model(job_corps, outcome, estimand="regression", **ROWS[row]).fit(**options)
     assert matches(result.summary_frame().loc["assignment"], reference[outcome][row])
 
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
 def test_diagnostics(job_corps, reference, outcome):
-    result, expected = job_corps_model(job_corps, outcome).fit(), reference[outcome]
+    result, expected = (
+        job_corps_model(job_corps, outcome, estimand="regression").fit(**wald()),
+        reference[outcome],
+    )
     table = result.iv_diagnostic().table
     assert matches(table.loc["OLS"], expected["diagnostic_ols"])
     assert matches(table.loc["IV"], expected["diagnostic_iv"])
@@ -61,6 +64,8 @@ def test_validation_on_the_same_split(job_corps, reference):
         effect=f"assignment + {COVARIATES}",
         data=job_corps.assign(even=np.arange(len(job_corps)) % 2 == 0),
         splits="even",
+        estimand="regression",
+        **wald(),
     ).estimates
     keys = ["rct", "naive_1", "naive_2", "proximal", "diagnostic_ols", "diagnostic_iv"] * 2
     for key, (_, row) in zip(keys, found.iterrows(), strict=True):
@@ -94,7 +99,7 @@ def test_gain_samples_that_share_people():
         treatment="treatment",
         experimental=data,
         observational=data[data["treatment"] == 1],
-        cov_type="cluster",
+        cov_type="CR1",
         groups="id",
     )
     six = curve.results[6]["standard"]

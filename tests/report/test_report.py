@@ -9,7 +9,7 @@ from html.parser import HTMLParser
 
 import pytest
 import statsmodels.formula.api as smf
-from models import model, samples
+from models import model, samples, two_rays
 from numpy.testing import assert_allclose
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.summary2 import summary_col
@@ -182,3 +182,38 @@ def test_derived_estimates_count_rows_as_their_fit_does():
     table = ps.compare([result, result.lift, result.arm_means, result.subgroup_effects("region")])
     lines = [line.replace("|", "").split() for line in str(table).splitlines()]
     assert ["Rows", *["600"] * 4] in lines and ["Observational", "rows", *["700"] * 4] in lines
+
+
+@pytest.mark.parametrize("name", ["Proximal", "MR", "AIPW"])
+def test_tables_show_the_default_test(fits, name):
+    fit = fits[name]
+    pvalue, ends = fit.pvalues["A"], fit.conf_int(0.1).loc["A"]
+    tables = [table.data[-1] for table in fit.summary(alpha=0.1).tables if table.data]
+    printed = next(row for row in tables if len(row) == 7)
+    assert_allclose([float(cell) for cell in printed[4:]], [pvalue, *ends], atol=5e-4)
+    table = ps.compare([fit], alpha=0.1, digits=2, stars=[1.001 * pvalue, 0.999 * pvalue])
+    assert_allclose(table.as_frame()[["pvalue", "ci_lower", "ci_upper"]], [[pvalue, *ends]])
+    assert f"{fit.params['A']:.2f}*" in table.as_text().split()
+
+
+def test_unbounded_sets_are_written_out_in_each_format():
+    result = two_rays()
+    (_, first), (second, _) = result.confidence_set().intervals
+    for output in (result.summary(), ps.compare([result], digits=4)):
+        for text in (output.as_text(), output.as_html()):
+            (ends,) = re.findall(r"\(-inf, (\S+)\] or \[(\S+), inf\)", text)
+            assert_allclose([float(end) for end in ends], [first, second], rtol=1e-4)
+        assert re.search(r"\(\$-\\infty\$, \S+ or \S+ \$\\infty\$\)", output.as_latex())
+        assert not re.search(r"\b(inf|nan)\b", output.as_latex())
+    assert result.summary().tables[2].data[-1][-2:] == ["-inf", "inf"]
+
+
+def test_an_infinite_end_is_open_in_every_table():
+    design = {"instruments": "Z3", "treatment": "A"}
+    curve = ps.horizon_curve(
+        "Y ~ X | W", periods=["S"], experimental=exp, observational=obs, **design
+    )
+    frames = exp.assign(top=exp.A * (exp.X > 0)), obs.assign(top=obs.index < 1)
+    leaning = model(*frames, "Y ~ S + top + X | W", estimand="regression").fit()
+    for output in (curve, leaning.summary()):
+        assert "(-inf, inf)" in str(output) and "[-inf" not in str(output)

@@ -30,7 +30,7 @@ def test_first_stage_equals_statsmodels():
         exogenous = columns(obs, "S", "X")
         left = (
             IV2SLS(obs[proxy], exogenous, obs[other], obs[["Z", "Z2", "Z3"]], weights=obs["weight"])
-            .fit(**wald())
+            .fit()
             .resids
         )
         plain, conditional = (

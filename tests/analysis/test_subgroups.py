@@ -32,9 +32,9 @@ def test_subgroups_equal_a_fully_interacted_stack():
     )
 
 
-@pytest.mark.parametrize("cov_type", ["cluster", "CR1"])
-def test_a_small_subgroup_leaves_the_others_their_degrees_of_freedom(cov_type):
-    options = {"cov_type": cov_type, "groups": {"experimental": "site"}}
+@pytest.mark.parametrize("errors", [{}, wald("site")], ids=["default", "CR1"])
+def test_a_small_subgroup_leaves_the_others_their_degrees_of_freedom(errors):
+    options = errors | {"groups": {"experimental": "site"}}
     effects = model(exp.assign(few=exp.site < 3), obs).fit(**options).subgroup_effects("few")
     for name, rows in (("A:few[0]", exp.site >= 3), ("A:few[1]", exp.site < 3)):
         alone = model(exp[rows], obs).fit(**options)

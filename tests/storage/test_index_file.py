@@ -7,8 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dense
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from models import model, samples
 from numpy.testing import assert_allclose
@@ -18,7 +20,8 @@ from proxsurr.storage.document import digest
 
 exp, obs = samples()
 FORMULA = "Y ~ bs(S, df=4) + standardize(X) + C(region, Treatment('north')) + I(2 * X) | W"
-VERSION_1 = Path(__file__).parents[1] / "data" / "index_v1.json"
+VERSION_1, VERSION_2 = (Path(__file__).parents[1] / "data" / f"index_v{v}.json" for v in (1, 2))
+UNCORRECTED = "holds the HC0 covariance alone"
 
 
 def numbers(result):
@@ -29,6 +32,23 @@ def numbers(result):
         result.predict(),
     )
     return np.r_[np.concatenate([np.ravel(table) for table in tables]), result.j_stat.statistic]
+
+
+def fitted_index(**options):
+    return ps.fit_index(FORMULA, instruments="Z + Z2", observational=obs, **options)
+
+
+def applied(index, **options):
+    return index.estimate(exp, treatment="A", effect="A + X", **options)
+
+
+def words(result):
+    return " ".join(str(result.summary()).split())
+
+
+def reloaded(index, path):
+    index.save(path)
+    return ps.load_index(path)
 
 
 def in_new_process(folder, code):
@@ -62,9 +82,62 @@ def test_a_saved_index_reproduces_the_two_frame_fit_in_a_new_process(tmp_path):
 
 def test_the_version_1_file_still_opens():
     """It was saved from these samples. Never regenerate it: users hold files like it."""
-    found = ps.load_index(VERSION_1).estimate(exp, treatment="A", effect="A + X")
+    found = applied(ps.load_index(VERSION_1), cov_type="HC0")
+    expected = model(exp, obs, FORMULA, instruments="Z + Z2").fit(cov_type="HC0")
+    assert_allclose(numbers(found), numbers(expected), rtol=1e-7)
+
+
+def test_version_1_keeps_its_hc0_part_says_so_and_saves_again(tmp_path):
+    old, plain = ps.load_index(VERSION_1), fitted_index(cov_type="HC0")
+    indexed = exp.assign(index=plain.predict(exp))
+    own = dense.coefficient("A + X", indexed, "A", "index")
+    x = dense.matrix("A + X", exp)
+    scores = np.linalg.pinv(x)[1] * (indexed["index"] - x @ np.linalg.pinv(x) @ indexed["index"])
+    variance = applied(plain, cov_type="HC0").bse.A ** 2 - scores @ scores + own.variance
+    for index in (old, reloaded(old, tmp_path / "again")):
+        result = applied(index)
+        assert_allclose(index.bse, plain.bse, rtol=1e-7)
+        assert_allclose([result.bse.A**2, result.dfs.A], [variance, own.df * (variance / own.variance) ** 2], rtol=1e-7)
+        assert UNCORRECTED in words(result) and UNCORRECTED in words(index)
+    assert json.loads((tmp_path / "again").read_text())["version"] == 2
+
+
+def test_the_version_2_file_still_opens():
+    """It is `fitted_index()`, saved. Once released, never regenerate it either."""
+    found = applied(ps.load_index(VERSION_2))
     expected = model(exp, obs, FORMULA, instruments="Z + Z2").fit()
-    assert_allclose(numbers(found), numbers(expected), rtol=1e-8)
+    assert_allclose(numbers(found), numbers(expected), rtol=1e-7)
+    assert UNCORRECTED not in words(found)
+
+
+def skewed(frame):
+    s = np.exp(frame.S / frame.S.std())
+    return frame.assign(S=s, Y=(1 + 3 * s) * np.exp(np.sin(frame.index)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "change", "weights", "options"),
+    [
+        ("Y ~ S + X", pd.DataFrame.copy, None, {}),
+        ("Y ~ S + X + region", pd.DataFrame.copy, "weight", {"groups": "site"}),
+        ("Y ~ S + X | W", pd.DataFrame.copy, "weight", {}),
+        ("Y ~ S + X | W", pd.DataFrame.copy, None, {"groups": "site", "cov_type": "CR1"}),
+        ("Y ~ S + X | W", skewed, None, {}),
+        ("Y ~ S + X", skewed, None, {"method": "fgls"}),
+        ("Y ~ S + X + rare", lambda f: f.assign(rare=f.get("A", f.index == 0) * 1), None, {}),
+    ],
+)
+def test_a_file_gives_the_error_of_both_frames(tmp_path, formula, change, weights, options):
+    trial, records = change(exp.assign(site=exp.site + 1000)), change(obs)
+    roles = {"effect": "A * X", "weights": weights}
+    expected = model(trial, records.drop(columns="A", errors="ignore"), formula, **roles).fit(**options)
+    own = {name: value for name, value in options.items() if name != "method"}
+    index = reloaded(expected.bridge, tmp_path / "index")
+    found = index.estimate(trial, treatment="A", **roles, **own)
+    for ours, theirs in ((found, expected), (index, expected.bridge)):
+        assert_allclose([ours.params, ours.bse], [theirs.params, theirs.bse], rtol=1e-8)
+        assert ours.dfs.between(theirs.dfs / 2, theirs.dfs * (1 + 1e-8)).all()
+    assert found.confidence_set().length >= expected.confidence_set().length * (1 - 1e-6)
 
 
 def test_the_standard_index_saves_and_saves_again(tmp_path):
@@ -79,7 +152,8 @@ def test_the_standard_index_saves_and_saves_again(tmp_path):
     assert_allclose(found.summary_frame(), expected.summary_frame(), rtol=1e-10)
 
 
-def test_the_file_holds_no_rows(tmp_path):
+@pytest.mark.parametrize("groups", [None, "site"])
+def test_the_file_holds_no_rows(tmp_path, groups):
     sizes = []
     for rows in (600, 6000):
         records = samples(rows)[1].assign(site=lambda f: "person " + f.index.astype(str))
@@ -87,13 +161,13 @@ def test_the_file_holds_no_rows(tmp_path):
             "Y ~ S + X | W",
             instruments="Z",
             observational=records,
-            cov_type="cluster",
-            groups="site",
+            weights="weight",
+            groups=groups,
         ).save(tmp_path / "i")
         text = (tmp_path / "i").read_text()
         assert "person" not in text
         assert not any(
-            repr(value) in text for value in records[["Y", "S"]].to_numpy().ravel().tolist()
+            repr(value) in text for value in records[["Y", "S", "weight"]][:600].to_numpy().ravel().tolist()
         )
         sizes.append(text.count("\n"))
     assert sizes[0] == sizes[1]
@@ -111,7 +185,7 @@ def test_terms_off_the_allow_list_cannot_be_saved(tmp_path):
 
 def rewritten(tmp_path, change):
     """A file that someone edited, and gave a matching checksum."""
-    document = json.loads(VERSION_1.read_text())
+    document = json.loads(VERSION_2.read_text())
     change(document["index"])
     document["sha256"] = digest(document["index"])
     (tmp_path / "edited").write_text(json.dumps(document))
@@ -147,12 +221,13 @@ def test_a_file_cannot_run_code(tmp_path, field, code):
 
 
 def test_damaged_and_newer_files_get_clear_errors(tmp_path):
-    text = VERSION_1.read_text()
+    text = VERSION_2.read_text()
     cases = {
         text[: len(text) // 2]: "damaged",
         "[]": "not an index file",
         text.replace('"nobs": 700', '"nobs": 600'): "checksum",
-        text.replace('"version": 1', '"version": 2'): "Upgrade proxsurr",
+        text.replace('"version": 2', '"version": 3'): "Upgrade proxsurr",
+        text.replace('"version": 2', '"version": 1'): "damaged",
     }
     for content, message in cases.items():
         (tmp_path / "index").write_text(content)

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 import proxsurr as ps
 from proxsurr.storage.document import MAX_BYTES, digest
 
-VERSION_1 = Path(__file__).parents[1] / "data" / "index_v1.json"
+VERSION_1, VERSION_2 = (Path(__file__).parents[1] / "data" / f"index_v{v}.json" for v in (1, 2))
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
 SPLINE, SCALED, REGION, DOUBLED = (("terms", "shared", term, 0) for term in (1, 2, 3, 4))
@@ -76,19 +76,57 @@ EDITS = {
     "clusters": (("sample", "clusters"), 10**6, "'clusters'"),
     "method": (("method",), ["gmm"], "method"),
     "number as text": (("bridge", "coefficients", 0), "1.5", "'coefficients'"),
-    "huge number": (("bridge", "bread", 0, 0), 1e300, "'bread'"),
     "kept": (("bridge", "kept", 0), 2, "'kept'"),
-    "negative variance": (("bridge", "meat", 0, 0), -1.0, "negative variance"),
-    "implied negative": (("reduced_form", "meat", 1, 1), 1e-9, "negative variance"),
-    "asymmetric": (("bridge", "meat", 0, 1), 1e6, "symmetric"),
     "negative SD": (("bridge", "outcome_sd"), -1.0, "'outcome_sd'"),
     "negative J": (("bridge", "j_statistic"), -1.0, "'j_statistic'"),
     "share": (("reduced_form", "partial_r2", 0), 7, "'partial_r2'"),
 }
+VERSION_1_EDITS = {
+    "huge number": (("bridge", "bread", 0, 0), 1e300, "'bread'"),
+    "negative variance": (("bridge", "meat", 0, 0), -1.0, "negative variance"),
+    "implied negative": (("reduced_form", "meat", 1, 1), 1e-9, "negative variance"),
+    "asymmetric": (("bridge", "meat", 0, 1), 1e6, "symmetric"),
+}
+VERSION_2_EDITS = {
+    "cov_type": (("cov_type",), "HC9", "cov_type"),
+    "weak_robust": (("weak_robust",), "yes", "weak_robust"),
+    "spare moments": (("bridge", "spare_moments"), 10**9, "'spare_moments'"),
+    "other spare moments": (("bridge", "spare_moments"), 1500, "'slopes'"),
+    "one correction": (("reduced_form", "correction"), None, "correction"),
+    "no correction": (("bridge", "correction"), None, "correction"),
+    "conventional": (("cov_type",), "HC0", "correction"),
+}
+for part in ("bridge", "reduced_form"):
+    VERSION_2_EDITS |= {
+        f"{part} {place} {value!r:.20}": ((part, *place), value, phrase)
+        for place, value, phrase in [
+            (("covariance", 0, 0), -1.0, "negative variance"),
+            (("covariance", 0, 1), 1e6, "symmetric"),
+            (("covariance", 0), [1.0], "'covariance'"),
+            (("correction",), [], "damaged"),
+            (("correction",), {}, "lacks"),
+            (("correction", "jackknife", 1, 1), 1e-12, "negative variance"),
+            (("correction", "jackknife", 0, 0), float("nan"), "'jackknife'"),
+            (("correction", "true", 0, 0), -1.0, "negative variance"),
+            (("correction", "true"), [[1.0]], "'true'"),
+            (("correction", "expected", 0, 0), float("inf"), "'expected'"),
+            (("correction", "expected", 0, 0), -1.0, "negative variance"),
+            (("correction", "quartic", 0, 0), -1.0, "negative variance"),
+            (("correction", "quartic", 0, 1), 1e300, "'quartic'"),
+            (("correction", "squares", 0), -1.0, "'squares'"),
+            (("correction", "squares", 0), -1e-9, "'squares'"),
+            (("correction", "rank"), 0, "'rank'"),
+            (("correction", "thin"), [[]] * 10**4, "'thin'"),
+            (("correction", "thin"), [[1.0]], "'thin'"),
+            (("correction", "noise", 0), -1.0, "'noise'"),
+            (("correction", "kurtosis"), [3.0] * 9, "'kurtosis'"),
+            (("correction", "modelled"), [[[1.0]]], "'modelled'"),
+        ]
+    }
 
 
-def edited(path, place, value):
-    document = json.loads(VERSION_1.read_text())
+def edited(path, place, value, original=VERSION_2):
+    document = json.loads(original.read_text())
     reduce(getitem, place[:-1], document["index"])[place[-1]] = value
     document["sha256"] = digest(document["index"])
     path.write_text(json.dumps(document))
@@ -116,9 +154,14 @@ print(json.dumps(errors))
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a memory cap")
 def test_edited_files_are_refused_on_loading(tmp_path):
-    paths = [edited(tmp_path / str(i), *edit[:2]) for i, edit in enumerate(EDITS.values())]
-    errors = dict(zip(EDITS, errors_under_a_memory_cap("ps.load_index(path)", paths), strict=True))
-    assert {name: error for name, error in errors.items() if EDITS[name][2] not in error} == {}
+    edits = {
+        (original, name): edit
+        for original, own in ((VERSION_1, VERSION_1_EDITS), (VERSION_2, EDITS | VERSION_2_EDITS))
+        for name, edit in own.items()
+    }
+    paths = [edited(tmp_path / str(i), *edits[key][:2], key[0]) for i, key in enumerate(edits)]
+    errors = dict(zip(edits, errors_under_a_memory_cap("ps.load_index(path)", paths), strict=True))
+    assert {key[1]: error for key, error in errors.items() if edits[key][2] not in error} == {}
     assert max(map(len, errors.values())) < 1100
 
 
@@ -172,14 +215,14 @@ def test_saving_keeps_the_mode_from_the_first_byte(tmp_path, monkeypatch, mode):
         dump(document, file, **options)
 
     monkeypatch.setattr(json, "dump", watched)
-    ps.load_index(VERSION_1).save(target)
+    ps.load_index(VERSION_2).save(target)
     assert [*seen, access(target)] == [before, before]
 
 
 @posix
 def test_a_new_file_follows_the_umask(tmp_path):
     (tmp_path / "plain").touch()
-    ps.load_index(VERSION_1).save(tmp_path / "index")
+    ps.load_index(VERSION_2).save(tmp_path / "index")
     assert access(tmp_path / "index") == access(tmp_path / "plain")
 
 
@@ -192,12 +235,12 @@ def test_the_group_is_kept_or_the_file_is_private(tmp_path, monkeypatch):
         pytest.skip("needs a second group")
     os.chown(target, -1, min(groups))
     before = access(target)
-    ps.load_index(VERSION_1).save(target)
+    ps.load_index(VERSION_2).save(target)
     assert access(target) == before
 
     def not_a_member(*_):
         raise PermissionError
 
     monkeypatch.setattr(os, "chown", not_a_member)
-    ps.load_index(VERSION_1).save(target)
+    ps.load_index(VERSION_2).save(target)
     assert access(target)[0] == 0o600

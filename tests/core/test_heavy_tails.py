@@ -1,0 +1,115 @@
+"""Where a few rows carry the variance, the default widens to what the data support."""
+
+import dense
+import numpy as np
+import pandas as pd
+import pytest
+from models import model
+from numpy.testing import assert_allclose
+
+import proxsurr as ps
+
+RAISED, POINTER = "raised to what the tails support", 'method="fgls"'
+
+
+def revenue(rng, rows=20_000):
+    return (rng.random(rows) < 0.05) * np.exp(2 + 1.5 * rng.standard_normal(rows))
+
+
+def holdout(controls, quieter):
+    """Revenue, which the first rows have `quieter` times less of."""
+    y = revenue(np.random.default_rng(0))
+    y[:controls] /= quieter
+    return pd.DataFrame({"A": 1 * (np.arange(len(y)) >= controls), "Y": y})
+
+
+def records(seed):
+    """Y is 1 + 3 S times skewed noise of mean one."""
+    rng = np.random.default_rng(seed)
+    s = revenue(rng)
+    return pd.DataFrame({"S": s, "Y": (1 + 3 * s) * np.exp(rng.standard_normal(len(s)) - 0.5)})
+
+
+def words(result):
+    return " ".join(str(result.summary()).split())
+
+
+def own_variance(frame, ddof):
+    arms = frame.groupby("A").Y
+    return np.sum(arms.var(ddof=ddof) / arms.size())
+
+
+def test_a_small_arm_that_lacks_the_tail_gets_the_pooled_variance():
+    frame = holdout(200, quieter=10)
+    result, arms = dense.experiment_alone(frame, "A").fit(), frame.groupby("A").Y
+    pooled = np.sum((frame.Y - arms.transform("mean")) ** 2) / (len(frame) - 2)
+    assert_allclose(result.bse**2, pooled * np.sum(1 / arms.size()), rtol=1e-7)
+    assert result.bse.A**2 > 4 * own_variance(frame, 1)
+    assert RAISED in words(result)
+
+
+def test_a_small_arm_that_has_the_tail_keeps_its_own_variance():
+    frame = holdout(200, quieter=0.01)
+    result = dense.experiment_alone(frame, "A").fit()
+    assert_allclose(result.bse**2, own_variance(frame, 1), rtol=0.01)
+    assert RAISED not in words(result)
+
+
+@pytest.mark.parametrize(
+    ("noise", "controls"), [("uniform", 200), ("standard_exponential", 4000)], ids=["light", "large"]
+)
+def test_an_arm_with_enough_rows_for_its_tails_may_be_quiet(noise, controls):
+    a = 1 * (np.arange(20_000) >= controls)
+    y = getattr(np.random.default_rng(0), noise)(size=len(a)) * (1 + 9 * a)
+    frame = pd.DataFrame({"A": a, "Y": y})
+    result = dense.experiment_alone(frame, "A").fit()
+    assert_allclose(result.bse**2, own_variance(frame, 1), rtol=0.01)
+
+
+@pytest.mark.parametrize("cov_type", ["HC0", "HC1", "CR1"])
+def test_conventional_covariances_are_never_widened(cov_type):
+    frame, obs = holdout(200, quieter=10).assign(row=lambda f: f.index), records(0)
+    rows, groups = len(frame), "row" if cov_type == "CR1" else None
+    factor = rows / (rows - {"HC0": 0, "HC1": 2, "CR1": 1}[cov_type])
+    built = dense.experiment_alone(frame, "A")
+    result = built.fit(cov_type=cov_type, groups=groups and {"experimental": groups})
+    assert_allclose(result.bse**2, factor * own_variance(frame, 0), rtol=1e-7)
+    assert RAISED not in words(result)
+    x = dense.matrix("S", obs)
+    solver, obs = np.linalg.pinv(x), obs.assign(row=obs.index)
+    scores = solver * (obs.Y - x @ (solver @ obs.Y)).to_numpy()
+    index = ps.fit_index("Y ~ S", observational=obs, cov_type=cov_type, groups=groups)
+    assert_allclose(index.bse**2, factor * np.sum(scores**2, axis=1), rtol=1e-7)
+
+
+def test_the_bridge_borrows_the_noise_that_its_largest_rows_happen_to_lack():
+    obs = records(0)
+    largest = obs.S.nlargest(20).index
+    obs.loc[largest, "Y"] = 1 + 3 * obs.S[largest]
+    loadings = np.linalg.pinv(dense.matrix("S", obs))[1]
+    true = np.sqrt(loadings**2 @ (1 + 3 * obs.S) ** 2 * (np.e - 1))
+    default, plain = (
+        ps.fit_index("Y ~ S", observational=obs, cov_type=name).bse.S for name in ("robust", "HC0")
+    )
+    assert plain < true / 5 and true / 2 < default < 2 * true
+
+
+def test_fgls_is_nearer_the_truth_and_has_shorter_intervals():
+    fits = {
+        method: [ps.fit_index("Y ~ S", observational=records(i), method=method) for i in range(6)]
+        for method in ("2sls", "fgls")
+    }
+    errors = {name: np.linalg.norm([f.params.S - 3 for f in each]) for name, each in fits.items()}
+    assert errors["fgls"] < errors["2sls"] / 2
+    for plain, weighted in zip(*fits.values(), strict=True):
+        assert abs(weighted.params.S - 3) < 4 * weighted.bse.S
+        assert weighted.bse.S < plain.bse.S
+
+
+def test_the_summary_points_to_fgls_only_where_it_would_help():
+    exp, obs = holdout(10_000, quieter=2).rename(columns={"Y": "S"}), records(0)
+    even = obs.assign(Y=1 + 3 * obs.S + np.random.default_rng(1).standard_normal(len(obs)))
+    skewed = model(exp, obs, "Y ~ S", effect="A")
+    assert POINTER in words(skewed.fit())
+    assert POINTER not in words(skewed.fit(method="fgls"))
+    assert POINTER not in words(model(exp, even, "Y ~ S", effect="A").fit())

@@ -1,0 +1,74 @@
+"""The corrected variance of a regression, from refits and n by n matrices."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import patsy
+
+import proxsurr as ps
+
+
+def matrix(terms, frame):
+    return np.asarray(patsy.dmatrix(terms, frame))
+
+
+class Jackknife(NamedTuple):
+    """`changes` has the change in the estimate from deleting each unit, under the unit's label."""
+
+    estimate: float
+    changes: pd.Series
+    scale: float
+    df: float
+
+    @property
+    def variance(self):
+        return self.scale * np.sum(self.changes**2)
+
+
+def jackknife(x, y, contrast, units=None, weights=None):
+    """Refit least squares without each unit, and take a'Wa / tr M and (tr M)^2 / tr M^2."""
+    units = np.arange(len(x)) if units is None else np.asarray(units)
+    weights = np.ones(len(x)) if weights is None else np.asarray(weights)
+    x, y = x * np.sqrt(weights)[:, None], np.asarray(y) * np.sqrt(weights)
+    a, hat = contrast @ np.linalg.pinv(x), x @ np.linalg.pinv(x)
+    residual_maker, changes, columns = np.eye(len(x)) - hat, {}, []
+    for label in np.unique(units):
+        own = units == label
+        changes[label] = a @ y - contrast @ np.linalg.lstsq(x[~own], y[~own], rcond=None)[0]
+        spectrum, axes = np.linalg.eigh(residual_maker[np.ix_(own, own)])
+        axes, spectrum = axes[:, spectrum > 1e-9], spectrum[spectrum > 1e-9]
+        columns.append(residual_maker[:, own] @ (axes / spectrum) @ axes.T @ a[own])
+    b = np.column_stack(columns)
+    m = b.T @ np.diag(weights) @ b
+    scale, df = a**2 @ weights / np.trace(m), np.trace(m) ** 2 / np.trace(m @ m)
+    return Jackknife(a @ y, pd.Series(changes), scale, df)
+
+
+def coefficient(terms, frame, name, outcome="Y", groups=None, weights=None):
+    """The `jackknife` of one coefficient of a formula."""
+    design = patsy.dmatrix(terms, frame)
+    contrast = 1.0 * (np.array(design.design_info.column_names) == name)
+    return jackknife(
+        np.asarray(design), frame[outcome], contrast, frame.get(groups), frame.get(weights)
+    )
+
+
+def welch(*parts):
+    """The variance and degrees of freedom of a sum of independent parts."""
+    variance = sum(part.variance for part in parts)
+    return variance, variance**2 / sum(part.variance**2 / part.df for part in parts)
+
+
+def experiment_alone(frame, effect, weights=None, **options):
+    """A model whose index is exactly the frame's Y, so that only the experiment has an error."""
+    exact = np.linspace(-1, 1, len(frame))
+    return ps.ProximalSurrogateIndex.from_formula(
+        "outcome ~ Y",
+        treatment="A",
+        effect=effect,
+        experimental=frame,
+        observational=pd.DataFrame({"Y": exact, "outcome": exact}),
+        weights=weights and {"experimental": weights},
+        **options,
+    )

@@ -19,7 +19,7 @@ def numbers(
     array = np.array(data[key], dtype=float).reshape(shape)
     if not ((low - _ROUNDING <= array) & (array <= high + _ROUNDING)).all():
         raise ValueError(f"{key!r} must lie between {low:g} and {high:g}")
-    return array
+    return np.clip(array, low, high)
 
 
 def count(data: dict[str, Any], key: str, low: int = 0, high: int = 2**53) -> int:
@@ -39,9 +39,7 @@ def flags(data: dict[str, Any], key: str, length: int) -> Mask:
 
 def covariance(data: dict[str, Any], key: str, size: int) -> Floats:
     """Read a symmetric matrix under which no combination has a negative variance."""
-    matrix = numbers(data, key, size, size)
-    if (np.diag(matrix) < 0).any():
-        raise ValueError(f"{key!r} holds a negative variance")
+    matrix = variances(data, key, size, size)
     spread = np.sqrt(np.diag(matrix))
     spread[spread == 0] = _ROUNDING * spread.max() or 1.0
     correlation = matrix / spread / spread[:, None]
@@ -52,6 +50,19 @@ def covariance(data: dict[str, Any], key: str, size: int) -> Floats:
     except np.linalg.LinAlgError:
         raise ValueError(f"{key!r} implies a negative variance") from None
     return matrix
+
+
+def variances(data: dict[str, Any], key: str, *shape: int) -> Floats:
+    """Read square matrices with variances on their diagonals."""
+    matrices = numbers(data, key, *shape)
+    if (np.diagonal(matrices, axis1=-2, axis2=-1) < 0).any():
+        raise ValueError(f"{key!r} holds a negative variance")
+    return matrices
+
+
+def writable_variances(matrix: Floats) -> list[Any]:
+    """Give a square matrix as lists, with zero where rounding left its diagonal negative."""
+    return (matrix - np.diag(np.minimum(np.diag(matrix), 0))).tolist()
 
 
 def writable_covariance(matrix: Floats) -> list[Any]:

@@ -8,7 +8,14 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.meat import Meat, Source
 from proxsurr.core.stage import Stage
 from proxsurr.core.working import WorkingModel
-from proxsurr.storage.arrays import covariance, numbers, writable_covariance
+from proxsurr.storage.arrays import (
+    LARGEST,
+    covariance,
+    numbers,
+    variances,
+    writable_covariance,
+    writable_variances,
+)
 
 
 def errors_to_data(stage: Stage) -> dict[str, Any]:
@@ -23,6 +30,8 @@ def errors_to_data(stage: Stage) -> dict[str, Any]:
     arrays = {name: value for name, value in vars(working).items() if name != "held_out"}
     correction = {name: np.asarray(value).tolist() for name, value in arrays.items()}
     correction["true"] = writable_covariance(working.true)
+    correction["expected"] = writable_variances(working.expected)
+    correction["quartic"] = writable_variances(working.quartic)
     correction["jackknife"] = writable_covariance(meat.corrected.matrix)
     return {"covariance": plain, "correction": correction}
 
@@ -33,16 +42,14 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
     if given is None:
         return Meat(plain, [source])
     size = source.size // equations
-    if len(given["thin"]) > 3 * source.terms:
-        raise ValueError("'thin' has more levels than its terms can")
     modelled: Floats | None = None
     if given["modelled"] is not None:
-        modelled = numbers(given, "modelled", equations, size, size)
+        modelled = variances(given, "modelled", equations, size, size)
     working = WorkingModel(
         covariance(given, "true", size),
-        numbers(given, "expected", size, size),
-        numbers(given, "quartic", size, size),
-        numbers(given, "squares", size, low=0),
+        variances(given, "expected", size, size),
+        variances(given, "quartic", size, size),
+        numbers(given, "squares", size, low=0, high=LARGEST**2),
         float(numbers(given, "rank", low=1)),
         numbers(given, "thin", len(given["thin"]), size),
         numbers(given, "noise", equations, low=0),

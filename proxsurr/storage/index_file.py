@@ -10,7 +10,7 @@ from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.meat import Source
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.stage import Stage, each
-from proxsurr.core.variance import COV_TYPES, Variance
+from proxsurr.core.variance import CORRECTED, COV_TYPES, Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import METHODS, StoredBridge
 from proxsurr.estimators.linear import Index
@@ -153,6 +153,8 @@ def _read_bridge(index: dict[str, Any], terms: BridgeTerms, sample: SampleRecord
         )
 
     def stage(values: Floats, entry: dict[str, Any], estimated: Mask, equations: int) -> Stage:
+        if (entry["correction"] is None) == (index["cov_type"] in CORRECTED):
+            raise ValueError("its cov_type does not match its 'correction'")
         size, label = int(estimated.sum()), f"the {sample.name} sample"
         source = Source(label, size * equations, sample.nobs, size, sample.clusters)
         meat = errors_from_data(entry, source, equations)

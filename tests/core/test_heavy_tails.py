@@ -44,7 +44,7 @@ def test_a_small_arm_that_lacks_the_tail_gets_the_pooled_variance():
     result, arms = dense.experiment_alone(frame, "A").fit(), frame.groupby("A").Y
     pooled = np.sum((frame.Y - arms.transform("mean")) ** 2) / (len(frame) - 2)
     assert_allclose(result.bse**2, pooled * np.sum(1 / arms.size()), rtol=1e-7)
-    assert result.bse.A**2 > 4 * own_variance(frame, 1)
+    assert 4 * own_variance(frame, 1) < result.bse.A**2
     assert RAISED in words(result)
 
 
@@ -56,7 +56,9 @@ def test_a_small_arm_that_has_the_tail_keeps_its_own_variance():
 
 
 @pytest.mark.parametrize(
-    ("noise", "controls"), [("uniform", 200), ("standard_exponential", 4000)], ids=["light", "large"]
+    ("noise", "controls"),
+    [("uniform", 200), ("standard_exponential", 4000)],
+    ids=["light", "large"],
 )
 def test_an_arm_with_enough_rows_for_its_tails_may_be_quiet(noise, controls):
     a = 1 * (np.arange(20_000) >= controls)

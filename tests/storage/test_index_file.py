@@ -97,8 +97,12 @@ def test_version_1_keeps_its_hc0_part_says_so_and_saves_again(tmp_path):
     for index in (old, reloaded(old, tmp_path / "again")):
         result = applied(index)
         assert_allclose(index.bse, plain.bse, rtol=1e-7)
-        assert_allclose([result.bse.A**2, result.dfs.A], [variance, own.df * (variance / own.variance) ** 2], rtol=1e-7)
-        assert UNCORRECTED in words(result) and UNCORRECTED in words(index)
+        assert_allclose(
+            [result.bse.A**2, result.dfs.A],
+            [variance, own.df * (variance / own.variance) ** 2],
+            rtol=1e-7,
+        )
+        assert UNCORRECTED in words(result) and "(HC0)" in words(index)
     assert json.loads((tmp_path / "again").read_text())["version"] == 2
 
 
@@ -130,7 +134,9 @@ def skewed(frame):
 def test_a_file_gives_the_error_of_both_frames(tmp_path, formula, change, weights, options):
     trial, records = change(exp.assign(site=exp.site + 1000)), change(obs)
     roles = {"effect": "A * X", "weights": weights}
-    expected = model(trial, records.drop(columns="A", errors="ignore"), formula, **roles).fit(**options)
+    expected = model(trial, records.drop(columns="A", errors="ignore"), formula, **roles).fit(
+        **options
+    )
     own = {name: value for name, value in options.items() if name != "method"}
     index = reloaded(expected.bridge, tmp_path / "index")
     found = index.estimate(trial, treatment="A", **roles, **own)
@@ -167,10 +173,46 @@ def test_the_file_holds_no_rows(tmp_path, groups):
         text = (tmp_path / "i").read_text()
         assert "person" not in text
         assert not any(
-            repr(value) in text for value in records[["Y", "S", "weight"]][:600].to_numpy().ravel().tolist()
+            repr(value) in text
+            for value in records[["Y", "S", "weight"]][:600].to_numpy().ravel().tolist()
         )
         sizes.append(text.count("\n"))
     assert sizes[0] == sizes[1]
+
+
+def correction(formula, records, path):
+    ps.fit_index(formula, observational=records).save(path)
+    bridge = json.loads(path.read_text())["index"]["bridge"]
+    return bridge | bridge["correction"]
+
+
+@pytest.mark.xfail(strict=True, reason="only the outlier is deleted exactly, which isolates it")
+def test_no_difference_of_the_matrices_is_one_row(tmp_path):
+    records = samples(20_000)[1]
+    records.loc[0, "S"] = 40 * records.S.std()
+    held = {k: np.array(v) for k, v in correction("Y ~ S + X", records, tmp_path / "i").items()}
+    gram = np.linalg.inv(held["true"])
+    for difference in (
+        held["jackknife"] - held["covariance"],
+        held["expected"] + held["quartic"] - held["true"],
+    ):
+        row = (gram @ difference @ gram)[0]
+        assert not np.allclose(row[1:] / row[0], records.loc[0, ["S", "X"]].tolist(), rtol=1e-6)
+
+
+@pytest.mark.xfail(strict=True, reason="each pair of the rows is kept as a line through the third")
+def test_a_level_of_three_rows_with_its_own_slope_shows_none_of_them(tmp_path):
+    records = obs.assign(rare=1 * (obs.index < 3))
+    thin = correction("Y ~ S + X * rare", records, tmp_path / "index")["thin"]
+    roots = [-intercept / slope for *_, intercept, slope in thin]
+    assert not np.isclose(np.array(roots)[:, None], obs.X[:3].to_numpy()).any()
+
+
+def test_a_level_with_barely_more_rows_than_terms_loads(tmp_path):
+    columns = {f"X{i}": np.random.default_rng(i).standard_normal(len(obs)) for i in range(12)}
+    records = obs.assign(rare=1 * (obs.index < 14), **columns)
+    index = ps.fit_index(f"Y ~ rare * ({' + '.join(columns)})", observational=records)
+    assert_allclose(reloaded(index, tmp_path / "index").dfs, index.dfs)
 
 
 def test_terms_off_the_allow_list_cannot_be_saved(tmp_path):

@@ -114,7 +114,6 @@ for part in ("bridge", "reduced_form"):
             (("correction", "quartic", 0, 0), -1.0, "negative variance"),
             (("correction", "quartic", 0, 1), 1e300, "'quartic'"),
             (("correction", "squares", 0), -1.0, "'squares'"),
-            (("correction", "squares", 0), -1e-9, "'squares'"),
             (("correction", "rank"), 0, "'rank'"),
             (("correction", "thin"), [[]] * 10**4, "'thin'"),
             (("correction", "thin"), [[1.0]], "'thin'"),

@@ -42,7 +42,9 @@ def normalise(column: pd.Series, where: str) -> Values:
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return column.to_numpy()
     if isinstance(dtype, pd.CategoricalDtype):
-        return _labels(column.cat.codes.to_numpy(), dtype.categories, bool(dtype.ordered))
+        # Unused labels come from other rows, which a pickle must not reveal.
+        codes, used = pd.factorize(column.array, sort=True)
+        return _labels(codes, dtype.categories[used.codes], bool(dtype.ordered))
     if types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype):
         narrow = is_narrow(getattr(dtype, "subtype", dtype))
         return column.to_numpy(dtype=np.float32 if narrow else float, na_value=np.nan)
@@ -123,8 +125,10 @@ class Description:
             # The few cells that made a column of numbers text can be anywhere in it.
             rest = values.categories[used[len(labels) :]]
             labels += tuple(rest[~rest.astype(str).str.fullmatch(_PLAIN_NUMBER)][:3])
-        declared = isinstance(column.dtype, pd.CategoricalDtype)
-        categories = tuple(values.categories[:_INSPECTED_LABELS]) if declared else None
+        categories = None
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            declared = column.dtype.categories[:_INSPECTED_LABELS]
+            categories = tuple(_labels(np.arange(0), declared, ordered=False).categories)
         kind = "text" if any(isinstance(label, str) for label in labels) else "numbers"
         return cls(kind, labels, categories, bool(values.ordered))
 
@@ -141,6 +145,8 @@ class Description:
         labels = tuple(dict.fromkeys(label for part in filled for label in part.labels))
         agreed = all(part.categories == first.categories for part in filled)
         categories = first.categories if agreed else tuple(sort_levels(labels))
+        if categories and all(isinstance(label, str) for label in categories):
+            categories = tuple(filter(set(labels).__contains__, categories))
         boolean = all(part.boolean for part in filled)
         narrow = any(part.narrow for part in filled)
         return cls(first.kind, labels, categories, first.ordered, boolean, narrow, first.time_scale)

@@ -17,6 +17,11 @@ from proxsurr.errors import ProxsurrError, counted
 from proxsurr.formula.fixed import FIXED
 from proxsurr.formula.sample import Chunk, Partition
 
+_ONE_VALUE_AT_A_TIME = (
+    "Python's and, or, not, in, if, max, min and a < x < b take single values, not columns. Write "
+    "&, |, ~, x.isin([1, 2]), np.where, np.maximum, np.minimum or (a < x) & (x < b)."
+)
+
 
 def _inner_c(*_: Any, **__: Any) -> None:
     raise TypeError("C() must be the outermost call, as in C(x // 10)")
@@ -91,9 +96,11 @@ class Expression:
             with np.errstate(all="ignore"):
                 return eval(_compiled(code), names)
         except Exception as error:
+            cause = f"{str(error).rstrip('.')}. Check its arguments and the types of its columns."
+            if cause.startswith("The truth value of"):
+                cause = _ONE_VALUE_AT_A_TIME
             raise ProxsurrError(
-                f"The term {self.name!r} cannot be computed in {label}: "
-                f"{str(error).rstrip('.')}. Check its arguments and the types of its columns."
+                f"The term {self.name!r} cannot be computed in {label}: {cause}"
             ) from None
 
     def numbers(self, chunk: Chunk, partition: Partition) -> Floats:
@@ -102,10 +109,16 @@ class Expression:
         if self.column is None and not np.isfinite(values).all():
             everywhere = self._floats(partition.chunk(self.columns), partition.label)
             bad = ~np.isfinite(everywhere).reshape(len(everywhere), -1).all(axis=1)
+            if ".map({" in self.code:
+                cause = "as a value that .map() does not list is. List every value"
+            else:
+                cause = (
+                    "as the log of zero or a division by zero is. "
+                    "Change the term (np.log1p allows zeros)"
+                )
             raise ProxsurrError(
                 f"The term {self.name!r} is infinite or undefined in {counted(int(bad.sum()))} of "
-                f"{partition.label}, as the log of zero or a division by zero is. "
-                "Change the term (np.log1p allows zeros) or remove those rows."
+                f"{partition.label}, {cause} or remove those rows."
             )
         return values
 

@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,11 +13,12 @@ import pandas as pd
 from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.allowlist import forbidden
+from proxsurr.formula.comparisons import check_compared, compared_labels
 from proxsurr.formula.dates import TimeScale
 from proxsurr.formula.decimals import as_decimals
 from proxsurr.formula.expressions import Expression, Scope, called, parsed
-from proxsurr.formula.labels import Level, LevelFinder, as_level, factorize, folded, sort_levels
-from proxsurr.formula.learning import check_rowwise, fix_transforms
+from proxsurr.formula.labels import Level, LevelFinder, as_level, factorize, sort_levels
+from proxsurr.formula.learning import check_rowwise, check_whole_numbers, fix_transforms
 from proxsurr.formula.sample import Chunk, Partition, Sample
 from proxsurr.formula.syntax import MAX_COLUMNS, quoted
 
@@ -33,6 +34,7 @@ class Factor:
     levels: tuple[Level, ...] | None = None
     contrast: str | None = None
     time_scales: dict[str, TimeScale] = field(default_factory=dict)  # Of its columns, in learning.
+    labels: dict[str, set[Level]] = field(default_factory=dict)  # Of those compared with text.
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -55,7 +57,7 @@ class Factor:
         settled = bare and self.levels and self.kinds.get(bare) == sample.descriptions[bare].kind
         if not (self.declared or settled):
             _refuse_doubts(self.expression, sample)
-        _refuse_near_misses(self.expression, sample)
+        check_compared(self.expression, self.labels, sample)
         for column, kind in self.kinds.items():
             found = sample.descriptions[column]
             if found.kind not in (kind, "nothing"):
@@ -130,7 +132,9 @@ def _draft(expression: Expression, sample: Sample) -> tuple[Factor, Any]:
     node: Any = parsed(expression.code) if expression.code.startswith("C(") else None
     if called(node) != "C":
         _refuse_doubts(expression, sample)
-        return Factor(fix_transforms(expression, sample), kinds, time_scales=scales), None
+        labels = compared_labels(expression, sample)
+        fixed = fix_transforms(expression, sample)
+        return Factor(fixed, kinds, time_scales=scales, labels=labels), None
     given = dict(zip(("data", "contrast", "levels"), node.args, strict=False))
     given |= {keyword.arg: keyword.value for keyword in node.keywords}
     if "data" not in given or len(node.args) > 3 or set(given) - {"data", "contrast", "levels"}:
@@ -142,7 +146,7 @@ def _draft(expression: Expression, sample: Sample) -> tuple[Factor, Any]:
     inner = fix_transforms(replace(expression, code=code["data"]), sample)
     wanted = expression.run(f"list({code['levels']})", sample.label) if "levels" in code else None
     factor = Factor(inner, kinds, declared=True, contrast=code.get("contrast"), time_scales=scales)
-    return factor, wanted
+    return replace(factor, labels=compared_labels(inner, sample)), wanted
 
 
 def _with_decimal_constants(expression: Expression) -> Expression:
@@ -193,33 +197,6 @@ def _refuse_doubts(expression: Expression, sample: Sample) -> None:
             )
 
 
-def _refuse_near_misses(expression: Expression, sample: Sample) -> None:
-    """Refuse `x == "north"` where the sample has only "North ", so that it is never true."""
-    if expression.column is not None or forbidden(parsed(expression.code)):
-        return  # Other code may well change the spelling itself.
-    for column, typed in _compared_texts(expression.code):
-        labels = sample.descriptions[column].labels
-        absent = {folded(text): text for text in typed if text not in labels}
-        for label in labels:
-            if label not in typed and folded(label) in absent:
-                raise ProxsurrError(
-                    f"The term {expression.name!r} looks for {absent[folded(label)]!r}, but column "
-                    f"{column!r} of {sample.label} spells it {label!r}. Make the spellings agree."
-                )
-
-
-def _compared_texts(code: str) -> Iterator[tuple[str, list[str]]]:
-    for node in ast.walk(parsed(code)):
-        match node:
-            case (
-                ast.Compare(ast.Call(ast.Name("Q"), [name]), _, [ast.Constant() as values])
-                | ast.Compare(ast.Constant() as values, _, [ast.Call(ast.Name("Q"), [name])])
-                | ast.Call(ast.Attribute(ast.Call(ast.Name("Q"), [name]), "isin"), [values])
-            ):
-                typed = [n.value for n in ast.walk(values) if isinstance(n, ast.Constant)]
-                yield ast.literal_eval(name), [text for text in typed if isinstance(text, str)]
-
-
 def _is_plain_number(factor: Factor, sample: Sample) -> bool:
     column = factor.expression.column
     return column is not None and not factor.declared and not sample.descriptions[column].labels
@@ -242,6 +219,7 @@ def _inspect(factor: Factor, partition: Partition) -> _Finding:
     chunk = partition.chunk(expression.columns)
     if forbidden(parsed(expression.code)):
         check_rowwise(expression, chunk, partition.label)
+        check_whole_numbers(expression, chunk, partition)
     head = expression.evaluate({name: v[:100] for name, v in chunk.items()}, partition.label)
     if isinstance(head, pd.Categorical):
         order = tuple(map(as_level, head.categories[: MAX_COLUMNS + 1]))

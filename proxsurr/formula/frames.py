@@ -70,6 +70,10 @@ class Frame:
         names = [name for name in self.columns if name in self._named]
         pieces = self.partitions(names).collect(partial(_detached, names))
         data = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
+        for name in data.select_dtypes("category"):  # Unused labels come from other rows.
+            data[name] = data[name].cat.remove_unused_categories()
+        if isinstance(data.index, pd.CategoricalIndex):
+            data.index = data.index.remove_unused_categories()
         kept = {"data": data, "columns": names, "length": len(data), "_foreign": None}
         return vars(self) | kept | {"from_pickle": True}
 
@@ -95,6 +99,11 @@ class Frame:
                     f"{self.label.capitalize()} has no column {name!r}: the pickle dropped every "
                     "column that the model did not name. Build the model again from the frames."
                 )
+            if name not in self.columns and name in self._index_names():
+                raise ProxsurrError(
+                    f"{self.label.capitalize()} has no column {name!r}, but its index has that "
+                    "name. Make it a column with .reset_index()."
+                )
             if name not in self.columns:
                 raise ProxsurrError(
                     f"{self.label.capitalize()} has no column {name!r}. {self._suggest(name)} "
@@ -105,6 +114,9 @@ class Frame:
     def keep_if_present(self, names: Iterable[str]) -> None:
         """Name columns that the model can do without, such as the outcome in the experiment."""
         self._named.update(name for name in names if self.columns.count(name) == 1)
+
+    def _index_names(self) -> list[Any]:
+        return [self.data.index.name] if self.lazy else self.data.index.names
 
     def _suggest(self, name: str) -> str:
         folded = {column.strip().casefold(): column for column in self.columns}

@@ -8,6 +8,7 @@ import datetime
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -28,8 +29,15 @@ NUMBER_TYPES = (Real, Decimal, np.bool_)
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+(?:\.0*)?|\d(?:\.\d+)?[eE]\+\d\d?")
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(:\d\d)?(?:\.0+)?")
 _INVISIBLE = re.compile("[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-_MAY_BE_RESPELLED = r"[^ -~]|  |^[-+0 ]| $|[.:+]"  # All other text is its own `_plain_text`.
-_LOST_ID = r"\.[a-z]?|nan|NaN|NaT|None|<NA>"
+_MAY_BE_RESPELLED = r"[^ -~]|  |^[-+0 ]| $|[.:+,']|\d \d"  # Other text is its `_plain_text`.
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:[,' ]\d{3})+(?:\.0*)?")
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
+_PLACEHOLDER = (
+    r"\.[a-z]?|nan|NaN|NaT|None|<NA>|NULL|null|\\N|#?N/A|n/a|[nN]\.[aA]\.|\?|-+"
+    r"|#(?:REF|VALUE|NUM|NULL|DIV/0)!|#NAME\?"
+)
+_LETTER_CODE = r"[A-Za-z]{2}|[A-Z]{3,5}"
 _ROUNDED_ID = r"\d(?:\.\d+)?[eE]\+[1-9]\d"
 _INNER_CAPITAL = re.compile(r"[a-z]\d*[A-Z]")
 _INNER_CAPITALS_IN_CODES = 0.1  # Names such as McDonald are rarer than this.
@@ -84,8 +92,15 @@ def folded(label: Level) -> str:
 
 def _plain_text(text: str) -> str:
     if not (text.isascii() and text.isprintable()):
-        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
-    text = " ".join(text.split())
+        for encoding in ("cp1252", "latin-1"):  # Undo UTF-8 that was read as one of these.
+            with suppress(UnicodeError):
+                text = text.encode(encoding).decode()
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).translate(_TYPOGRAPHY)
+    text = " ".join(text.split()).removeprefix("'")  # Excel's mark of a number kept as text.
+    if _THOUSANDS.fullmatch(text):
+        text = re.sub("[,' ]", "", text)
+    elif _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
     if _WHOLE_NUMBER.fullmatch(text):  # Not fractions: "1.1" and "1.10" can be two classrooms.
         return str(as_level(Decimal(text)))
     if time := _ISO_TIME.fullmatch(text):
@@ -157,7 +172,10 @@ def id_codes(column: Any, where: str) -> tuple[Positions, pd.Index]:
     if not len(text):
         return codes, labels
     stripped = text.astype(str).str.strip()
-    _refuse_placeholders(stripped, where)
+    refuse_placeholders(
+        labels.astype(str).str.strip() if len(text) < len(labels) else stripped, where
+    )
+    _refuse_rounded_text(stripped, where)
     if len(text) < len(labels):
         stripped = pd.Index([x.strip() if isinstance(x, str) else x for x in labels], dtype=object)
     return _merged(codes, stripped.where(stripped != ""))
@@ -175,12 +193,22 @@ def _refuse_rounded(ids: np.ndarray, where: str) -> None:
         )
 
 
-def _refuse_placeholders(text: pd.Index, where: str) -> None:
-    if len(lost := text[text.str.fullmatch(_LOST_ID)]):
+def refuse_placeholders(text: pd.Index, where: str) -> None:
+    """Refuse a label that stands for a missing value. Among codes, "NA" is Namibia or the like."""
+    lost = text[text.str.fullmatch(_PLACEHOLDER)].tolist()
+    if (is_na := text.isin(["NA", "na"])).any():
+        others = text[~is_na]
+        if 4 * others.str.fullmatch(_LETTER_CODE).sum() < len(others):
+            lost += text[is_na].tolist()
+    if lost:
         raise ProxsurrError(
             f"{where} holds {lost[0]!r}, a missing value written as text, whose rows would count "
-            f"as one group. Set it to NaN, or read the file with na_values={lost[0]!r}."
+            f"as one group. Set it to NaN, or read the file with na_values={lost[0]!r}. "
+            "If it is a real label, rename it."
         )
+
+
+def _refuse_rounded_text(text: pd.Index, where: str) -> None:
     if len(rounded := text[text.str.fullmatch(_ROUNDED_ID)]):
         raise ProxsurrError(
             f"{where} holds {rounded[0]!r}, a long id that lost its last digits as a float or in "
@@ -222,7 +250,9 @@ def _spelling_keys(labels: pd.Index) -> pd.Index:
         fractions = {label for label in labels if isinstance(label, float)}
         numbers = pd.to_numeric(labels, errors="coerce")  # Beside the number 5.5, "5.50" is one.
         values = [n if n in fractions else label for label, n in zip(labels, numbers, strict=True)]
-        return pd.Index([_plain_text(str(_value(as_level(value)))) for value in values])
+        levels = [_value(as_level(value)) for value in values]
+        # Fifteen digits drop the noise that tells 3 * 0.1 from 3 / 10.
+        return pd.Index([_plain_text(f"{x:.15g}" if type(x) is float else str(x)) for x in levels])
     unusual = labels.str.contains(_MAY_BE_RESPELLED)
     if not unusual.any():
         return labels

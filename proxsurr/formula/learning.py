@@ -17,8 +17,8 @@ from proxsurr.core.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.expressions import Expression, Scope, called, parsed, reads_column
 from proxsurr.formula.fixed import placed
-from proxsurr.formula.sample import Chunk, Sample
-from proxsurr.formula.syntax import MAX_COLUMNS
+from proxsurr.formula.sample import Chunk, Partition, Sample
+from proxsurr.formula.syntax import MAX_COLUMNS, quoted
 from proxsurr.formula.variable import Variable
 
 Fixed = tuple[str, dict[str, Any]]
@@ -212,6 +212,37 @@ def check_rowwise(expression: Expression, chunk: Chunk, label: str) -> None:
                 "with no prefix: they are learned once. For bins, caps or ranks, use fixed "
                 "numbers, as in pd.cut(x, [0, 10, 20])."
             )
+
+
+def check_whole_numbers(expression: Expression, chunk: Chunk, partition: Partition) -> None:
+    """Refuse a term that changes because it gets integers and booleans as floats, as text does."""
+    whole = {}
+    for name, values in chunk.items():
+        numbers = np.asarray(values)
+        if numbers.dtype.kind in "if" and (numbers % 1 == 0).all() and abs(numbers).max() < 2**53:
+            whole[name] = numbers.astype(bool if partition.columns[name].dtype == bool else int)
+
+    def computed(columns: Chunk) -> Any:
+        values = np.asarray(expression.evaluate(chunk | columns, partition.label))
+        is_text = values.ndim == 1 and pd.api.types.infer_dtype(values) == "string"
+        return pd.factorize(values)[0] if is_text else values  # A level's name may differ.
+
+    def changes(columns: Chunk) -> bool:
+        try:
+            return not _same(computed(columns), computed({}))
+        except (ValueError, TypeError):  # The term needs floats.
+            return False
+
+    # Python's own integers rule out overflow as the cause.
+    if whole and changes(whole) and changes({k: v.astype(object) for k, v in whole.items()}):
+        name = next(iter(whole))
+        kind = "bool" if whole[name].dtype == bool else "int"
+        raise ProxsurrError(
+            f"The term {expression.name!r} gets the numbers of {partition.label} as floats, so 1 "
+            f"becomes the text '1.0', which changes its values. Write "
+            f"{quoted(name)}.astype({kind}) in place of the column, or compute the term as a "
+            "column of each frame."
+        )
 
 
 def _sort_key(values: Any) -> Any:

@@ -210,6 +210,15 @@ class _Binder(ast.NodeTransformer):
             return literal(value) if _is_literal(value) else node
         return self.member(node)
 
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if any(map(_joins_constant, [node.left, *node.comparators])):
+            raise ProxsurrError(
+                f"In {self.code!r}, Python applies '&' and '|' before it compares. Put each "
+                "comparison in brackets, as in (a > 0) & (b > 0)."
+            )
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if not isinstance(node.func, ast.Name) or node.func.id in self.local:
             return self.generic_visit(node)
@@ -252,6 +261,13 @@ class _Binder(ast.NodeTransformer):
                 f"The term {self.code!r} calls {name}(), which is unknown. {advice}"
             )
         return ast.Name(name, ast.Load())
+
+
+def _joins_constant(node: ast.expr) -> bool:
+    """Recognise the `1 & b` that Python finds in `k > 1 & b`."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)):
+        return False
+    return any(isinstance(x, ast.Constant) or _joins_constant(x) for x in (node.left, node.right))
 
 
 def _is_literal(value: Any) -> bool:

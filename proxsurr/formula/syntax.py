@@ -21,6 +21,9 @@ QUOTING = 'Put a column name with spaces or punctuation in Q(): Q("weekly earnin
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _SPACE = re.compile(r"[\s\u200b\u2060\ufeff]")  # With the invisible ones of pasted text.
 _FOREIGN = {
+    r"`": f"uses R's backticks. {QUOTING}",
+    r"[\u2010-\u2015\u2212]": "has a typographic dash or minus sign. Type '-' in its place.",
+    r"[\u2018\u2019\u201c\u201d]": "has curly quotes. Type straight ones in their place.",
     r"#": "uses Stata's '#'. Write x:z for x#z, and x*z for x##z.",
     r"\^": "uses '^', which is not a power in Python. Write I(x**2).",
     r"(?:^|[\s+~])\(\s*[\w\s.+]+=(?!=)": f"uses Stata's (W = Z). {_OUR_SPELLING}",

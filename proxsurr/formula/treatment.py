@@ -10,10 +10,11 @@ import pandas as pd
 
 from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError, counted, listing
+from proxsurr.formula.allowlist import forbidden
 from proxsurr.formula.design import Setting
-from proxsurr.formula.expressions import Expression
+from proxsurr.formula.expressions import Expression, parsed
 from proxsurr.formula.factors import Factor, count_levels
-from proxsurr.formula.labels import Level, LevelFinder, sort_levels
+from proxsurr.formula.labels import Level, LevelFinder, refuse_placeholders, sort_levels
 from proxsurr.formula.readings import check_booleans
 from proxsurr.formula.sample import Partition, Sample
 from proxsurr.formula.terms import Part, Terms, learn
@@ -70,6 +71,11 @@ class Arms:
                 f"{where} has no arm {control!r}. Set control= to one of {listing(counts)}."
             )
         levels = (found.pop(base), *found)
+        # These can name real arms, as can anything that the user calls the control.
+        named = {"None", "-"} if "+" in counts else {"None"}
+        refuse_placeholders(
+            pd.Index([str(x).strip() for x in found if x not in named], dtype=str), where
+        )
         arms = cls(column, levels, sample.descriptions[column].kind)
         arms.check_replicated(sample, counts)
         return arms
@@ -146,24 +152,27 @@ class Arms:
         """Learn the effect regression, in which the bare treatment stands for its indicators."""
         bare = {e: self._factor(e.name) for e in effect.expressions if e.column == self.column}
         others = [expression for expression in effect.expressions if expression not in bare]
+        for expression in others:  # Learning would refuse a misspelled arm too, but less clearly.
+            if expression.columns == (self.column,) and not forbidden(parsed(expression.code)):
+                self._check_varies(expression, sample)
         (learned,) = learn(sample, [Part(tuple((expression,) for expression in others))])
         factors = bare | {e: term[0] for e, term in zip(others, learned.terms, strict=True)}
         terms = tuple(tuple(factors[e] for e in term) for term in effect.terms)
         for factor in learned.factors:
             if factor.columns == (self.column,):
-                self._check_varies(factor, sample)
+                self._check_varies(factor.expression, sample)
         about = sample.descriptions[self.column]
         is_dummy = len(self.levels) == 2 and (about.boolean or about.labels)
         check_booleans(terms, sample, bare.values() if is_dummy else ())
         return Terms(terms)
 
-    def _check_varies(self, factor: Factor, sample: Sample) -> None:
+    def _check_varies(self, expression: Expression, sample: Sample) -> None:
         """Refuse a function of the treatment that matches no arm, or all, as a misspelling does."""
         arms = pd.Categorical(self.levels) if self.kind == "text" else np.array(self.levels, float)
-        values = np.asarray(factor.expression.evaluate({self.column: arms}, sample.label))
+        values = np.asarray(expression.evaluate({self.column: arms}, sample.label))
         if (values == values[0]).all():
             raise ProxsurrError(
-                f"In {sample.label}, {factor.expression.name!r} in the effect regression is the "
+                f"In {sample.label}, {expression.name!r} in the effect regression is the "
                 "same in every arm, so it tells neither a treated arm from the control nor two "
                 f"treated arms apart. Check its spelling against the arms, {listing(self.levels)}, "
                 "or put the treatment's bare name in effect=."

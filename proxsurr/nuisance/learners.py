@@ -1,6 +1,7 @@
 """Fit a user's scikit-learn estimator on training rows, for a mean or for probabilities."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import shorten
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ from proxsurr.core.arrays import Floats, Positions
 from proxsurr.errors import ProxsurrError, listing
 
 _LONGEST_CAUSE = 600
+_CLASS_WEIGHTS = ("class_weight", "class_weights", "auto_class_weights", "is_unbalance")
+_LOSSES = ("loss", "criterion", "objective", "loss_function", "strategy")
+_NO_MEAN = re.compile(r"quantile|median|absolute|^(?:regression_)?l1$|^map?e$", re.IGNORECASE)
 
 
 class TrainingRows(NamedTuple):
@@ -148,12 +152,52 @@ def _fit(
         except Exception as error:  # Each library has its own kinds.
             failures.append(error)
         else:
+            for part in _predicting_parts(model):
+                _check_settings(part)
             return model, names
     # A search reports whole tracebacks, which end with the cause.
     cause = str(failures[0]).strip()[-_LONGEST_CAUSE:].rstrip(".")
     raise ProxsurrError(
         f"{type(learner).__name__} could not be fitted on the columns {listing(accepted)}: {cause}."
     ) from failures[0]
+
+
+def _predicting_parts(model: Any) -> Iterator[Any]:
+    """Yield a fitted model and those inside it, unless a later step corrects their predictions."""
+    if hasattr(model, "calibrated_classifiers_") or not hasattr(model, "get_params"):
+        return
+    if hasattr(model, "best_estimator_"):
+        inner = [model.best_estimator_]
+    elif hasattr(model, "steps"):
+        inner = [model.steps[-1][1]]
+    elif hasattr(model, "final_estimator_"):
+        inner = [model.final_estimator_]
+    else:
+        yield model
+        inner = [getattr(model, name, None) for name in ("estimator", "regressor")]
+        inner += getattr(model, "named_estimators_", {}).values()
+    for part in inner:
+        yield from _predicting_parts(part)
+
+
+def _check_settings(model: Any) -> None:
+    """Refuse settings under which a model aims at something other than a mean or a chance."""
+    name, settings = type(model).__name__, model.get_params(deep=False)
+    for key, value in settings.items():
+        equal = isinstance(value, Mapping) and len(value) > 1 and len(set(value.values())) == 1
+        if (key in _CLASS_WEIGHTS and value and not equal) or (
+            key == "scale_pos_weight" and value not in (None, 1)
+        ):
+            raise ProxsurrError(
+                f"{name} has {key}={value!r}, so it does not predict the chance of each class, "
+                f"and the effect would be biased. Leave {key} out."
+            )
+        is_loss = key in _LOSSES and isinstance(value, str) and _NO_MEAN.search(value)
+        if is_loss or (key == "quantile" and name == "QuantileRegressor"):
+            raise ProxsurrError(
+                f"{name} has {key}={value!r}, so it predicts a median or another quantile, and "
+                "the effect needs a mean. Use a regressor with squared error."
+            )
 
 
 def _table(features: Floats, names: list[str] | None) -> pd.DataFrame | Floats:

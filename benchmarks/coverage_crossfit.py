@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from simulation import options, percent, print_header, print_row, simulate
+from simulation import covers, options, percent, print_header, print_row, simulate
 
 import proxsurr as ps
 
@@ -59,7 +59,7 @@ def formula_draw(changes, rng):
     built = model(data, settings.pop("h"), settings.pop("effect"))
     try:
         fit = built.fit_crossfit(
-            surrogate_formula="S + X | Z", repeats=3, progress=False, **settings
+            surrogate_formula="S + X | Z", repeats=1, progress=False, **settings
         )
     except ps.ProxsurrError:
         return {"failed": True}
@@ -88,7 +88,7 @@ def formulas(draws, jobs):
         "Failed",
     )
     for name, (changes, right) in cells.items():
-        found = simulate(name, partial(formula_draw, changes), draws or 1000, jobs)
+        found = simulate(name, partial(formula_draw, changes), draws or 500, jobs)
         done = found[~found["failed"]]
         rates = [f"**{percent(done[e])}**" if e in right else percent(done[e]) for e in ESTIMATORS]
         ratios = [
@@ -130,14 +130,14 @@ def kernel_draw(design, formula, rng):
     data = design(rng)
     built = model(data, formula, "A * X")
     fits = (
-        built.fit_crossfit(repeats=3, progress=False),
-        built.fit_crossfit(bridges=ps.KernelBridge(), progress=False),
+        built.fit_crossfit(repeats=1, progress=False),
+        built.fit_crossfit(bridges=ps.KernelBridge(), repeats=1, progress=False),
     )
     errors = [fit.params["A"] - data.true_effect for fit in fits]
     return [
         v
         for e, fit in zip(errors, fits, strict=True)
-        for v in (e, abs(e) <= 1.96 * fit.bse["A"], fit.bse["A"])
+        for v in (e, covers(fit, data.true_effect), fit.bse["A"])
     ]
 
 
@@ -153,7 +153,7 @@ def kernels(draws, jobs):
     }
     print_header("Design", "Linear: bias", "covers", "Kernel: bias", "covers", "SD", "Mean SE")
     for name, cell in cells.items():
-        found = simulate(f"kernel {name}", partial(kernel_draw, *cell), draws or 300, jobs)
+        found = simulate(f"kernel {name}", partial(kernel_draw, *cell), draws or 500, jobs)
         rates = [
             f"{found[0].mean():.3f}",
             percent(found[1]),

@@ -9,7 +9,7 @@ from simulation import covers, options, percent, print_header, print_row, simula
 
 import proxsurr as ps
 
-QUIET = {"repeats": 3, "progress": False}
+QUIET = {"repeats": 1, "progress": False}
 CURVED = "X1 + I(X1**2) + X2"
 POINTS = pd.DataFrame({"X1": [0.0, 2.0], "X2": [0.0, 0.0]})  # Inside and outside the experiment.
 
@@ -133,4 +133,4 @@ def combined(draws, jobs):
 if __name__ == "__main__":
     chosen = options(__doc__, ["one_sample", "combined", "rare"])
     for table in chosen.tables:
-        globals()[table](chosen.draws or 1000, chosen.jobs)
+        globals()[table](chosen.draws or 500, chosen.jobs)

@@ -1,11 +1,23 @@
-"""Coverage of the joint GMM interval and the weak-proxy set, and the tests' size and power."""
+"""Coverage of the default interval from strong proxies to none, and the tests' size and power."""
 
+import re
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from simulation import covers, options, percent, print_header, print_row, simulate
+from simulation import (
+    CONVENTIONAL_COLUMNS,
+    INTERVAL_COLUMNS,
+    covers,
+    interval_cells,
+    measure,
+    options,
+    percent,
+    print_header,
+    print_row,
+    simulate,
+)
 
 import proxsurr as ps
 
@@ -61,11 +73,13 @@ def draw_sample(
     return frame
 
 
-def fit(rng, proxies=1, instruments=1, method="2sls", **design):
+def fits(rng, proxies=1, instruments=1, method="2sls", **design):
+    """Draw a study, and give the calls for its default and its conventional fit."""
     frames = [
         draw_sample(rng, e, proxies=proxies, instruments=instruments, **design) for e in (1, 0)
     ]
-    model = ps.ProximalSurrogateIndex.from_formula(
+    build = partial(
+        ps.ProximalSurrogateIndex.from_formula,
         "Y ~ S + X | " + " + ".join(f"W{i}" for i in range(proxies)),
         instruments=" + ".join(f"Z{i}" for i in range(instruments)),
         treatment="A",
@@ -74,8 +88,12 @@ def fit(rng, proxies=1, instruments=1, method="2sls", **design):
         observational=frames[1],
         weights="weight" if design.get("weighted") else None,
     )
-    clustered = {"cov_type": "cluster", "groups": "group"} if design.get("clusters") else {}
-    return model.fit(method=method, **clustered)
+    groups, cov_type = ("group", "CR1") if design.get("clusters") else (None, "HC0")
+    common = {"method": method, "groups": groups}
+    return (
+        lambda: build().fit(**common),
+        lambda: build(estimand="regression").fit(cov_type=cov_type, weak_robust=False, **common),
+    )
 
 
 def gaussian_draw(sizes, rng):
@@ -87,11 +105,13 @@ def gaussian_draw(sizes, rng):
     return [value for fit in fits for value in (fit.params["A"] - truth, covers(fit, truth))]
 
 
-def gaussian(draws, jobs):
+def gaussian(draws, jobs, only):
     print_header(
         "Rows (experimental, observational)", "Standard: bias", "covers", "Proximal: bias", "covers"
     )
     for sizes in [(2000, 2000), (5000, 500)]:
+        if not re.search(only, str(sizes)):
+            continue
         found = simulate(f"gaussian {sizes}", partial(gaussian_draw, sizes), draws, jobs)
         cells = [
             f"{found[0].mean():.3f}",
@@ -103,14 +123,10 @@ def gaussian(draws, jobs):
 
 
 def weak_draw(design, rng):
-    result = fit(rng, **design)
-    found = result.weak_robust_set()
-    wald_length = np.ptp(result.conf_int().to_numpy())
-    strength = result.first_stage["conditional_f"].min()
-    return strength, covers(result, 1), 1 in found, not found.is_bounded, found.length / wald_length
+    return measure(*fits(rng, **design), 1, rng)
 
 
-def weak(draws, jobs):
+def weak(draws, jobs, only):
     cells = [("Plain", {"strength": s}) for s in (NONE, WEAK, MODERATE, STRONG)]
     cells += [("Plain", {"instruments": 3, "strength": s}) for s in (WEAK, STRONG)]
     cells += [("Plain", {"instruments": 5, "strength": s}) for s in (NONE, WEAK, STRONG)]
@@ -133,67 +149,30 @@ def weak(draws, jobs):
         (name, design | {"strength": s}) for name, design in complications for s in (WEAK, STRONG)
     ]
     cells += [
+        ("Noisy W", {"proxy_noise": 2, "proxies": w, "instruments": z, "strength": s})
+        for w, z, s in [(2, 2, MODERATE), (2, 6, MODERATE), (3, 5, 0.15)]
+    ]
+    cells += [
         (
             "Heteroskedastic, two-step GMM",
             {"heteroskedastic": True, "instruments": 3, "method": "gmm", "strength": STRONG},
         )
     ]
-    print_header(
-        "Design",
-        "W",
-        "Z",
-        "Strength",
-        "Median F",
-        "Wald covers",
-        "Set covers",
-        "Unbounded",
-        "Length ratio",
-    )
+    print_header("Design", "W", "Z", "Strength", *INTERVAL_COLUMNS, *CONVENTIONAL_COLUMNS)
     for name, design in cells:
-        found = simulate(f"{name} {design}", partial(weak_draw, design), draws, jobs)
-        counts = design.get("proxies", 1), design.get("instruments", 1), f"{design['strength']:g}"
-        ratio = f"{found[4].median():.2f}".replace("inf", "-")
-        print_row(
-            name,
-            *counts,
-            f"{found[0].median():,.1f}",
-            *map(percent, (found[1], found[2], found[3])),
-            ratio,
-        )
-
-
-def concentrated_draw(states, rng):
-    data = ps.datasets.simulate_gaussian(ROWS, ROWS, seed=rng)
-    state = rng.integers(40, size=ROWS)
-    result = ps.ProximalSurrogateIndex.from_formula(
-        "Y ~ S + X | W",
-        instruments="Z",
-        treatment="A",
-        effect="A + X",
-        experimental=data.experimental,
-        observational=data.observational.assign(state=state, Z=state < states),
-    ).fit(cov_type="cluster", groups={"observational": "state"})
-    try:
-        return 0.0, float(data.true_effect in result.weak_robust_set())
-    except ps.ProxsurrError:
-        return 1.0, np.nan
-
-
-def concentrated(draws, jobs):
-    """An irrelevant instrument that is a dummy for a few of the clusters."""
-    print_header("Clusters with Z = 1, of 40", "Set withheld", "Covers, where given")
-    for states in (1, 2, 3, 5, 10, 20):
-        found = simulate(f"concentrated {states}", partial(concentrated_draw, states), draws, jobs)
-        given = found[1].dropna()
-        print_row(states, percent(found[0]), percent(given) if len(given) else "-")
+        if re.search(only, f"{name} {design}"):
+            found = simulate(f"{name} {design}", partial(weak_draw, design), draws, jobs)
+            counts = design.get("proxies", 1), design.get("instruments", 1), design["strength"]
+            print_row(name, *(f"{count:g}" for count in counts), *interval_cells(found))
 
 
 def test_draw(test, design, rng):
-    outcome = getattr(fit(rng, **design), test)
+    default, _ = fits(rng, **design)
+    outcome = getattr(default(), test)
     return (outcome() if callable(outcome) else outcome).pvalue < 0.05
 
 
-def tests(draws, jobs):
+def tests(draws, jobs, only):
     nulls_and_alternatives = {
         "confounding_test": ({"confounding": 0}, {"confounding": 0.2}, "U's effect on Y is 0.2"),
         "balance_test": ({}, {"moves_proxy": 0.15}, "A moves W by 0.15"),
@@ -210,6 +189,8 @@ def tests(draws, jobs):
     }
     print_header("Test", "Size", "Size, 30 clusters", "Size, 300 clusters", "Power", "Against")
     for test, (null, alternative, words) in nulls_and_alternatives.items():
+        if not re.search(only, test):
+            continue
         designs = [null, null | {"clusters": 30}, null | {"clusters": 300}, alternative]
         rates = [
             simulate(f"{test} {d}", partial(test_draw, test, d), draws, jobs)[0] for d in designs
@@ -218,6 +199,6 @@ def tests(draws, jobs):
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, ["gaussian", "weak", "concentrated", "tests"])
+    chosen = options(__doc__, ["gaussian", "weak", "tests"])
     for table in chosen.tables:
-        globals()[table](chosen.draws or 2000, chosen.jobs)
+        globals()[table](chosen.draws or 2000, chosen.jobs, chosen.only)

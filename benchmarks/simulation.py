@@ -7,11 +7,20 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed, parallel_config
 
+import proxsurr as ps
+
+INTERVAL_COLUMNS = "Covers", "Refused", "Unbounded", "Over ideal"
+CONVENTIONAL_COLUMNS = "Over Wald", "Wald covers"
+SHARE_WITH_ENDS = 0.2
+
 
 def options(description, tables):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--table", choices=tables, help="by default, all of them")
     parser.add_argument("--draws", type=int, help="by default, as many as the docs report")
+    parser.add_argument(
+        "--only", default="", help="keep the designs whose names match this pattern"
+    )
     parser.add_argument("--jobs", type=int, default=-1)
     chosen = parser.parse_args()
     chosen.tables = [chosen.table] if chosen.table else tables
@@ -27,8 +36,38 @@ def simulate(name, draw, draws, jobs):
 
 
 def covers(result, truth):
-    low, high = result.conf_int().iloc[0]
-    return low <= truth <= high
+    """Whether the first estimate's set holds the truth. `conf_int` then does, as its hull."""
+    return result.t_test((np.eye(1, len(result.params)), [truth])).pvalue >= 0.05
+
+
+def measure(default, conventional, truth, rng):
+    """Call the two fits. Finding an interval's ends is slow, so a random fifth of draws do it."""
+    try:
+        result = default()
+    except ps.ProxsurrError:
+        return {"refused": True}
+    error = result.params.iloc[0] - truth
+    found = {"refused": False, "error": error, "covers": covers(result, truth)}
+    if rng.random() < SHARE_WITH_ENDS:
+        low, high = result.conf_int().iloc[0]
+        assert low <= truth <= high or not found["covers"]
+        found["length"] = high - low
+        if conventional:
+            low, high = conventional().conf_int().iloc[0]
+            found |= {"ratio": found["length"] / (high - low), "wald": low <= truth <= high}
+    return found
+
+
+def interval_cells(found):
+    """Fill the columns. The ideal length is that from the true quantiles of the error."""
+    if "length" not in found:
+        return "-", percent(found["refused"]), "-", "-"
+    lengths, ideal = found["length"].dropna(), 2 * found["error"].abs().quantile(0.95)
+    rates = found["covers"].dropna(), found["refused"], np.isinf(lengths)
+    cells = [*map(percent, rates), lengths.median() / ideal]
+    if "ratio" in found:
+        cells += [found["ratio"].median(), f"{100 * found['wald'].dropna().mean():.0f}"]
+    return [c if isinstance(c, str) else f"{c:.2f}".replace("inf", "-") for c in cells]
 
 
 def percent(values):

@@ -1,0 +1,204 @@
+"""Ordinary studies in which the conventional interval misses, each drawn from a generator."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+RECORDS = 2000
+MEAN_PAYMENT = np.exp(2 + 1.5**2 / 2)
+
+
+@dataclass(frozen=True)
+class Study:
+    """Two samples, the model for them, and the truth. The experiment has Y as well."""
+
+    experiment: pd.DataFrame
+    records: pd.DataFrame
+    effect: str = "A + X"
+    covariates: str = "X"
+    bridge: str = "Y ~ S + X | W"
+    instruments: str | None = "Z"
+    truth: float = 1.0
+    weights: dict = field(default_factory=dict)
+    groups: dict = field(default_factory=dict)
+    estimand: str = "ate"
+    method: str = "2sls"
+
+
+def people(rng, treated, effect=1.0, shock=0.0, x=None, u=None, spread=1.0, **columns):
+    """Rows of the Gaussian design. The treatment adds `effect` to S, as does any `shock`."""
+    drawn_x, drawn_u, *noise = rng.standard_normal((6, len(treated)))
+    x, u = drawn_x if x is None else x, drawn_u if u is None else u
+    s = treated * effect + 0.7 * u + 0.5 * x + shock + spread * noise[0]
+    w, z = u + 0.5 * noise[1], u + 0.3 * s + 0.5 * noise[2]
+    y = s + 1.5 * u + x + noise[3]
+    return pd.DataFrame({"A": 1 * treated, "S": s, "X": x, "W": w, "Z": z, "Y": y, **columns})
+
+
+def records(rng, size=RECORDS, **options):
+    return people(rng, np.zeros(size, dtype=int), **options)
+
+
+def shocks(rng, labels, sd=1.0):
+    return sd * rng.standard_normal(labels.max() + 1)[labels]
+
+
+def coins(rng, size, chance=0.5):
+    return rng.random(size) < chance
+
+
+def pairs(count, size, rng):
+    cluster = np.repeat(np.arange(2 * count), size)
+    pair = cluster // 2
+    shock = shocks(rng, pair) + shocks(rng, cluster)
+    experiment = people(rng, cluster % 2, shock=shock, pair=pair, cluster=cluster)
+    groups = {"experimental": "cluster"} if size > 1 else {}
+    return Study(experiment, records(rng), "A + C(pair)", "C(pair)", groups=groups)
+
+
+def treated_clusters(sizes, treated, rng):
+    cluster = np.repeat(np.arange(len(sizes)), sizes)
+    arm = (rng.permutation(len(sizes)) < treated)[cluster]
+    experiment = people(rng, arm, shock=shocks(rng, cluster), cluster=cluster)
+    return Study(experiment, records(rng), groups={"experimental": "cluster"})
+
+
+def one_row_sites(rng):
+    site = np.repeat(np.arange(50), [100] * 5 + [1] * 45)
+    effect, shock = 1 + shocks(rng, site, 0.5), shocks(rng, site)
+    experiment = people(rng, coins(rng, len(site)), effect, shock, site=site)
+    groups = {"experimental": "site"}
+    return Study(experiment, records(rng), "A + C(site)", "C(site)", groups=groups)
+
+
+def interacted(size, treated, slope, rng):
+    arm, x = np.arange(size) < treated, rng.standard_normal(size)
+    return Study(people(rng, arm, 1 + slope * x, x=x, spread=1 + arm), records(rng), "A * X")
+
+
+def uneven_weights(rng):
+    weight = np.exp(1.5 * rng.standard_normal(300))
+    experiment = people(rng, coins(rng, 300), weight=weight)
+    return Study(experiment, records(rng), weights={"experimental": "weight"})
+
+
+def noisy_proxy(count, rng):
+    """Each instrument loads 0.02 on the confounder, and W has four times the usual error."""
+    frames = []
+    for arm in (coins(rng, RECORDS), np.zeros(RECORDS, dtype=int)):
+        u, *noise = rng.standard_normal((count + 2, RECORDS))
+        frame = people(rng, arm, u=u)
+        z = {f"Z{i}": 0.02 * u + 0.3 * frame["S"] + 0.5 * noise[i] for i in range(count)}
+        frames.append(frame.assign(W=u + 2 * noise[-1], **z))
+    return Study(*frames, instruments=" + ".join(z))
+
+
+def revenue(rng, arm, skewed):
+    """5% pay, or 5.5% if treated. Y is 1 + 3 S, with noise that is skewed or normal."""
+    x, size, payment = rng.standard_normal(len(arm)), len(arm), rng.lognormal(2, 1.5, len(arm))
+    s = coins(rng, size, 0.05 + 0.005 * arm) * payment
+    y = (1 + 3 * s) * rng.lognormal(-0.5, 1, size) if skewed else 1 + 3 * s + rng.normal(0, 5, size)
+    return pd.DataFrame({"A": 1 * arm, "S": s, "X": x, "Y": y})
+
+
+def holdout(rng):
+    frames = revenue(rng, np.arange(20_000) >= 200, False), revenue(rng, np.zeros(RECORDS), False)
+    return Study(*frames, "A", "X", "Y ~ S", None, 3 * 0.005 * MEAN_PAYMENT)
+
+
+def skewed_records(method, rng):
+    """The treatment adds 5 to every S, so that the bridge's error is most of the variance."""
+    arm = coins(rng, RECORDS)
+    experiment = pd.DataFrame({"A": 1 * arm, "S": 5 * arm + rng.exponential(size=RECORDS)})
+    frames = experiment, revenue(rng, np.zeros(20_000), True)
+    return Study(*frames, "A", "1", "Y ~ S", None, 15.0, method=method)
+
+
+def platforms(chance, gap, rng, size=4000):
+    """A fifth of the users split evenly. The rest are treated by `chance`, and gain `gap` more."""
+    main = coins(rng, size, 0.8)
+    arm = coins(rng, size, np.where(main, chance, 0.5))
+    experiment = people(rng, arm, 1 + gap * (main - 0.8), platform=1 * main)
+    return Study(experiment, records(rng), "A + platform", "platform")
+
+
+def on_the_treated(rng):
+    study = platforms(0.2, 2, rng)
+    share = 0.8 * 0.2 / (0.8 * 0.2 + 0.2 * 0.5)
+    return replace(study, effect="A * platform", estimand="att", truth=1 + 2 * (share - 0.8))
+
+
+def rare_levels(chance, rng, size=4000):
+    """Thirty countries whose sizes fall by a quarter each, so that some have a row or two."""
+    shares = 0.75 ** np.arange(30)
+    country = rng.choice(30, size, p=shares / shares.sum())
+    experiment = people(rng, coins(rng, size, chance), shock=shocks(rng, country), country=country)
+    return Study(experiment, records(rng), "A + X + C(country)", "X + C(country)")
+
+
+def uneven_records(rng):
+    """Two of 16 clusters hold three quarters of the records, and each has its own slope of S."""
+    state = np.repeat(np.arange(16), [750] * 2 + [36] * 14)
+    frame = records(rng, len(state), shock=shocks(rng, state), state=state)
+    frame["Y"] += shocks(rng, state) + shocks(rng, state, 0.3) * frame["S"]
+    return Study(people(rng, coins(rng, RECORDS)), frame, groups={"observational": "state"})
+
+
+def held_instrument(holders, strength, rng):
+    """Z is a dummy for some of 40 clusters, in which the confounder is higher by `strength`."""
+    state = rng.integers(40, size=RECORDS)
+    u = rng.standard_normal(RECORDS) + strength * (state < holders)
+    frame = records(rng, u=u, state=state).assign(Z=1 * (state < holders))
+    frame["Y"] += shocks(rng, state, 0.5)
+    return Study(people(rng, coins(rng, RECORDS)), frame, groups={"observational": "state"})
+
+
+def shared_clusters(rng):
+    """Both samples come from 12 sites, whose effects on S and slopes of Y move together."""
+    site, slopes = rng.integers(12, size=RECORDS), rng.normal(0, 0.3, 12)
+    experiment = people(rng, coins(rng, RECORDS), 1 + slopes[site], site=site)
+    frame = records(rng, site=site)
+    frame["Y"] += slopes[site] * frame["S"]
+    return Study(experiment, frame, groups=dict.fromkeys(["experimental", "observational"], "site"))
+
+
+ALL = ("fit", "saved index", "fit_crossfit", "TreatmentEffect")
+LINEAR, TWO_SAMPLES = ALL[:2], ALL[:3]
+
+# A level with a row or two cannot be cross-fitted, and TreatmentEffect has no records or proxies.
+DESIGNS = {
+    "100 matched pairs, with dummies": (partial(pairs, 100, 1), LINEAR),
+    "30 pairs of clusters, with dummies": (partial(pairs, 30, 10), LINEAR),
+    "3 treated clusters of 40": (partial(treated_clusters, [25] * 40, 3), ALL),
+    "16 clusters, two with 3/4 of the rows": (
+        partial(treated_clusters, [375] * 2 + [18] * 14, 8),
+        ALL,
+    ),
+    "5 sites and 45 one-row sites": (one_row_sites, LINEAR),
+    "40 rows, 6 treated, `A * X`": (partial(interacted, 40, 6, 1), ALL),
+    "300 rows, weights exp(1.5 ε)": (uneven_weights, ALL),
+    "One weak instrument, noisy W": (partial(noisy_proxy, 1), TWO_SAMPLES),
+    "Five weak instruments, noisy W": (partial(noisy_proxy, 5), TWO_SAMPLES),
+    "A 1% holdout on revenue": (holdout, ALL),
+    "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
+    "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
+    "Chances 50% and 60%, effects 1 apart": (partial(platforms, 0.6, 1), ("fit",)),
+    "Chances 50% and 90%, effects 0.3 apart": (partial(platforms, 0.9, 0.3), LINEAR),
+    "Chances 50% and 90%, effects 1 apart": (partial(platforms, 0.9, 1), ALL),
+    "Chances 50% and 99%, effects 2 apart": (partial(platforms, 0.99, 2), ("fit",)),
+    "Chances 50% and 90%, equal effects": (partial(platforms, 0.9, 0), ("fit",)),
+    "The effect on the treated": (on_the_treated, ("fit",)),
+    "Effects vary strongly, 200 rows, `A * X`": (partial(interacted, 200, 100, 5), ALL),
+    "Rare levels, even split": (partial(rare_levels, 0.5), ("fit",)),
+    "Rare levels, 99/1 split": (partial(rare_levels, 0.99), ("fit",)),
+    "Uneven clusters in the records": (uneven_records, TWO_SAMPLES),
+    "An irrelevant Z in 5 of 40 clusters": (partial(held_instrument, 5, 0), TWO_SAMPLES),
+    **{
+        f"An irrelevant Z in {count} of 40 clusters": (partial(held_instrument, count, 0), ("fit",))
+        for count in (1, 2, 3, 10, 20)
+    },
+    "A strong Z in 5 of 40 clusters": (partial(held_instrument, 5, 2), TWO_SAMPLES),
+    "12 clusters in both samples": (shared_clusters, ("fit", "fit_crossfit")),
+}

@@ -3,9 +3,10 @@
 import os
 import re
 import tempfile
-from functools import partial
+from functools import cache, partial
 
-from designs import DESIGNS
+import pandas as pd
+from designs import DESIGNS, LINEAR
 from simulation import (
     CONVENTIONAL_COLUMNS,
     INTERVAL_COLUMNS,
@@ -19,11 +20,10 @@ from simulation import (
 
 import proxsurr as ps
 
-CROSS_FITTED = ("fit_crossfit", "TreatmentEffect")
 QUICK = {"repeats": 1, "progress": False}
 
 
-def model(study, estimand=None):
+def model(study, estimand):
     return ps.ProximalSurrogateIndex.from_formula(
         study.bridge,
         instruments=study.instruments,
@@ -32,72 +32,63 @@ def model(study, estimand=None):
         experimental=study.experiment,
         observational=study.records,
         weights=study.weights or None,
-        estimand=estimand or study.estimand,
+        estimand=estimand,
     )
 
 
-def joint(study):
-    return model(study).fit(method=study.method, groups=study.groups or None)
+def fits(study):
+    """Give each route's call for its default fit, and for any conventional one."""
+    common = {"method": study.method, "groups": study.groups or None}
+    weights, groups = study.weights.get("experimental"), study.groups.get("experimental")
+
+    @cache
+    def joint():
+        return model(study, study.estimand).fit(**common)
+
+    def conventional():
+        built = model(study, "att" if study.estimand == "att" else "regression")
+        return built.fit(cov_type="CR1" if study.groups else "HC0", weak_robust=False, **common)
+
+    def saved():
+        with tempfile.TemporaryDirectory() as folder:
+            joint().bridge.save(path := os.path.join(folder, "index.json"))
+            index = ps.load_index(path)
+        design = {"effect": study.effect, "weights": weights, "groups": groups}
+        return index.estimate(study.experiment, treatment="A", **design)
+
+    def cross_fitted():
+        return model(study, study.estimand).fit_crossfit(groups=common["groups"], **QUICK)
+
+    def one_sample():
+        return ps.TreatmentEffect.from_formula(
+            f"Y ~ {study.covariates}", treatment="A", data=study.experiment, weights=weights
+        ).fit(groups=groups, **QUICK)
+
+    return {
+        "fit": (joint, conventional),
+        "saved index": (saved, None),
+        "fit_crossfit": (cross_fitted, None),
+        "TreatmentEffect": (one_sample, None),
+    }
 
 
-def conventional(study):
-    estimand = "att" if study.estimand == "att" else "regression"
-    cov_type = "CR1" if study.groups else "HC0"
-    return model(study, estimand).fit(
-        method=study.method, cov_type=cov_type, groups=study.groups or None, weak_robust=False
-    )
-
-
-def of_sample(study, sample):
-    return {"weights": study.weights.get(sample), "groups": study.groups.get(sample)}
-
-
-def saved(study):
-    index = ps.fit_index(
-        study.bridge,
-        instruments=study.instruments,
-        observational=study.records,
-        method=study.method,
-        **of_sample(study, "observational"),
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        index.save(path := os.path.join(folder, "index.json"))
-        index = ps.load_index(path)
-    design = of_sample(study, "experimental")
-    return index.estimate(study.experiment, treatment="A", effect=study.effect, **design)
-
-
-def cross_fitted(study):
-    return model(study).fit_crossfit(groups=study.groups or None, **QUICK)
-
-
-def one_sample(study):
-    weights, groups = of_sample(study, "experimental").values()
-    return ps.TreatmentEffect.from_formula(
-        f"Y ~ {study.covariates}", treatment="A", data=study.experiment, weights=weights
-    ).fit(groups=groups, **QUICK)
-
-
-ROUTES = {
-    "fit": joint,
-    "saved index": saved,
-    "fit_crossfit": cross_fitted,
-    "TreatmentEffect": one_sample,
-}
-
-
-def draw(design, route, rng):
+def draw(design, routes, rng):
     study = design(rng)
-    before = partial(conventional, study) if route == "fit" else None
-    return measure(partial(ROUTES[route], study), before, study.truth, rng)
+    calls = fits(study)
+    return {route: measure(*calls[route], study.truth, rng) for route in routes}
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, list(ROUTES))
-    for route in chosen.tables:
-        draws = chosen.draws or (500 if route in CROSS_FITTED else 2000)
-        print_header("Design", *INTERVAL_COLUMNS, *(CONVENTIONAL_COLUMNS if route == "fit" else []))
+    chosen = options(__doc__, ["linear", "cross-fitted"])
+    for table in chosen.tables:
+        linear = table == "linear"
+        draws = chosen.draws or (2000 if linear else 500)
+        print_header(
+            "Design", "Route", *INTERVAL_COLUMNS, *(CONVENTIONAL_COLUMNS if linear else [])
+        )
         for name, (design, routes) in DESIGNS.items():
-            if route in routes and re.search(chosen.only, name):
-                found = simulate(name, partial(draw, design, route), draws, chosen.jobs)
-                print_row(name, *interval_cells(found))
+            routes = [route for route in routes if (route in LINEAR) == linear]
+            if routes and re.search(chosen.only, name):
+                found = simulate(name, partial(draw, design, routes), draws, chosen.jobs)
+                for route in routes:
+                    print_row(name, route, *interval_cells(pd.DataFrame(found[route].tolist())))

@@ -166,36 +166,35 @@ def weak(draws, jobs, only):
             print_row(name, *(f"{count:g}" for count in counts), *interval_cells(found))
 
 
-def test_draw(test, design, rng):
+def rejections(design, names, rng):
     default, _ = fits(rng, **design)
-    outcome = getattr(default(), test)
-    return (outcome() if callable(outcome) else outcome).pvalue < 0.05
+    result = default()
+    found = {name: getattr(result, name) for name in names}
+    return {
+        name: (test() if callable(test) else test).pvalue < 0.05 for name, test in found.items()
+    }
 
 
 def tests(draws, jobs, only):
-    nulls_and_alternatives = {
-        "confounding_test": ({"confounding": 0}, {"confounding": 0.2}, "U's effect on Y is 0.2"),
-        "balance_test": ({}, {"moves_proxy": 0.15}, "A moves W by 0.15"),
-        "overlap_test": (
-            {"effect": 0, "shift": 0},
-            {"effect": 0, "shift": 0.15},
-            "U shifts by 0.15",
-        ),
-        "j_stat": (
-            {"instruments": 3},
-            {"instruments": 3, "invalid": 0.15},
-            "one Z moves Y by 0.15",
-        ),
+    """The first three tests share a design that meets their nulls. Overlap needs its own."""
+    null, alike = {"confounding": 0, "instruments": 3}, {"effect": 0, "shift": 0}
+    cells = {
+        "confounding_test": (null, {"confounding": 0.2}, "U's effect on Y is 0.2"),
+        "balance_test": (null, {"moves_proxy": 0.15}, "A moves W by 0.15"),
+        "j_stat": (null, {"invalid": 0.15}, "one Z moves Y by 0.15"),
+        "overlap_test": (alike, {"shift": 0.15}, "U shifts by 0.15"),
     }
     print_header("Test", "Size", "Size, 30 clusters", "Size, 300 clusters", "Power", "Against")
-    for test, (null, alternative, words) in nulls_and_alternatives.items():
-        if not re.search(only, test):
-            continue
-        designs = [null, null | {"clusters": 30}, null | {"clusters": 300}, alternative]
-        rates = [
-            simulate(f"{test} {d}", partial(test_draw, test, d), draws, jobs)[0] for d in designs
+    for design in (null, alike):
+        names = [
+            name for name, cell in cells.items() if cell[0] is design and re.search(only, name)
         ]
-        print_row(f"`{test}`", *map(percent, rates), words)
+        nulls = [design | {"clusters": count} for count in (None, 30, 300)] if names else []
+        sizes = [simulate(f"null {d}", partial(rejections, d, names), draws, jobs) for d in nulls]
+        for name in names:
+            _, change, words = cells[name]
+            power = simulate(name, partial(rejections, design | change, [name]), draws // 10, jobs)
+            print_row(f"`{name}`", *(percent(found[name]) for found in [*sizes, power]), words)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import proxsurr as ps
 
 INTERVAL_COLUMNS = "Covers", "Refused", "Unbounded", "Over ideal"
 CONVENTIONAL_COLUMNS = "Over Wald", "Wald covers"
-SHARE_WITH_ENDS = 0.2
+SHARE_WITH_ENDS = 0.1
 
 
 def options(description, tables):
@@ -41,7 +41,7 @@ def covers(result, truth):
 
 
 def measure(default, conventional, truth, rng):
-    """Call the two fits. Finding an interval's ends is slow, so a random fifth of draws do it."""
+    """Call the two fits. Finding an interval's ends is slow, so a random tenth of draws do it."""
     try:
         result = default()
     except ps.ProxsurrError:

@@ -95,9 +95,10 @@ def thin_levels(rows: Floats) -> Floats:
     hat = terms @ terms.T
     left = 1 - np.diag(hat)
     alone = left <= _FITS_ITSELF
-    # Two rows make a level if their residuals are perfectly correlated.
-    tied = np.abs(hat**2 - np.outer(left, left)) <= _FITS_ITSELF
-    first, second = np.nonzero(np.triu(tied & np.outer(~alone, ~alone), 1))
+    # Two rows make a level if their residuals are perfectly correlated, and no third row's is.
+    tied = (np.abs(hat**2 - np.outer(left, left)) <= _FITS_ITSELF) & np.outer(~alone, ~alone)
+    np.fill_diagonal(tied, False)
+    first, second = np.nonzero(np.triu(tied & (tied.sum(axis=1) == 1)))
     shares = np.array([hat[first, second], left[first]])
     shares /= np.linalg.norm(shares, axis=0)
     pairs = shares[0, :, None] * terms[first] + shares[1, :, None] * terms[second]

@@ -28,12 +28,18 @@ _USUAL_RANK = 32  # Wide designs are mostly dummies, of which a cluster varies f
 def corrected(rows: Rows, wanted: Mapping[Scores, Floats], meat: Meat) -> Meat:
     """Give the jackknife's meat, from the plain one of the same scores and directions."""
     plans = [_Plan.of(scores, directions) for scores, directions in wanted.items()]
-    shares = None if meat.sums is None else _cluster_leverages(rows, plans, meat.sums.index)
+    shares = None if meat.sums is None else _cluster_shares(rows, plans, meat.sums.index)
     bound = 0.0 if rows.nobs <= _ALL_EXACT else _EXACT_ROW
     surveys = rows.reduce(
         partial(_survey_partition, plans, shares, bound), partial(_merged, shares is not None)
     )
     count = len(surveys[0].exact.units) if shares is None else len(shares)
+    # Correcting a few units alone would let a saved index give those away, as the difference
+    # between its two meats. So if any unit is deleted exactly, the others are to first order.
+    units, picked = (
+        (rows.nobs, count) if shares is None else (count, shares.gt(_EXACT_CLUSTER).sum())
+    )
+    mixed = 0 < picked < units and not any(scores.held_out for scores in wanted)
     sources, plain, deleted = [], [], []
     for (scores, directions), survey, source in zip(
         wanted.items(), surveys, meat.sources, strict=True
@@ -43,12 +49,21 @@ def corrected(rows: Rows, wanted: Mapping[Scores, Floats], meat: Meat) -> Meat:
         jackknife = Jackknife(exact, count, scores.residuals.shape[1], directions, gram)
         plain.append(jackknife.plain)
         deleted.append(jackknife.plain if scores.held_out else jackknife.scores)
-        sources.append(source._replace(working=_working(scores, directions, survey, jackknife)))
+        working = _working(scores, directions, survey, jackknife, mixed)
+        sources.append(source._replace(working=working))
     before, after = np.hstack(plain), np.hstack(deleted)
-    if meat.sums is None:
-        others = 0 if count == rows.nobs else meat.matrix - before.T @ before
+    if meat.sums is None or shares is None:
+        others = 0 * meat.matrix if count == rows.nobs else meat.matrix - before.T @ before
+        if mixed:
+            others = rows.total(partial(_ordinary_rows_meat, plans), 0 * meat.matrix)
         return Meat(others + after.T @ after, sources)
     sums = meat.sums.to_numpy() - before + after
+    if mixed:
+        sums /= 1 - shares.where(shares <= _EXACT_CLUSTER, 0).to_numpy()[:, None]
+    if any(scores.held_out for scores in wanted):
+        # Held-out residuals are not shrunk, but centring the scores hides part of a large cluster.
+        constant = Scores(rows, rows.constant / np.sqrt(rows.total_weight), rows.constant)
+        sums /= 1 - _cluster_leverages(rows, [_Plan.of(constant, np.eye(1))], shares.index)[:, None]
     return Meat(sums.T @ sums, sources, pd.DataFrame(sums, meat.sums.index, copy=False))
 
 
@@ -89,7 +104,10 @@ class _Survey(NamedTuple):
     spread: Floats
 
 
-def _working(scores: Scores, directions: Floats, survey: _Survey, exact: Jackknife) -> WorkingModel:
+def _working(
+    scores: Scores, directions: Floats, survey: _Survey, exact: Jackknife, mixed: bool
+) -> WorkingModel:
+    """Join the exact units to the others, whose scores are plain unless the two are `mixed`."""
     rows, true = scores.rows, exact.true
     second, fourth = survey.tails / survey.weight
     left = max(rows.nobs - scores.instruments.shape[1], 1) / rows.nobs
@@ -97,7 +115,7 @@ def _working(scores: Scores, directions: Floats, survey: _Survey, exact: Jackkni
     squares = survey.squares if survey.squares.any() else np.diag(true) * np.diag(survey.shrunk)
     return WorkingModel(
         true,
-        true - exact.covered - survey.shrunk + exact.expected,
+        true - exact.covered + (survey.shrunk if mixed else -survey.shrunk) + exact.expected,
         survey.shrunk + exact.quartic,
         squares + exact.squares,
         exact.rank,
@@ -109,13 +127,26 @@ def _working(scores: Scores, directions: Floats, survey: _Survey, exact: Jackkni
     )
 
 
-def _cluster_leverages(rows: Rows, plans: list[_Plan], labels: pd.Index) -> pd.Series:
-    """Give each cluster's largest summed leverage in any regression; with few clusters, one."""
-    if len(labels) <= _ALL_EXACT:
-        return pd.Series(1.0, labels)
-    return pd.Series(
-        rows.reduce(partial(_partition_leverages, plans, labels), added).max(axis=0), labels
-    )
+def _ordinary_rows_meat(plans: list[_Plan], block: Block) -> Floats:
+    """Give sum(s s') / (1 - h)^2 over the rows that are not deleted exactly."""
+    terms = [plan.terms @ block.values for plan in plans]
+    leverages = np.array([_squared_norms(part) for part in terms])
+    ordinary, scores = leverages.max(axis=0) < _EXACT_ROW, []
+    for plan, part, leverage in zip(plans, terms, leverages, strict=True):
+        residuals = plan.residuals @ block.values * ordinary / (1 - leverage * ordinary)
+        scores.append((residuals[:, None] * (plan.directions @ part)).reshape(-1, len(ordinary)))
+    return np.vstack(scores) @ np.vstack(scores).T
+
+
+def _cluster_shares(rows: Rows, plans: list[_Plan], labels: pd.Index) -> pd.Series:
+    """Give the leverage that decides how each cluster is deleted: with few clusters, one."""
+    few = len(labels) <= _ALL_EXACT
+    return pd.Series(1.0 if few else _cluster_leverages(rows, plans, labels), labels)
+
+
+def _cluster_leverages(rows: Rows, plans: list[_Plan], labels: pd.Index) -> Floats:
+    """Give each cluster's largest summed leverage in any regression."""
+    return rows.reduce(partial(_partition_leverages, plans, labels), added).max(axis=0)
 
 
 def _partition_leverages(plans: list[_Plan], labels: pd.Index, source: BlockSource) -> Floats:

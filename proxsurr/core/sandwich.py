@@ -10,17 +10,22 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.meat import Source
-from proxsurr.core.working import quadratic
+from proxsurr.core.working import quadratic, ratio
 
 _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
 
 
 class _Part(NamedTuple):
-    """What one source gives p values: each array is (p, r), for its r residuals."""
+    """What one source gives p values: each array is (p, r), for its r residuals.
+
+    `even` is the variance if all rows were equally noisy, of which a thin level has `unseen`.
+    The floors have `raised` the variances by so much.
+    """
 
     scales: Floats
     variances: Floats
     dfs: Floats
+    even: Floats
     unseen: Floats
     raised: Floats
 
@@ -61,16 +66,21 @@ class Sandwich:
     def dfs(self) -> Floats:
         """Welch's degrees of freedom, or zero for a value that leans on a thin level.
 
-        The errors of two parts' variances add in quadrature, or in full if they share units.
+        The errors of two parts' variances add in quadrature, or in full if they share units. A
+        part with few degrees of freedom is mostly too small just when the interval misses, so
+        each part's share of the variance is taken one standard error higher.
         """
-        errors = np.zeros((self.groups.max() + 1, len(self.loadings)))
+        variances, errors = np.zeros((2, self.groups.max() + 1, len(self.loadings)))
         for group, part in zip(self.groups, self._parts, strict=True):
-            errors[group] += np.sum(part.variances / np.sqrt(part.dfs), axis=1)
-        total = np.hstack([part.variances for part in self._parts]).sum(axis=1)
+            variances[group] += part.variances.sum(axis=1)
+            errors[group] += np.sum(part.variances * np.sqrt(2 / part.dfs), axis=1)
+        total = variances.sum(axis=0)
+        shares = ratio(variances + errors, total + errors)
+        relative = np.sum((shares * ratio(errors, variances, 0)) ** 2, axis=0)
         unseen = np.hstack([part.unseen for part in self._parts]).max(axis=1)
-        relative = np.sum((errors / np.where(total > 0, total, 1)) ** 2, axis=0)
-        dfs = np.divide(1, relative, out=np.full(len(total), np.inf), where=relative > 0)
-        return np.where(unseen > _LEANS_ON * total, 0, dfs)
+        even = sum(part.even.sum(axis=1) for part in self._parts)
+        thin = unseen > _LEANS_ON * np.minimum(total, even)
+        return np.where(thin, 0, ratio(np.full(len(total), 2.0), relative, np.inf))
 
     @property
     def widened(self) -> list[str]:
@@ -104,13 +114,18 @@ def _part(source: Source, loadings: Floats, meat: Floats, jointly: int) -> _Part
     if working is None:  # An index that holds the conventional covariance alone.
         df = source.clusters - 1 if source.clusters else np.inf
         variances = (1 + 1 / df) * quadratic(loadings, meat)[:, None]
-        return _Part((1 + 1 / df) * ones, variances, df * ones, 0 * ones, 0 * ones)
+        return _Part((1 + 1 / df) * ones, variances, df * ones, variances, 0 * ones, 0 * ones)
     shape = len(working.noise), len(working.true)
     weights = loadings.reshape(len(loadings), *shape)
     blocks = np.einsum("rirj->rij", meat.reshape(*shape, *shape))
     jackknife = np.maximum(quadratic(weights.swapaxes(0, 1), blocks).T, 0)
-    dfs = working.dfs(weights, jointly)
-    unbiased = working.scales(weights) * jackknife
+    dfs, unbiasing = working.dfs(weights, jointly), working.scales(weights)
+    even, unbiased = working.even(weights), unbiasing * jackknife
     variances = np.maximum(unbiased, working.floors(weights, dfs))
-    scales = np.divide(variances, jackknife, out=np.ones_like(variances), where=jackknife > 0)
-    return _Part(scales, variances, dfs, working.unseen(weights), variances - unbiased)
+    if source.clusters:
+        # Pairs halve the jackknife. A smaller scale means that a few large clusters dominate, and
+        # a correlation within them, which the working model lacks, makes them dominate more.
+        dfs = 1 + (dfs - 1) * np.sqrt(np.minimum(2 * unbiasing, 1))
+    dfs = working.under_tails(dfs, source.nobs / (source.clusters or source.nobs))
+    scales, raised = ratio(variances, jackknife), variances - unbiased
+    return _Part(scales, variances, dfs, even, working.unseen(weights), raised)

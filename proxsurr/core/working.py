@@ -9,6 +9,9 @@ from proxsurr.core.arrays import Floats
 _HIDDEN = 1e-9  # A jackknife this small beside the true variance is rounding.
 _HEAVY_KURTOSIS = 5  # That of normal errors is 3.
 _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
+_FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
+# Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
+_LEAST_HELD_OUT_SCALE = 2 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +42,11 @@ class WorkingModel:
     def scales(self, weights: Floats) -> Floats:
         """Give the factor (p, r) that makes the jackknife unbiased, for weights (p, r, d)."""
         true, expected = quadratic(weights, self.true), quadratic(weights, self.expected)
-        return np.where(self.held_out | (expected < _HIDDEN * true), 1, _ratio(true, expected))
+        scales = np.where(expected < _HIDDEN * true, 1, ratio(true, expected))
+        return np.maximum(scales, _LEAST_HELD_OUT_SCALE) if self.held_out else scales
 
     def dfs(self, weights: Floats, jointly: int = 1) -> Floats:
-        """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else less.
+        """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else near it.
 
         For uncorrelated contrasts tested `jointly`, the harmonic mean is Hotelling's degrees of
         freedom, which are more where the contrasts rest on different units.
@@ -52,13 +56,25 @@ class WorkingModel:
         bound *= (1 + min(self.rank, jointly)) / (1 + jointly)
         # The directions' own figures do better where there are many, as with dummies.
         apart = np.minimum(expected, weights**2 @ np.diag(self.expected))
-        mixed = _ratio(apart, weights**2 @ np.sqrt(self.squares)) ** 2
-        return np.maximum(np.maximum(_ratio(expected**2, bound), mixed), 1)
+        mixed = ratio(apart, weights**2 @ np.sqrt(self.squares)) ** 2
+        return np.maximum(np.maximum(ratio(expected**2, bound), mixed), 1)
+
+    def under_tails(self, dfs: Floats, rows_per_unit: float) -> Floats:
+        """Lower the degrees of freedom (p, r) for heavy tails, which make a variance noisier.
+
+        A unit with excess kurtosis k has a square whose variance is 2 + k, not 2.
+        """
+        excess = np.where(self.kurtosis > _HEAVY_KURTOSIS, self.kurtosis - 3, 0) / rows_per_unit
+        return np.maximum(dfs * 2 / (2 + excess), np.minimum(dfs, _FEWEST_DF_FOR_TAILS))
+
+    def even(self, weights: Floats) -> Floats:
+        """Give the variance (p, r) if every row had the sample's average noise."""
+        return self.noise * quadratic(weights, self.true)
 
     def floors(self, weights: Floats, dfs: Floats) -> Floats:
         """Give the variance (p, r) that heavy tails support, where a few rows would carry it."""
         few = (self.kurtosis > _HEAVY_KURTOSIS) & (dfs < _ROWS_PER_KURTOSIS * self.kurtosis)
-        pooled = few * self.noise * quadratic(weights, self.true)
+        pooled = few * self.even(weights)
         if self.modelled is None:
             return pooled
         return np.maximum(pooled, quadratic(weights.swapaxes(0, 1), self.modelled).T)
@@ -72,8 +88,9 @@ class WorkingModel:
 
 def quadratic(weights: Floats, matrix: Floats) -> Floats:
     """Give w' matrix w along the last axis of `weights`."""
-    return np.sum((weights @ matrix) * weights, axis=-1)
+    return ((weights @ matrix) * weights).sum(axis=-1)
 
 
-def _ratio(top: Floats, bottom: Floats) -> Floats:
-    return np.divide(top, bottom, out=np.ones_like(top), where=bottom > 0)
+def ratio(top: Floats, bottom: Floats, otherwise: float = 1.0) -> Floats:
+    """Divide wherever the `bottom` is positive."""
+    return np.divide(top, bottom, out=np.full(top.shape, otherwise, float), where=bottom > 0)

@@ -28,7 +28,8 @@ class EffectRegression:
         self.kept, relations = find_collinear(rows, terms)
         self.omitted = rows.named(terms[~self.kept])
         contrasts = np.array([rows.combination(positions) for positions in design.under])
-        _check_arms_differ(rows, terms, rows.means @ contrasts, design.under[0] != terms)
+        if strict:
+            _check_arms_differ(rows, terms, rows.means @ contrasts, design.under[0] != terms)
         contrasts[1:] -= contrasts[0]
         sums = self.among[:, 0] @ rows.cross_product
         averages = sums / sums[CONSTANT] @ contrasts

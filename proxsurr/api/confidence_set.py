@@ -73,6 +73,8 @@ class ConfidenceSet:
             The p-value for each.
         """
         values = np.asarray(value, dtype=float)
+        if not values.size:
+            return values
         pvalues = self._pvalues(values.ravel()).reshape(values.shape)
         return pvalues if values.ndim else float(pvalues)
 

@@ -86,11 +86,11 @@ def test_units_do_not_matter(proxies, instruments):
     assert_allclose(np.array(sets[1].intervals) / 1e7, sets[0].intervals, rtol=1e-6)
 
 
-@pytest.mark.parametrize("cov_type", ["cluster", "CR1"])
-def test_integer_weights_equal_repeated_rows_in_clusters(cov_type):
+def test_integer_weights_equal_repeated_rows_in_clusters():
     exp, obs = (frame.assign(weight=1 + frame.index % 3) for frame in samples(proxy_strength=0.3))
     repeated = [frame.loc[frame.index.repeat(frame["weight"])] for frame in (exp, obs)]
-    options = {"cov_type": cov_type, "groups": "site"}
+    # The default's working model takes repeated rows for independent ones.
+    options = {"cov_type": "CR1", "groups": "site"}
     fits = model(exp, obs, weights="weight").fit(**options), model(*repeated).fit(**options)
     assert_allclose(*(result.weak_robust_set().intervals for result in fits))
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from models import COVARIATES, job_corps_model
+from models import COVARIATES, job_corps_model, wald
 
 
 def stata(data, path):
@@ -52,14 +52,16 @@ def trip(request, job_corps, tmp_path_factory):
 @pytest.mark.parametrize("outcome", ["earny4", "pworky4"])
 def test_reference_values(trip, reference, outcome):
     data, precision = trip
-    model = job_corps_model(data, outcome)
+    model = job_corps_model(data, outcome, estimand="regression")
     results = {
-        "proximal": model.fit(),
-        "proximal_clustered": model.fit(cov_type="cluster", groups="group"),
-        "proximal_weighted": job_corps_model(data, outcome, weights="weight").fit(),
+        "proximal": model.fit(**wald()),
+        "proximal_clustered": model.fit(**wald("group")),
+        "proximal_weighted": job_corps_model(
+            data, outcome, weights="weight", estimand="regression"
+        ).fit(**wald()),
         "proximal_interacted": job_corps_model(
             data, outcome, effect=f"assignment * ({COVARIATES})"
-        ).fit(),
+        ).fit(**wald()),
     }
     found = {name: [r.params["assignment"], r.bse["assignment"]] for name, r in results.items()}
     diagnostic = results["proximal"].iv_diagnostic().table[["estimate", "se"]]
@@ -73,3 +75,10 @@ def test_reference_values(trip, reference, outcome):
     np.testing.assert_allclose(interval, reference[outcome]["weak_robust_set"], atol=2e-3)
     strength = results["proximal"].first_stage["f_stat"].item()
     assert strength == pytest.approx(reference["first_stage_f_hc0"], rel=max(precision, 1e-6))
+
+
+def test_the_default_interval_survives_the_trip(trip, job_corps):
+    data, precision = trip
+    found, expected = (job_corps_model(frame).fit(groups="group") for frame in (data, job_corps))
+    for part in (lambda fit: fit.summary_frame(), lambda fit: fit.dfs):
+        np.testing.assert_allclose(part(found), part(expected), rtol=100 * precision)

@@ -71,7 +71,7 @@ def test_folds_balance_arms_and_keep_clusters_whole_across_samples():
     folds = model(exp, obs).fit_crossfit(repeats=2).folds["experimental"]
     assert (pd.crosstab(folds[0], exp.A).agg(np.ptp) <= 1).all()
     assert not folds[0].equals(folds[1])
-    fit = model(exp, obs).fit_crossfit(repeats=2, cov_type="cluster", groups="site")
+    fit = model(exp, obs).fit_crossfit(repeats=2, cov_type="CR1", groups="site")
     both, sites = pd.concat(fit.folds.values()), np.r_[exp.site, obs.site]
     assert (both.groupby(sites).nunique() == 1).all().all()
     assert fit.df_resid == 39

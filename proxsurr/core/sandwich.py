@@ -13,6 +13,7 @@ from proxsurr.core.meat import Source
 from proxsurr.core.working import quadratic, ratio
 
 _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
+_DOMINATED_BELOW = 0.4  # Pairs about halve the jackknife. Only a few large clusters shrink it more.
 
 
 class _Part(NamedTuple):
@@ -123,9 +124,8 @@ def _part(source: Source, loadings: Floats, meat: Floats, jointly: int) -> _Part
     even, unbiased = working.even(weights), unbiasing * jackknife
     variances = np.maximum(unbiased, working.floors(weights, dfs))
     if source.clusters:
-        # Pairs halve the jackknife. A smaller scale means that a few large clusters dominate, and
-        # a correlation within them, which the working model lacks, makes them dominate more.
-        dfs = 1 + (dfs - 1) * np.sqrt(np.minimum(2 * unbiasing, 1))
+        # Correlation within clusters, which the working model lacks, adds to large ones' weight.
+        dfs = 1 + (dfs - 1) * np.minimum(unbiasing / _DOMINATED_BELOW, 1)
     dfs = working.under_tails(dfs, source.nobs / (source.clusters or source.nobs))
     scales, raised = ratio(variances, jackknife), variances - unbiased
     return _Part(scales, variances, dfs, even, working.unseen(weights), raised)

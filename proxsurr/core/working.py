@@ -46,7 +46,7 @@ class WorkingModel:
         return np.maximum(scales, _LEAST_HELD_OUT_SCALE) if self.held_out else scales
 
     def dfs(self, weights: Floats, jointly: int = 1) -> Floats:
-        """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else near it.
+        """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else less.
 
         For uncorrelated contrasts tested `jointly`, the harmonic mean is Hotelling's degrees of
         freedom, which are more where the contrasts rest on different units.
@@ -54,10 +54,11 @@ class WorkingModel:
         expected = quadratic(weights, self.expected)
         bound = quadratic(weights, self.true) * quadratic(weights, self.quartic)
         bound *= (1 + min(self.rank, jointly)) / (1 + jointly)
-        # The directions' own figures do better where there are many, as with dummies.
-        apart = np.minimum(expected, weights**2 @ np.diag(self.expected))
-        mixed = ratio(apart, weights**2 @ np.sqrt(self.squares)) ** 2
-        return np.maximum(np.maximum(ratio(expected**2, bound), mixed), 1)
+        # Mixing the directions' own figures would make the result depend on how terms are coded.
+        sizes = weights**2 * np.diag(self.true)
+        alone = sizes.sum(axis=-1) - sizes.max(axis=-1) < _HIDDEN * sizes.max(axis=-1)
+        exact = alone * ratio(expected**2, weights**4 @ self.squares)
+        return np.maximum(np.maximum(ratio(expected**2, bound), exact), 1)
 
     def under_tails(self, dfs: Floats, rows_per_unit: float) -> Floats:
         """Lower the degrees of freedom (p, r) for heavy tails, which make a variance noisier.

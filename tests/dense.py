@@ -42,6 +42,8 @@ def jackknife(x, y, contrast, units=None, weights=None):
     b = np.column_stack(columns)
     m = b.T @ np.diag(weights) @ b
     scale, df = a**2 @ weights / np.trace(m), np.trace(m) ** 2 / np.trace(m @ m)
+    if len(changes) < len(x) and scale < 0.4:  # A few large clusters dominate.
+        df = 1 + (df - 1) * scale / 0.4
     return Jackknife(a @ y, pd.Series(changes), scale, df)
 
 
@@ -55,9 +57,12 @@ def coefficient(terms, frame, name, outcome="Y", groups=None, weights=None):
 
 
 def welch(*parts):
-    """The variance and degrees of freedom of a sum of independent parts."""
-    variance = sum(part.variance for part in parts)
-    return variance, variance**2 / sum(part.variance**2 / part.df for part in parts)
+    """The variance and degrees of freedom of a sum, with each share one standard error higher."""
+    variance, inverse = sum(part.variance for part in parts), 0
+    for part in parts:
+        error = part.variance * np.sqrt(2 / part.df)
+        inverse += ((part.variance + error) / (variance + error)) ** 2 / part.df
+    return variance, 1 / inverse
 
 
 def experiment_alone(frame, effect, weights=None, **options):

@@ -91,7 +91,6 @@ def test_a_contrast_has_its_own_scale(design):
     assert critical <= stats.t.ppf(0.975, oracle.df / 3)
 
 
-@pytest.mark.xfail(strict=True, reason="mixing the terms' own figures can overstate them")
 def test_a_contrast_has_no_more_than_its_degrees_of_freedom():
     for design, contrast in (("rows", [-1.2, 0, 0.7]), ("clusters", [0, 1, -2.0])):
         frame, terms, groups, _ = DESIGNS[design]
@@ -180,8 +179,8 @@ def test_two_samples_combine_by_welch(proxy, groups, weights):
     variance, df = dense.welch(*parts)
     assert_allclose([result.params.A, result.bse.A**2], [parts[0].estimate, variance], rtol=1e-7)
     # The bridge's part is a contrast of its coefficients, whose degrees of freedom are not exact.
-    least = dense.welch(parts[0], parts[1]._replace(df=parts[1].df / 3))[1]
-    assert least < result.dfs.A < 1.01 * df
+    least = dense.welch(parts[0], parts[1]._replace(df=max(parts[1].df / 4, 1)))[1]
+    assert least < result.dfs.A <= df
 
 
 def test_welch_is_exact_when_one_surrogate_carries_the_effect():

@@ -120,12 +120,7 @@ def test_a_rare_country_is_no_surrogate_under_a_99_to_1_split(seed):
     assert_allclose(result.subgroup_effects("country").params, means[1] - means[0])
 
 
-FAR_APART = pytest.mark.xfail(strict=True, reason="two rows far apart get 1 degree of freedom")
-
-
-@pytest.mark.parametrize(
-    ("rows", "finite"), [(1, False), pytest.param(2, False, marks=FAR_APART), (8, True)]
-)
+@pytest.mark.parametrize(("rows", "finite"), [(1, False), (2, False), (8, True)])
 def test_no_finite_interval_leans_on_a_level_with_a_row_or_two(rows, finite):
     exp, obs = samples()
     obs["rare"], exp["rare"] = 1 * (obs.index < rows), exp.A * (exp.index % 2)

@@ -94,12 +94,13 @@ def test_version_1_keeps_its_hc0_part_says_so_and_saves_again(tmp_path):
     x = dense.matrix("A + X", exp)
     scores = np.linalg.pinv(x)[1] * (indexed["index"] - x @ np.linalg.pinv(x) @ indexed["index"])
     variance = applied(plain, cov_type="HC0").bse.A ** 2 - scores @ scores + own.variance
+    rest = own._replace(changes=np.sqrt([variance - own.variance]), scale=1, df=np.inf)
     for index in (old, reloaded(old, tmp_path / "again")):
         result = applied(index)
         assert_allclose(index.bse, plain.bse, rtol=1e-7)
         assert_allclose(
             [result.bse.A**2, result.dfs.A],
-            [variance, own.df * (variance / own.variance) ** 2],
+            dense.welch(own, rest),
             rtol=1e-7,
         )
         assert UNCORRECTED in words(result) and "(HC0)" in words(index)
@@ -186,7 +187,6 @@ def correction(formula, records, path):
     return bridge | bridge["correction"]
 
 
-@pytest.mark.xfail(strict=True, reason="only the outlier is deleted exactly, which isolates it")
 def test_no_difference_of_the_matrices_is_one_row(tmp_path):
     records = samples(20_000)[1]
     records.loc[0, "S"] = 40 * records.S.std()
@@ -200,7 +200,6 @@ def test_no_difference_of_the_matrices_is_one_row(tmp_path):
         assert not np.allclose(row[1:] / row[0], records.loc[0, ["S", "X"]].tolist(), rtol=1e-6)
 
 
-@pytest.mark.xfail(strict=True, reason="each pair of the rows is kept as a line through the third")
 def test_a_level_of_three_rows_with_its_own_slope_shows_none_of_them(tmp_path):
     records = obs.assign(rare=1 * (obs.index < 3))
     thin = correction("Y ~ S + X * rare", records, tmp_path / "index")["thin"]

@@ -7,7 +7,7 @@ import numpy as np
 from statsmodels.stats.contrast import ContrastResults
 
 from proxsurr.core.arrays import Floats
-from proxsurr.core.estimate import Wald
+from proxsurr.core.estimate import Wald, hotelling_f
 from proxsurr.core.inference import Inference
 
 
@@ -34,11 +34,10 @@ class Contrasts(ContrastResults):
 def joint_test(test: Wald, df: float, scalar: bool) -> ContrastResults:
     """Present a joint test as chi-squared or, with finite degrees of freedom, as Hotelling's F."""
     value, rank, pvalue = test
-    statistic, left = value if scalar else np.array([[value]]), max(df - rank + 1, 0)
+    statistic = value if scalar else np.array([[value]])
     if np.isfinite(df):
-        found = ContrastResults(
-            F=statistic * (left / df if df else 1) / rank, df_num=rank, df_denom=left
-        )
+        scaled, left = hotelling_f(statistic, rank, df)
+        found = ContrastResults(F=scaled, df_num=rank, df_denom=left)
     else:
         found = ContrastResults(
             statistic=statistic, distribution="chi2", dist_args=(rank,), df_denom=rank

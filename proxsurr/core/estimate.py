@@ -149,13 +149,22 @@ def _whitening(covariance: Floats) -> Floats:
     return (axes[:, kept] / np.sqrt(spectrum[kept])).T / scale @ np.eye(len(varies))[varies]
 
 
+def hotelling_f(
+    statistic: float | Floats, restrictions: int, df: float | Floats
+) -> tuple[Floats, Floats]:
+    """Give Hotelling's T^2 as F(q, df - q + 1), and those last degrees of freedom."""
+    left = np.maximum(df - restrictions + 1, 0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return statistic * np.where(df, left / df, 1) / restrictions, left
+
+
 def tail(statistic: float | Floats, restrictions: int, df: float | Floats) -> Floats:
-    """Give the p-value of Hotelling's T^2 = F(q, df - q + 1) q df / (df - q + 1), or chi^2(q)."""
-    statistic, left = np.maximum(statistic, 0), np.asarray(df - restrictions + 1)
+    """Give the p-value of Hotelling's T^2, which is chi^2(q) for infinite degrees of freedom."""
+    statistic = np.maximum(statistic, 0)
     if np.isinf(df).all():
         return scipy.special.chdtrc(restrictions, statistic)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        hotelling = scipy.special.fdtrc(restrictions, left, statistic * left / (df * restrictions))
+    scaled, left = hotelling_f(statistic, restrictions, df)
+    hotelling = scipy.special.fdtrc(restrictions, left, scaled)
     found = np.where(np.isinf(df), scipy.special.chdtrc(restrictions, statistic), hotelling)
     return np.where((left <= 0) & ~np.isnan(statistic), 1.0, found)
 

@@ -66,8 +66,8 @@ class IndexEffects:
         """Give the bridge with its rows."""
         if not isinstance(self.bridge, FittedBridge):
             raise ProxsurrError(
-                f"A loaded index does not hold the observational rows, which {purpose} needs. "
-                "Fit the model with both frames."
+                "A loaded index, or one after remove_data(), does not hold the observational "
+                f"rows, which {purpose} needs. Fit the model with both frames."
             )
         return self.bridge
 

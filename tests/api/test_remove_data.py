@@ -163,6 +163,8 @@ def test_a_bridge_without_rows_says_that_it_ignores_shared_clusters():
     assert errors["A"] == pytest.approx(apart["A"], rel=1e-6) != shared["A"]
     assert "The samples share 60 clusters" in before and "independent" not in before
     assert "remove_data()" in after and "independent, even if they share clusters" in after
+    with pytest.raises(ps.ProxsurrError, match=r"remove_data\(\).*to_linearmodels"):
+        bridge.estimate(exp, treatment="A").to_linearmodels()
 
 
 def test_derived_estimates_never_hold_rows():

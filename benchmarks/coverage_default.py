@@ -3,10 +3,9 @@
 import os
 import re
 import tempfile
-from functools import cache, partial
+from functools import partial
 
-import pandas as pd
-from designs import DESIGNS, LINEAR
+from designs import ALL, DESIGNS
 from simulation import (
     CONVENTIONAL_COLUMNS,
     INTERVAL_COLUMNS,
@@ -37,11 +36,10 @@ def model(study, estimand):
 
 
 def fits(study):
-    """Give each route's call for its default fit, and for any conventional one."""
+    """Give each route's call for its default fit, and for those to compare it with."""
     common = {"method": study.method, "groups": study.groups or None}
     weights, groups = study.weights.get("experimental"), study.groups.get("experimental")
 
-    @cache
     def joint():
         return model(study, study.estimand).fit(**common)
 
@@ -49,9 +47,9 @@ def fits(study):
         built = model(study, "att" if study.estimand == "att" else "regression")
         return built.fit(cov_type="CR1" if study.groups else "HC0", weak_robust=False, **common)
 
-    def saved():
+    def reloaded(result):
         with tempfile.TemporaryDirectory() as folder:
-            joint().bridge.save(path := os.path.join(folder, "index.json"))
+            result.bridge.save(path := os.path.join(folder, "index.json"))
             index = ps.load_index(path)
         design = {"effect": study.effect, "weights": weights, "groups": groups}
         return index.estimate(study.experiment, treatment="A", **design)
@@ -64,31 +62,23 @@ def fits(study):
             f"Y ~ {study.covariates}", treatment="A", data=study.experiment, weights=weights
         ).fit(groups=groups, **QUICK)
 
-    return {
-        "fit": (joint, conventional),
-        "saved index": (saved, None),
-        "fit_crossfit": (cross_fitted, None),
-        "TreatmentEffect": (one_sample, None),
-    }
+    # A file knows nothing of the clusters that the samples share.
+    linear = [joint, conventional] if len(study.groups) == 2 else [joint, conventional, reloaded]
+    return {"fit": linear, "fit_crossfit": [cross_fitted], "TreatmentEffect": [one_sample]}
 
 
-def draw(design, routes, rng):
+def draw(design, route, rng):
     study = design(rng)
-    calls = fits(study)
-    return {route: measure(*calls[route], study.truth, rng) for route in routes}
+    return measure(study.truth, rng, *fits(study)[route])
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, ["linear", "cross-fitted"])
-    for table in chosen.tables:
-        linear = table == "linear"
-        draws = chosen.draws or (2000 if linear else 500)
-        print_header(
-            "Design", "Route", *INTERVAL_COLUMNS, *(CONVENTIONAL_COLUMNS if linear else [])
-        )
+    chosen = options(__doc__, ALL)
+    for route in chosen.tables:
+        draws = chosen.draws or (2000 if route == "fit" else 500)
+        more = [*CONVENTIONAL_COLUMNS, "Same from a file"] if route == "fit" else []
+        print_header("Design", *INTERVAL_COLUMNS, *more)
         for name, (design, routes) in DESIGNS.items():
-            routes = [route for route in routes if (route in LINEAR) == linear]
-            if routes and re.search(chosen.only, name):
-                found = simulate(name, partial(draw, design, routes), draws, chosen.jobs)
-                for route in routes:
-                    print_row(name, route, *interval_cells(pd.DataFrame(found[route].tolist())))
+            if route in routes and re.search(chosen.only, name):
+                found = simulate(name, partial(draw, design, route), draws, chosen.jobs)
+                print_row(name, *interval_cells(found))

@@ -123,7 +123,7 @@ def gaussian(draws, jobs, only):
 
 
 def weak_draw(design, rng):
-    return measure(*fits(rng, **design), 1, rng)
+    return measure(1, rng, *fits(rng, **design))
 
 
 def weak(draws, jobs, only):

@@ -164,8 +164,8 @@ def shared_clusters(rng):
     return Study(experiment, frame, groups=dict.fromkeys(["experimental", "observational"], "site"))
 
 
-ALL = ("fit", "saved index", "fit_crossfit", "TreatmentEffect")
-LINEAR, TWO_SAMPLES = ALL[:2], ALL[:3]
+ALL = ("fit", "fit_crossfit", "TreatmentEffect")
+LINEAR, TWO_SAMPLES = ALL[:1], ALL[:2]
 
 # A level with a row or two cannot be cross-fitted, and TreatmentEffect has no records or proxies.
 DESIGNS = {
@@ -184,21 +184,21 @@ DESIGNS = {
     "A 1% holdout on revenue": (holdout, ALL),
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
-    "Chances 50% and 60%, effects 1 apart": (partial(platforms, 0.6, 1), ("fit",)),
+    "Chances 50% and 60%, effects 1 apart": (partial(platforms, 0.6, 1), LINEAR),
     "Chances 50% and 90%, effects 0.3 apart": (partial(platforms, 0.9, 0.3), LINEAR),
     "Chances 50% and 90%, effects 1 apart": (partial(platforms, 0.9, 1), ALL),
-    "Chances 50% and 99%, effects 2 apart": (partial(platforms, 0.99, 2), ("fit",)),
-    "Chances 50% and 90%, equal effects": (partial(platforms, 0.9, 0), ("fit",)),
-    "The effect on the treated": (on_the_treated, ("fit",)),
+    "Chances 50% and 99%, effects 2 apart": (partial(platforms, 0.99, 2), LINEAR),
+    "Chances 50% and 90%, equal effects": (partial(platforms, 0.9, 0), LINEAR),
+    "The effect on the treated": (on_the_treated, LINEAR),
     "Effects vary strongly, 200 rows, `A * X`": (partial(interacted, 200, 100, 5), ALL),
-    "Rare levels, even split": (partial(rare_levels, 0.5), ("fit",)),
-    "Rare levels, 99/1 split": (partial(rare_levels, 0.99), ("fit",)),
+    "Rare levels, even split": (partial(rare_levels, 0.5), LINEAR),
+    "Rare levels, 99/1 split": (partial(rare_levels, 0.99), LINEAR),
     "Uneven clusters in the records": (uneven_records, TWO_SAMPLES),
     "An irrelevant Z in 5 of 40 clusters": (partial(held_instrument, 5, 0), TWO_SAMPLES),
     **{
-        f"An irrelevant Z in {count} of 40 clusters": (partial(held_instrument, count, 0), ("fit",))
+        f"An irrelevant Z in {count} of 40 clusters": (partial(held_instrument, count, 0), LINEAR)
         for count in (1, 2, 3, 10, 20)
     },
     "A strong Z in 5 of 40 clusters": (partial(held_instrument, 5, 2), TWO_SAMPLES),
-    "12 clusters in both samples": (shared_clusters, ("fit", "fit_crossfit")),
+    "12 clusters in both samples": (shared_clusters, TWO_SAMPLES),
 }

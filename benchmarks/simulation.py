@@ -40,8 +40,8 @@ def covers(result, truth):
     return result.t_test((np.eye(1, len(result.params)), [truth])).pvalue >= 0.05
 
 
-def measure(default, conventional, truth, rng):
-    """Call the two fits. Finding an interval's ends is slow, so a random tenth of draws do it."""
+def measure(truth, rng, default, conventional=None, reloaded=None):
+    """Call the default fit. A random tenth of draws also find its ends, and call the others."""
     try:
         result = default()
     except ps.ProxsurrError:
@@ -52,6 +52,8 @@ def measure(default, conventional, truth, rng):
         low, high = result.conf_int().iloc[0]
         assert low <= truth <= high or not found["covers"]
         found["length"] = high - low
+        if reloaded:
+            found["same"] = np.allclose(reloaded(result).conf_int().iloc[0], [low, high], rtol=1e-6)
         if conventional:
             low, high = conventional().conf_int().iloc[0]
             found |= {"ratio": found["length"] / (high - low), "wald": low <= truth <= high}
@@ -67,6 +69,8 @@ def interval_cells(found):
     cells = [*map(percent, rates), lengths.median() / ideal]
     if "ratio" in found:
         cells += [found["ratio"].median(), f"{100 * found['wald'].dropna().mean():.0f}"]
+    if "same" in found:
+        cells.append(f"{100 * found['same'].dropna().mean():.0f}")
     return [c if isinstance(c, str) else f"{c:.2f}".replace("inf", "-") for c in cells]
 
 

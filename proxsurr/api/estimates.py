@@ -85,22 +85,22 @@ class Estimates:
     @property
     def params(self) -> pd.Series:
         """The estimates."""
-        return self._column("estimate")
+        return self._series(self._estimate.values)
 
     @property
     def bse(self) -> pd.Series:
         """Their standard errors."""
-        return self._column("se")
+        return self._series(self._estimate.errors)
 
     @property
     def tvalues(self) -> pd.Series:
         """The estimates over their standard errors."""
-        return self._column("tvalue")
+        return self._series(self._estimate.table()["tvalue"])
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values for zero, from the test that gives `conf_int`."""
-        return pd.Series(self._inference.pvalues, index=self._names, copy=True)
+        return self._series(self._inference.pvalues)
 
     @property
     def weak_robust(self) -> bool:
@@ -110,7 +110,7 @@ class Estimates:
     @property
     def dfs(self) -> pd.Series:
         """Each estimate's degrees of freedom: infinite for the normal, zero for no interval."""
-        return pd.Series(self._estimate.dfs, index=self._names, copy=True)
+        return self._series(self._estimate.dfs)
 
     @property
     def use_t(self) -> bool:
@@ -237,8 +237,8 @@ class Estimates:
         notes = [*interval_notes(frame, self._estimate.dfs, self.weak_robust), *notes]
         return coefficient_table(title or self.title, outcome, frame, alpha, self.use_t, notes)
 
-    def _column(self, name: str) -> pd.Series:
-        return pd.Series(self._estimate.table()[name], index=self._names, copy=True)
+    def _series(self, values: Floats) -> pd.Series:
+        return pd.Series(values, index=self._names, copy=True)
 
     def _restrict(self, restrictions: Any) -> tuple[Floats, Floats, Inference]:
         """Give R and q of R @ params = q, and the estimate of the left side."""

@@ -1,4 +1,4 @@
-"""Names for the array types in signatures."""
+"""Names for the array types in signatures, and a block-diagonal matrix."""
 
 from typing import Any
 
@@ -8,3 +8,13 @@ from numpy.typing import NDArray
 Floats = NDArray[Any]  # float64; NumPy's own annotations cannot keep track of that.
 Positions = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+
+
+def block_diagonal(*blocks: Floats) -> Floats:
+    """Join matrices corner to corner. SciPy's takes far longer, which small fits feel."""
+    joined, row, column = np.zeros(np.sum([block.shape for block in blocks], axis=0)), 0, 0
+    for block in blocks:
+        height, width = block.shape
+        joined[row : row + height, column : column + width] = block
+        row, column = row + height, column + width
+    return joined

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 import scipy
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, block_diagonal
 from proxsurr.core.estimate import Estimate, Wald
 from proxsurr.core.inversion import WHOLE_LINE, Intervals, invert, united
 from proxsurr.errors import check_share
@@ -42,6 +42,8 @@ class Inference:
 
     def combine(self, weights: Floats) -> Inference:
         """Take linear combinations (q, p) of the values."""
+        if np.array_equal(weights, np.eye(len(self.estimate.values))):
+            return self
         return Inference(
             self.estimate.combine(weights), [test.combine(weights) for test in self.tests]
         )
@@ -172,7 +174,7 @@ class _Ratios:
         return self.test.best[1:] / self.test.best[0]
 
     def combine(self, weights: Floats) -> Test:
-        return _Ratios(self.test.combine(scipy.linalg.block_diag(1, weights)))
+        return _Ratios(self.test.combine(block_diagonal(np.eye(1), weights)))
 
     def pvalues(self, weights: Floats, nulls: Floats) -> Floats:
         linear = np.concatenate([-nulls[..., None], weights], axis=2)

@@ -110,7 +110,9 @@ def thin_levels(rows: Floats) -> Floats:
 
 def _inverse(covariance: Floats) -> Floats:
     scale = np.outer(*[np.sqrt(np.diag(covariance))] * 2)
-    return np.linalg.pinv(covariance / scale, 1e-12, hermitian=True) / scale
+    spectrum, axes = np.linalg.eigh(covariance / scale)
+    kept = spectrum > 1e-12 * spectrum[-1]
+    return (axes[:, kept] / spectrum[kept]) @ axes[:, kept].T / scale
 
 
 def _times(rows: Floats, matrix: Floats) -> Floats:

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy
 
-from proxsurr.core.arrays import Floats
+from proxsurr.core.arrays import Floats, block_diagonal
 from proxsurr.core.rows import BlockSource, Rows, added
 from proxsurr.core.stage import Noise, Scores, each
 from proxsurr.core.working import WorkingModel
@@ -67,7 +66,7 @@ def measure(rows: Rows, wanted: Mapping[Scores, Floats]) -> Meat:
         rotation = instruments if late else np.eye(len(directions))
         rotations.append(each(scores.residuals.shape[1], rotation))
     matrix, sums = rows.reduce(partial(_partition_sums, plans), _merged)
-    rotation = scipy.linalg.block_diag(*rotations)
+    rotation = block_diagonal(*rotations)
     if sums is None:
         matrix, clusters = rotation @ matrix @ rotation.T, None
     elif (clusters := len(sums)) < 2:

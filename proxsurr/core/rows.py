@@ -22,6 +22,7 @@ CONSTANT = 0  # Every block starts with a column of ones, whatever the formula s
 
 _MAX_CONDITION = 1e5  # Up to this condition number, a cross-product keeps about eleven digits.
 _NARROW = 100
+_NEVER_THREADED = 2**18  # BLAS does fewer multiplications than this on one thread by itself.
 
 
 class Block(NamedTuple):
@@ -64,7 +65,8 @@ class Rows:
         """Pass over the sample for one result."""
         # Threads gain little on narrow blocks, and on a busy machine wait for each other at each.
         narrow = len(self.names) <= _NARROW and not self.parts.lazy
-        with one_blas_thread() if narrow else nullcontext():
+        threaded = self.nobs * len(self.names) ** 2 > _NEVER_THREADED
+        with one_blas_thread() if narrow and threaded else nullcontext():
             return self.parts.reduce(function, combine)
 
     def total(self, statistic: Callable[[Block], Floats], zero: Floats) -> Floats:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, block_diagonal
 from proxsurr.core.matrix import BLOCK_ROWS, Matrix
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.rows import CONSTANT, Rows
@@ -80,7 +80,7 @@ def stack(stages: Sequence[Stage]) -> Stage:
 
 def each(count: int, matrix: Floats) -> Floats:
     """Give kron(I, matrix), which applies a matrix to each of `count` vectors in turn."""
-    return matrix if count == 1 else np.kron(np.eye(count), matrix)
+    return matrix if count == 1 else block_diagonal(*[matrix] * count)
 
 
 def average(rows: Rows, combination: Floats, among: Floats | None = None) -> Stage:

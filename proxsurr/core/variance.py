@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-import scipy
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, block_diagonal
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.leverage import corrected
 from proxsurr.core.meat import Meat, Source, measure
@@ -104,7 +103,7 @@ def _distinct(loadings: Floats, scores: Scores) -> tuple[Floats, Floats]:
 def _joined(meats: list[Meat]) -> tuple[Floats, Positions]:
     """Give the meat of all samples, and number the sources so that linked ones share a number."""
     matrix, groups = (
-        scipy.linalg.block_diag(*(meat.matrix for meat in meats)),
+        block_diagonal(*(meat.matrix for meat in meats)),
         np.arange(len(meats)),
     )
     edges = np.cumsum([0, *(len(meat.matrix) for meat in meats)])

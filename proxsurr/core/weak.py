@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy
 
-from proxsurr.core.arrays import Floats, Mask
+from proxsurr.core.arrays import Floats, Mask, block_diagonal
 from proxsurr.core.continuous_updating import Criterion
 from proxsurr.core.estimate import Estimate, Wald, tail
 from proxsurr.core.inversion import Intervals, invert
@@ -41,7 +40,7 @@ class WeakProxyTest:
 
     def combine(self, weights: Floats) -> WeakProxyTest:
         """Give the test of linear combinations (q, p) of the values."""
-        kept = scipy.linalg.block_diag(np.eye(self.instruments), weights)
+        kept = block_diagonal(np.eye(self.instruments), weights)
         return replace(self, joint=self.joint.combine(each(self.equations, kept)))
 
     def shifted(self, slopes: Floats, value: float) -> WeakProxyTest:

@@ -195,6 +195,8 @@ def _refuse_rounded(ids: np.ndarray, where: str) -> None:
 
 def refuse_placeholders(text: pd.Index, where: str) -> None:
     """Refuse a label that stands for a missing value. Among codes, "NA" is Namibia or the like."""
+    if text.empty:
+        return
     lost = text[text.str.fullmatch(_PLACEHOLDER)].tolist()
     if (is_na := text.isin(["NA", "na"])).any():
         others = text[~is_na]

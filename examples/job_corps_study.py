@@ -57,7 +57,7 @@ for part in (
 
 validation = {"instruments": "english", "data": data, **design}
 both = f"earny4 + pworky4 ~ {SURROGATES} + {COVARIATES} | geddegree"
-one, many = ps.validate(both, **validation), ps.validate(both, splits=1000, **validation)
+one, many = ps.validate(both, **validation), ps.validate(both, splits=100, **validation)
 panels = {LABELS[outcome]: columns for outcome, columns in fits.items()}
 tables = {
     "estimates": ps.compare(panels, labels=LABELS, stars=True, title="Effects in year 4"),

@@ -19,7 +19,7 @@ from proxsurr.estimators.proximal import THEOREM_6, ProximalFit, borrowed
 from proxsurr.estimators.proximal_scores import ESTIMATORS
 from proxsurr.formula.prediction import aligned, new_design
 from proxsurr.nuisance.options import Nuisances
-from proxsurr.report.notes import crossfit_notes, folding_roles, interval_notes, learner_name
+from proxsurr.report.notes import UNBOUNDED_CROSSFIT, crossfit_notes, folding_roles, learner_name
 from proxsurr.report.sections import coefficient_table, weights_section
 from proxsurr.report.table import Table
 
@@ -45,6 +45,7 @@ class CrossfitResults(CrossFitted, IndexResults):
             for i, name in enumerate([*ESTIMATORS, THEOREM_6])
         }
         super().__init__("cross-fitted", self._each["MR"], linear, bridge, model)
+        self._heading = self._heading._replace(unbounded=UNBOUNDED_CROSSFIT)
         self._keep(fit.crossfit)
         self._estimand = estimand
         self._by_repeat = [repeat.estimate.values[1 - count :] for repeat in fit.crossfit.repeats]
@@ -145,7 +146,7 @@ class CrossfitResults(CrossFitted, IndexResults):
 
     def _sections(self, alpha: float) -> list[Table]:
         frame = self._estimators(alpha)
-        notes = [*interval_notes(frame, self._estimate.dfs, self.weak_robust), *self._notes]
+        notes = [*self._interval_notes(frame), *self._notes]
         return [
             *self._opening,
             coefficient_table(

@@ -14,7 +14,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, check_choice
 from proxsurr.formula.syntax import parse_restrictions
 from proxsurr.formula.treatment import Arms
-from proxsurr.report.notes import interval_notes
+from proxsurr.report.notes import gap_notes, interval_notes
 from proxsurr.report.sections import coefficient_table
 from proxsurr.report.table import Table
 
@@ -40,6 +40,7 @@ class Heading(NamedTuple):
     arms: Arms | None = None
     strength: float | None = None
     weak_robust: bool = False
+    unbounded: str | None = None  # Why an interval would be infinite, if not for weak proxies.
 
 
 def stacked_frames(parts: Mapping[str, Estimates], alpha: float) -> pd.DataFrame:
@@ -234,8 +235,13 @@ class Estimates:
 
     def _table(self, alpha: float, title: str = "", notes: Sequence[str] = ()) -> Table:
         frame, outcome = self.summary_frame(alpha), self._heading.outcome
-        notes = [*interval_notes(frame, self._estimate.dfs, self.weak_robust), *notes]
+        sets = (self.confidence_set(name, alpha) for name in self._names if self._inference.tests)
+        gaps = {n: str(s) for n, s in zip(self._names, sets, strict=False) if len(s.intervals) > 1}
+        notes = [*self._interval_notes(frame), *gap_notes(gaps), *notes]
         return coefficient_table(title or self.title, outcome, frame, alpha, self.use_t, notes)
+
+    def _interval_notes(self, frame: pd.DataFrame) -> list[str]:
+        return interval_notes(frame, self._estimate.dfs, self.weak_robust, self._heading.unbounded)
 
     def _series(self, values: Floats) -> pd.Series:
         return pd.Series(values, index=self._names, copy=True)

@@ -48,9 +48,9 @@ class FittedIndex(BridgeResults):
         Returns
         -------
         LinearResults
-            The same effect and standard error as from both frames. An index without its rows,
-            after `load_index` or `remove_data`, counts the two samples as independent, even if
-            they share clusters, and may give fewer degrees of freedom.
+            The same effect, standard error and interval as from both frames. An index without its
+            rows, after `load_index` or `remove_data`, counts the two samples as independent, even
+            if they share clusters.
         """
         frame, index = Frame(experimental, EXPERIMENTAL), self._index
         regression = parse_effect(

@@ -17,6 +17,7 @@ from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.repeats import CrossFit, Repeat
 from proxsurr.formula.prediction import aligned
 from proxsurr.formula.sample import Sample, SampleRecord
+from proxsurr.report.notes import UNBOUNDED_LIFT
 from proxsurr.report.sections import roles_table, sample_table
 from proxsurr.report.table import Table
 
@@ -157,7 +158,7 @@ class ArmResults(Results[F]):
             )
         fieller = self.weak_robust or (self._variance.corrected and self._variance.weak_robust)
         lift = self._with_baseline.ratios(fieller or bool(self._with_baseline.tests))
-        return self._derived(self._names, lift, title="Relative lift")
+        return self._derived(self._names, lift, title="Relative lift", unbounded=UNBOUNDED_LIFT)
 
     @cached_property
     def _with_baseline(self) -> Inference:

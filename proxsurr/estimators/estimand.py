@@ -64,11 +64,12 @@ def interacted_regression(
     plain = vary & (pvalues < _PLAIN_BELOW) & (sizes > _PLAIN_OVER_ERRORS)
     if plain.any():
         worst = np.argmax(sizes * plain)
+        meant = "effect on the treated" if additive.estimand == "att" else "effect"
         raise ProxsurrError(
             f"In {rows.label}, the chance of treatment and the effect both vary with the "
             f"covariates, so the additive regression's {effects.values[worst]:.4g} is not the "
-            f"average effect, which is about {theirs.values[worst]:.4g}. For the average, interact "
-            'the treatment A with those covariates X, as in effect="A * (X)". For the '
+            f"average {meant}, which is about {theirs.values[worst]:.4g}. For the average, "
+            'interact the treatment A with those covariates X, as in effect="A * (X)". For the '
             'additive coefficient as it is, pass estimand="regression".'
         )
     return interacted if variance.corrected and (vary or pvalues.min() < _GAP_BELOW) else None

@@ -62,7 +62,7 @@ class ArmSample:
             assignment = Features(design, "propensity").whitened(design)
         else:
             assignment = propensity.known_probabilities(sample, arms)
-            check_known(assignment, arm, design.matrix)
+            check_known(assignment, arm, design.matrix, covariates)
         part, terms, under = regression
         folded = Folded(design.matrix, Features(design, part, "propensity").whitened(design), arm)
         return cls(folded, arm, terms, under, covariates, assignment, propensity, regressor)

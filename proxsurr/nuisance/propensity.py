@@ -108,19 +108,30 @@ class Propensity:
         return table
 
 
-def check_known(chances: Floats, arm: Positions, sample: Matrix) -> None:
-    """Refuse chances that the arms contradict, on average or where they are high or low."""
+def check_known(chances: Floats, arm: Positions, sample: Matrix, covariates: Positions) -> None:
+    """Refuse chances that the arms contradict: on average, by the chance, or by the covariates."""
     surprise = (np.eye(chances.shape[1])[arm] - chances)[:, 1:]
     # In standard deviations by design, so that a rare arm's own rows do not set the scale.
     deviation = np.sqrt(chances * (1 - chances))[:, 1:]
+    level = _CONTRADICTED_BELOW / len(deviation.T)
     for own, chance, scale in zip(surprise.T, chances.T[1:], deviation.T, strict=True):
-        tests = np.column_stack([scale, scale * chance])
-        scored, (left, right) = sample.holding(tests, (own / scale)[:, None])
-        if association(scored.rows, left, right, _CONTRADICTED_BELOW / len(deviation.T)):
+        arrays = (
+            np.column_stack([scale, scale * chance]),
+            sample.values[covariates].T * scale[:, None],
+        )
+        scored, (by_chance, by_covariates, right) = sample.holding(*arrays, (own / scale)[:, None])
+        if association(scored.rows, by_chance, right, level):
             stated, found = sample.weights @ chance, sample.weights @ (own + chance)
-            raise ProxsurrError(
-                f"The arms of {sample.label} contradict the known propensity: an arm with an "
-                f"average chance of {stated:.3g} has {found:.3g} of the rows, or has them where "
-                "its chance is low. Attrition does that, and so do weights that already undo the "
-                "design. Correct propensity=, or leave it out to have it estimated."
+            how = (
+                f"an arm with an average chance of {stated:.3g} has {found:.3g} of the rows, or "
+                "has them where its chance is low"
             )
+        elif association(scored.rows, np.hstack([by_chance, by_covariates]), right, level):
+            how = "the covariates still predict the arm"
+        else:
+            continue
+        raise ProxsurrError(
+            f"In {sample.label}, the arms contradict the known propensity: {how}. Attrition does "
+            "that, and so do weights that already undo the design. Correct propensity=, or leave "
+            "it out to have it estimated."
+        )

@@ -1,6 +1,6 @@
 """The remarks that summaries make on a fit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,16 @@ from proxsurr.nuisance.one_sample import OneSample
 from proxsurr.report.numbers import significant
 
 _MANY_CLIPPED = 0.02
+_FEW_DF = 30
+_MOST_GAPS = 3
+
+UNBOUNDED_LIFT = (
+    "The data cannot bound a lift whose interval is infinite: the control mean may be zero."
+)
+UNBOUNDED_CROSSFIT = (
+    "These estimators have no finite interval where the first-stage F is under 10 or missing, or "
+    "where the linear model has none. That of fit() survives weak proxies."
+)
 
 ESTIMANDS = {
     "att": "the average effect on the treated",
@@ -22,9 +32,14 @@ ESTIMANDS = {
 }
 
 
-def interval_notes(table: pd.DataFrame, dfs: Floats, weak_robust: bool) -> list[str]:
-    """Say what a table's intervals are, and why any is infinite."""
+def interval_notes(
+    table: pd.DataFrame, dfs: Floats, weak_robust: bool, unbounded: str | None = None
+) -> list[str]:
+    """Say what a table's intervals are, and why any is infinite, if not as `unbounded` says."""
     notes = ["The p-values and intervals are robust to weak proxies."] if weak_robust else []
+    if len(few := dfs[(dfs > 0) & (dfs < _FEW_DF)]):
+        reach = "" if np.ptp(dfs) < 0.05 else "as few as "
+        notes.append(f"The tests have {reach}{few.min():.1f} degrees of freedom.")
     if not dfs.all():
         notes.append(
             "An infinite interval leans on a level with a row or two, whose noise the data cannot "
@@ -32,8 +47,18 @@ def interval_notes(table: pd.DataFrame, dfs: Floats, weak_robust: bool) -> list[
         )
     elif np.isinf(table[["ci_lower", "ci_upper"]].to_numpy()).any():
         cause = ": the instruments say too little about the proxies" if weak_robust else ""
-        notes.append(f"The data cannot bound an estimate whose interval is infinite{cause}.")
+        notes.append(
+            unbounded or f"The data cannot bound an estimate whose interval is infinite{cause}."
+        )
     return notes
+
+
+def gap_notes(sets: Mapping[str, str]) -> list[str]:
+    """Give the sets that are in pieces, whose gaps explain a small p-value in a wide interval."""
+    shown = list(sets.items())[:_MOST_GAPS]
+    notes = [f"The set for {name} is {found}." for name, found in shown]
+    more = ["Other sets have gaps too; see confidence_set()."]
+    return notes + more if len(sets) > len(shown) else notes
 
 
 def effect_notes(fit: IndexEffects) -> list[str]:
@@ -44,8 +69,8 @@ def effect_notes(fit: IndexEffects) -> list[str]:
     if fit.interacted is not None:
         interacted = fit.interacted.of_indices(fit.bridge.coefficients).values[1:]
         notes.append(
-            "The arms differ on the covariates, so the interval also covers the estimate with each "
-            f"arm's own slopes: {', '.join(map(significant, interacted[:5]))}."
+            "In case effects and chances vary with the covariates, the interval also covers the "
+            f"estimate with each arm's own slopes: {', '.join(map(significant, interacted[:5]))}."
         )
     sandwich = fit.estimate.take(slice(1, None)).sandwich
     if sandwich is not None and (widened := sandwich.widened):

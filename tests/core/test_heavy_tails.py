@@ -115,3 +115,24 @@ def test_the_summary_points_to_fgls_only_where_it_would_help():
     assert POINTER in words(skewed.fit())
     assert POINTER not in words(skewed.fit(method="fgls"))
     assert POINTER not in words(model(exp, even, "Y ~ S", effect="A").fit())
+
+
+@pytest.mark.parametrize(("rows", "floored"), [(3000, False), (60, True)])
+def test_heavy_tails_lower_the_degrees_of_freedom(rows, floored):
+    y = np.random.default_rng(0).permutation(np.arange(rows) % 20 == 0) * 1.0
+    frame = pd.DataFrame({"A": np.arange(rows) % 2, "Y": y})
+    residuals = frame.Y - frame.groupby("A").Y.transform("mean")
+    kurtosis = np.mean(residuals**4) / np.mean(residuals**2) ** 2
+    found = dense.experiment_alone(frame, "A").fit().dfs.A
+    assert_allclose(found, 20 if floored else (rows - 2) * 2 / (kurtosis - 1), rtol=1e-6)
+
+
+def test_held_out_scores_of_a_large_cluster_are_not_hidden_by_their_centring():
+    cluster = np.repeat(np.arange(16), [300] * 2 + [20] * 14)
+    noise = np.random.default_rng(0).standard_normal(len(cluster))
+    frame = pd.DataFrame({"A": cluster % 2, "Y": noise + cluster % 3, "site": cluster})
+    built = ps.TreatmentEffect.from_formula("Y ~ 1", treatment="A", data=frame)
+    result = built.fit(groups="site", repeats=1, propensity=0.5)
+    (influence,) = result.influence.values()
+    sums = influence.iloc[:, 0].groupby(cluster).sum() / (1 - np.bincount(cluster) / len(cluster))
+    assert np.sqrt(2 / 3) <= result.bse.A / np.linalg.norm(sums) <= 1

@@ -42,8 +42,9 @@ def jackknife(x, y, contrast, units=None, weights=None):
     b = np.column_stack(columns)
     m = b.T @ np.diag(weights) @ b
     scale, df = a**2 @ weights / np.trace(m), np.trace(m) ** 2 / np.trace(m @ m)
-    if len(changes) < len(x) and scale < 0.4:  # A few large clusters dominate.
-        df = 1 + (df - 1) * scale / 0.4
+    roots = np.sqrt(weights)
+    shocked = m + b.T @ (np.outer(roots, roots) * (units[:, None] == units)) @ b
+    df = np.sqrt(df * min(df, np.trace(shocked) ** 2 / np.trace(shocked @ shocked)))
     return Jackknife(a @ y, pd.Series(changes), scale, df)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.clusters import UnitRows
+from proxsurr.core.working import Moments
 
 _FITS_ITSELF = 1e-9  # Where one minus the leverage is less, the residual is zero.
 _MOST_WORK = 2e8  # Multiplications for the exact tr M^2. Past this, a close bound stands in.
@@ -18,7 +19,7 @@ class Jackknife:
     scores have covariance M = B'WB, where B has the columns (I - QQ') c.
 
     `true` is L Q'WQ L', of which these units make up `covered`. `expected`, `quartic`, `squares`
-    and `rank` are their part of the `WorkingModel`.
+    and `rank` are their part of the `Moments`.
     """
 
     def __init__(
@@ -83,6 +84,22 @@ class Jackknife:
         sides = np.concatenate([terms, weighted_terms], axis=2)
         links = _outer(loadings, sides).swapaxes(0, 1)
         self._links += links.swapaxes(1, 2) @ links
+
+
+def under_shocks(
+    rows: UnitRows, count: int, residuals: int, directions: Floats, gram: Floats
+) -> Moments:
+    """Give the moments if each cluster has a shock too, so that its errors have W + s s'.
+
+    `rows` holds (Q, residuals, W Q if there are weights, s), where s is the root of the weights.
+    """
+    terms, others, shock = np.split(rows.values, [rows.width, -1], axis=1)
+    weighted = others[:, residuals:] if others.shape[1] > residuals else terms
+    totals = np.zeros((count, rows.width))
+    np.add.at(totals, rows.units, terms * shock)
+    shocked = rows._replace(values=np.hstack([terms, shock, weighted + shock * totals[rows.units]]))
+    found = Jackknife(shocked, count, 1, directions, gram + totals.T @ totals)
+    return Moments(found.true, found.expected, found.quartic, found.squares, found.rank)
 
 
 def thin_levels(rows: Floats) -> Floats:

@@ -9,12 +9,12 @@ import pandas as pd
 
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.clusters import UnitRows
-from proxsurr.core.jackknife import Jackknife, thin_levels
+from proxsurr.core.jackknife import Jackknife, thin_levels, under_shocks
 from proxsurr.core.meat import Meat
 from proxsurr.core.rows import CONSTANT, Block, BlockSource, Rows, added
 from proxsurr.core.stage import Scores
 from proxsurr.core.tails import modelled_variances
-from proxsurr.core.working import WorkingModel
+from proxsurr.core.working import Moments, WorkingModel
 
 # Up to this many units, all are deleted exactly. With more, only those with a leverage over
 # these bounds are, and the others' scores are corrected together, to first order.
@@ -44,12 +44,19 @@ def corrected(rows: Rows, wanted: Mapping[Scores, Floats], meat: Meat) -> Meat:
     for (scores, directions), survey, source in zip(
         wanted.items(), surveys, meat.sources, strict=True
     ):
-        exact = survey.exact._replace(units=np.arange(count)) if shares is None else survey.exact
         gram = survey.gram if survey.gram.any() else np.eye(len(survey.gram))
-        jackknife = Jackknife(exact, count, scores.residuals.shape[1], directions, gram)
+        given = count, scores.residuals.shape[1], directions, gram
+        exact, correlated = survey.exact._replace(values=survey.exact.values[:, :-1]), None
+        if shares is None:
+            exact = exact._replace(units=np.arange(count))
+        elif picked == units:
+            correlated = under_shocks(survey.exact, *given)
+        jackknife = Jackknife(exact, *given)
         plain.append(jackknife.plain)
         deleted.append(jackknife.plain if scores.held_out else jackknife.scores)
-        working = _working(scores, directions, survey, jackknife, mixed)
+        working = _working(
+            scores, directions, survey, _moments(survey, jackknife, mixed), correlated
+        )
         sources.append(source._replace(working=working))
     before, after = np.hstack(plain), np.hstack(deleted)
     if meat.sums is None or shares is None:
@@ -88,9 +95,9 @@ class _Plan(NamedTuple):
 class _Survey(NamedTuple):
     """What one regression needs of some rows, with weights w, terms q and loadings a.
 
-    `exact` holds (q, residuals, w q) for the units to delete exactly, and `rare` (q, w) for rows
-    that may make a level by themselves. Over the other units, with leverage h, `shrunk` is
-    sum(h w a a') and `squares` sum((w a^2)^2). `gram` is sum(w q q'), or zero without weights.
+    `exact` holds (q, residuals, w q, the root of w) for the units to delete exactly, and `rare`
+    (q, w) for rows that may make a level by themselves. Over the others, with leverage h, `shrunk`
+    is sum(h w a a') and `squares` sum((w a^2)^2). `gram` is sum(w q q'), or zero if unweighted.
     `tails` has the second and fourth moments of the residuals, and `spread` those of the fit.
     """
 
@@ -104,21 +111,27 @@ class _Survey(NamedTuple):
     spread: Floats
 
 
-def _working(
-    scores: Scores, directions: Floats, survey: _Survey, exact: Jackknife, mixed: bool
-) -> WorkingModel:
+def _moments(survey: _Survey, exact: Jackknife, mixed: bool) -> Moments:
     """Join the exact units to the others, whose scores are plain unless the two are `mixed`."""
-    rows, true = scores.rows, exact.true
-    second, fourth = survey.tails / survey.weight
-    left = max(rows.nobs - scores.instruments.shape[1], 1) / rows.nobs
+    true, shrunk = exact.true, survey.shrunk
+    expected = true - exact.covered + (shrunk if mixed else -shrunk) + exact.expected
     # Clusters' squares are not sums over rows, so the bound stands in for them.
-    squares = survey.squares if survey.squares.any() else np.diag(true) * np.diag(survey.shrunk)
+    squares = survey.squares if survey.squares.any() else np.diag(true) * np.diag(shrunk)
+    return Moments(true, expected, shrunk + exact.quartic, squares + exact.squares, exact.rank)
+
+
+def _working(
+    scores: Scores,
+    directions: Floats,
+    survey: _Survey,
+    independent: Moments,
+    correlated: Moments | None,
+) -> WorkingModel:
+    rows, (second, fourth) = scores.rows, survey.tails / survey.weight
+    left = max(rows.nobs - scores.instruments.shape[1], 1) / rows.nobs
     return WorkingModel(
-        true,
-        true - exact.covered + (survey.shrunk if mixed else -survey.shrunk) + exact.expected,
-        survey.shrunk + exact.quartic,
-        squares + exact.squares,
-        exact.rank,
+        independent,
+        correlated,
         thin_levels(survey.rare) @ directions.T,
         second / left,
         fourth / np.maximum(second**2, np.finfo(float).tiny),
@@ -192,7 +205,7 @@ def _survey_block(
     weights = np.ones(len(leverage)) if given is None else given
     residuals, rare = plan.residuals @ values, leverage > _MAY_BE_THIN
     columns = [terms, residuals] if given is None else [terms, residuals, terms * given]
-    chosen = np.flatnonzero(exact)
+    chosen, roots = np.flatnonzero(exact), np.sqrt(weights)[None]
     shrunk, squares = np.zeros((len(plan.directions),) * 2), np.zeros(len(plan.directions))
     if len(chosen) < len(exact):
         loadings = plan.directions @ terms
@@ -200,7 +213,9 @@ def _survey_block(
         shrunk = (loadings * of_unit) @ loadings.T
         squares = _squared_norms((loadings * loadings).T) if clusters is None else squares
     return _Survey(
-        UnitRows(np.hstack([part.T[chosen] for part in columns]), units[chosen], len(terms)),
+        UnitRows(
+            np.hstack([part.T[chosen] for part in [*columns, roots]]), units[chosen], len(terms)
+        ),
         np.vstack([terms[:, rare], weights[rare]]).T,
         shrunk,
         squares,

@@ -13,7 +13,6 @@ from proxsurr.core.meat import Source
 from proxsurr.core.working import quadratic, ratio
 
 _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
-_DOMINATED_BELOW = 0.4  # Pairs about halve the jackknife. Only a few large clusters shrink it more.
 
 
 class _Part(NamedTuple):
@@ -116,16 +115,12 @@ def _part(source: Source, loadings: Floats, meat: Floats, jointly: int) -> _Part
         df = source.clusters - 1 if source.clusters else np.inf
         variances = (1 + 1 / df) * quadratic(loadings, meat)[:, None]
         return _Part((1 + 1 / df) * ones, variances, df * ones, variances, 0 * ones, 0 * ones)
-    shape = len(working.noise), len(working.true)
+    shape = len(working.noise), len(working.independent.true)
     weights = loadings.reshape(len(loadings), *shape)
     blocks = np.einsum("rirj->rij", meat.reshape(*shape, *shape))
     jackknife = np.maximum(quadratic(weights.swapaxes(0, 1), blocks).T, 0)
-    dfs, unbiasing = working.dfs(weights, jointly), working.scales(weights)
-    even, unbiased = working.even(weights), unbiasing * jackknife
+    dfs, unbiased = working.dfs(weights, jointly), working.scales(weights) * jackknife
     variances = np.maximum(unbiased, working.floors(weights, dfs))
-    if source.clusters:
-        # Correlation within clusters, which the working model lacks, adds to large ones' weight.
-        dfs = 1 + (dfs - 1) * np.minimum(unbiasing / _DOMINATED_BELOW, 1)
     dfs = working.under_tails(dfs, source.nobs / (source.clusters or source.nobs))
     scales, raised = ratio(variances, jackknife), variances - unbiased
-    return _Part(scales, variances, dfs, even, working.unseen(weights), raised)
+    return _Part(scales, variances, dfs, working.even(weights), working.unseen(weights), raised)

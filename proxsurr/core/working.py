@@ -1,6 +1,7 @@
-"""What the jackknife of a regression would give if its errors were independent and alike."""
+"""What the jackknife of a regression would give under simple models of its errors."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,18 +15,13 @@ _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 _LEAST_HELD_OUT_SCALE = 2 / 3
 
 
-@dataclass(frozen=True, eq=False)
-class WorkingModel:
-    """Moments of the jackknife for d directions of a regression with r residuals.
+class Moments(NamedTuple):
+    """Moments of the jackknife along d directions, under one covariance of the errors.
 
-    For weights w (d,) on the directions and errors of variance one, w' true w is the estimate's
-    variance and w' expected w the jackknife's mean, tr M. Half the jackknife's variance, tr M^2,
-    is `squares` (d,) for each direction alone, and for any w at most (w' true w) (w' quartic w).
-    `rank` is how many directions a unit moves at once, on average: one for a row.
-    `thin` (levels, d) has the loadings on each level that only a row or two determine.
-
-    `noise` (r,) is each residual's variance over all rows, and `kurtosis` its kurtosis.
-    `modelled` (r, d, d), or None, is the variance if the noise is a power of the fitted mean.
+    For weights w (d,) on the directions, w' true w is the estimate's variance and w' expected w
+    the jackknife's mean, tr M. Half the jackknife's variance, tr M^2, is `squares` (d,) for each
+    direction alone, and for any w at most (w' true w) (w' quartic w). `rank` is how many
+    directions a unit moves at once, on average: one for a row.
     """
 
     true: Floats
@@ -33,19 +29,8 @@ class WorkingModel:
     quartic: Floats
     squares: Floats
     rank: float
-    thin: Floats
-    noise: Floats
-    kurtosis: Floats
-    modelled: Floats | None
-    held_out: bool
 
-    def scales(self, weights: Floats) -> Floats:
-        """Give the factor (p, r) that makes the jackknife unbiased, for weights (p, r, d)."""
-        true, expected = quadratic(weights, self.true), quadratic(weights, self.expected)
-        scales = np.where(expected < _HIDDEN * true, 1, ratio(true, expected))
-        return np.maximum(scales, _LEAST_HELD_OUT_SCALE) if self.held_out else scales
-
-    def dfs(self, weights: Floats, jointly: int = 1) -> Floats:
+    def dfs(self, weights: Floats, jointly: int) -> Floats:
         """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else less.
 
         For uncorrelated contrasts tested `jointly`, the harmonic mean is Hotelling's degrees of
@@ -60,6 +45,44 @@ class WorkingModel:
         exact = alone * ratio(expected**2, weights**4 @ self.squares)
         return np.maximum(np.maximum(ratio(expected**2, bound), exact), 1)
 
+
+@dataclass(frozen=True, eq=False)
+class WorkingModel:
+    """What corrects the jackknife along d directions of a regression with r residuals.
+
+    The moments are for `independent` errors of variance one and, with clusters, for errors that
+    are `correlated` through a shock of the same size to each cluster.
+    `thin` (levels, d) has the loadings on each level that only a row or two determine.
+
+    `noise` (r,) is each residual's variance over all rows, and `kurtosis` its kurtosis.
+    `modelled` (r, d, d), or None, is the variance if the noise is a power of the fitted mean.
+    """
+
+    independent: Moments
+    correlated: Moments | None
+    thin: Floats
+    noise: Floats
+    kurtosis: Floats
+    modelled: Floats | None
+    held_out: bool
+
+    def scales(self, weights: Floats) -> Floats:
+        """Give the factor (p, r) that makes the jackknife unbiased, for weights (p, r, d)."""
+        true, expected = self._true_and_expected(weights)
+        scales = np.where(expected < _HIDDEN * true, 1, ratio(true, expected))
+        return np.maximum(scales, _LEAST_HELD_OUT_SCALE) if self.held_out else scales
+
+    def dfs(self, weights: Floats, jointly: int) -> Floats:
+        """Give the degrees of freedom (p, r).
+
+        Correlation lets large clusters dominate more. Its strength is unknown, and cannot be read
+        from a few of them, so this takes the geometric mean of the two cases.
+        """
+        dfs = self.independent.dfs(weights, jointly)
+        if self.correlated is None:
+            return dfs
+        return np.sqrt(dfs * np.minimum(dfs, self.correlated.dfs(weights, jointly)))
+
     def under_tails(self, dfs: Floats, rows_per_unit: float) -> Floats:
         """Lower the degrees of freedom (p, r) for heavy tails, which make a variance noisier.
 
@@ -70,7 +93,7 @@ class WorkingModel:
 
     def even(self, weights: Floats) -> Floats:
         """Give the variance (p, r) if every row had the sample's average noise."""
-        return self.noise * quadratic(weights, self.true)
+        return self.noise * quadratic(weights, self.independent.true)
 
     def floors(self, weights: Floats, dfs: Floats) -> Floats:
         """Give the variance (p, r) that heavy tails support, where a few rows would carry it."""
@@ -82,9 +105,13 @@ class WorkingModel:
 
     def unseen(self, weights: Floats) -> Floats:
         """Give the variance (p, r) of one thin level, or all of it if no residual shows any."""
-        true = quadratic(weights, self.true)
-        hidden = true * (quadratic(weights, self.expected) < _HIDDEN * true)
+        true, expected = self._true_and_expected(weights)
+        hidden = true * (expected < _HIDDEN * true)
         return self.noise * np.maximum(hidden, np.max((weights @ self.thin.T) ** 2, 2, initial=0))
+
+    def _true_and_expected(self, weights: Floats) -> tuple[Floats, Floats]:
+        moments = self.independent
+        return quadratic(weights, moments.true), quadratic(weights, moments.expected)
 
 
 def quadratic(weights: Floats, matrix: Floats) -> Floats:

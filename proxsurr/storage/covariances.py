@@ -7,7 +7,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats
 from proxsurr.core.meat import Meat, Source
 from proxsurr.core.stage import Stage
-from proxsurr.core.working import WorkingModel
+from proxsurr.core.working import Moments, WorkingModel
 from proxsurr.storage.arrays import (
     LARGEST,
     covariance,
@@ -27,11 +27,10 @@ def errors_to_data(stage: Stage) -> dict[str, Any]:
         return {"covariance": plain, "correction": None}
     working = meat.corrected.sources[0].working
     assert working is not None
-    arrays = {name: value for name, value in vars(working).items() if name != "held_out"}
-    correction = {name: np.asarray(value).tolist() for name, value in arrays.items()}
-    correction["true"] = writable_covariance(working.true)
-    correction["expected"] = writable_variances(working.expected)
-    correction["quartic"] = writable_variances(working.quartic)
+    correction = _moments_to_data(working.independent)
+    correction["correlated"] = working.correlated and _moments_to_data(working.correlated)
+    for name in ("thin", "noise", "kurtosis", "modelled"):
+        correction[name] = np.asarray(getattr(working, name)).tolist()
     correction["jackknife"] = writable_covariance(meat.corrected.matrix)
     return {"covariance": plain, "correction": correction}
 
@@ -46,11 +45,8 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
     if given["modelled"] is not None:
         modelled = variances(given, "modelled", equations, size, size)
     working = WorkingModel(
-        covariance(given, "true", size),
-        variances(given, "expected", size, size),
-        variances(given, "quartic", size, size),
-        numbers(given, "squares", size, low=0, high=LARGEST**2),
-        float(numbers(given, "rank", low=1)),
+        _moments_from_data(given, size),
+        None if given["correlated"] is None else _moments_from_data(given["correlated"], size),
         numbers(given, "thin", len(given["thin"]), size),
         numbers(given, "noise", equations, low=0),
         numbers(given, "kurtosis", equations, low=0),
@@ -61,3 +57,23 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
         covariance(given, "jackknife", source.size), [source._replace(working=working)]
     )
     return Meat(plain, [source], corrected=jackknife)
+
+
+def _moments_to_data(moments: Moments) -> dict[str, Any]:
+    return {
+        "true": writable_covariance(moments.true),
+        "expected": writable_variances(moments.expected),
+        "quartic": writable_variances(moments.quartic),
+        "squares": moments.squares.tolist(),
+        "rank": float(moments.rank),
+    }
+
+
+def _moments_from_data(data: dict[str, Any], size: int) -> Moments:
+    return Moments(
+        covariance(data, "true", size),
+        variances(data, "expected", size, size),
+        variances(data, "quartic", size, size),
+        numbers(data, "squares", size, low=0, high=LARGEST**2),
+        float(numbers(data, "rank", low=1)),
+    )

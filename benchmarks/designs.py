@@ -124,6 +124,22 @@ def platforms(chance, gap, rng, size=4000):
     return Study(experiment, records(rng), "A + platform", "platform")
 
 
+def blocks(rng):
+    """30 blocks of 20 rows, with 2 to 10 treated, and effects that rise with that number."""
+    block, place = np.divmod(np.arange(600), 20)
+    arm = place < np.rint(np.linspace(2, 10, 30))[block]
+    experiment = people(rng, arm, np.linspace(0.5, 1.5, 30)[block], block=block)
+    return Study(experiment, records(rng), "A + C(block)")
+
+
+def rare_events(rng):
+    """S is an event that befalls 0.5% of 4,900 controls, and 2.5% of 100 treated rows."""
+    arm, seen = np.arange(5000) < 100, coins(rng, RECORDS, 0.05)
+    experiment = pd.DataFrame({"A": 1 * arm, "S": 1 * coins(rng, 5000, 0.005 + 0.02 * arm)})
+    frame = pd.DataFrame({"S": 1 * seen, "Y": 1 * coins(rng, RECORDS, 0.01 + 0.6 * seen)})
+    return Study(experiment, frame, "A", "1", "Y ~ S", None, 0.012)
+
+
 def on_the_treated(rng):
     study = platforms(0.2, 2, rng)
     share = 0.8 * 0.2 / (0.8 * 0.2 + 0.2 * 0.5)
@@ -182,6 +198,7 @@ DESIGNS = {
     "One weak instrument, noisy W": (partial(noisy_proxy, 1), TWO_SAMPLES),
     "Five weak instruments, noisy W": (partial(noisy_proxy, 5), TWO_SAMPLES),
     "A 1% holdout on revenue": (holdout, ALL),
+    "A rare event in an arm of 100": (rare_events, LINEAR),
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
     "Chances 50% and 60%, effects 1 apart": (partial(platforms, 0.6, 1), LINEAR),
@@ -189,6 +206,7 @@ DESIGNS = {
     "Chances 50% and 90%, effects 1 apart": (partial(platforms, 0.9, 1), ALL),
     "Chances 50% and 99%, effects 2 apart": (partial(platforms, 0.99, 2), LINEAR),
     "Chances 50% and 90%, equal effects": (partial(platforms, 0.9, 0), LINEAR),
+    "30 blocks, chances 10% to 50%": (blocks, LINEAR),
     "The effect on the treated": (on_the_treated, LINEAR),
     "Effects vary strongly, 200 rows, `A * X`": (partial(interacted, 200, 100, 5), ALL),
     "Rare levels, even split": (partial(rare_levels, 0.5), LINEAR),

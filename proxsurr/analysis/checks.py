@@ -76,9 +76,19 @@ def confounding_test(fit: IndexEffects, names: list[str]) -> Check:
     null = "both indices estimate the same effect, so confounding does not matter here."
     proximal, _, gap = (joint.take(part) for part in np.split(np.arange(len(contrasts)), 3))
     plain = joint.estimate.take(slice(len(names), 2 * len(names)))
-    tables = [pd.DataFrame(part.table()) for part in (proximal, plain, gap)]
+    tables, test = [pd.DataFrame(part.table()) for part in (proximal, plain, gap)], gap.wald()
+    if fit.variance.weak_robust:
+        # The indices also agree if the proxies' coefficients are zero. The gap has no noise at
+        # that one point, so the search over coefficients cannot be relied on to find it.
+        of_proxies = np.eye(len(moments.expansion))[len(fit.design["shared"]) :]
+        of_proxies = of_proxies[(of_proxies @ moments.expansion).any(axis=1)]
+        slopes = reduced.indices.combine(each(reduced.equations, of_proxies))
+        nulls = np.eye(len(of_proxies))[None], np.zeros((1, len(of_proxies)))
+        (pvalue,) = reduced.test(slopes, fit.variance).pvalues(*nulls)
+        tables[-1]["pvalue"] = np.maximum(tables[-1]["pvalue"], pvalue)
+        test = test._replace(pvalue=float(np.maximum(test.pvalue, pvalue)))
     table = _by_arm(pd.concat(tables), ["proximal", "standard", "difference"], names)
-    return Check.of(name, null, gap.wald(), table)
+    return Check.of(name, null, test, table)
 
 
 def balance_test(fit: IndexEffects, names: list[str]) -> Check:

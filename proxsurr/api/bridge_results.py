@@ -14,7 +14,8 @@ from proxsurr.api.results import Results
 from proxsurr.core.inference import Inference
 from proxsurr.estimators.linear import Index
 from proxsurr.formula.prediction import aligned, new_design
-from proxsurr.report.sections import coefficient_table, first_stage_section
+from proxsurr.report.notes import fgls_notes
+from proxsurr.report.sections import coefficient_table, first_stage_section, note_section
 from proxsurr.report.table import Table
 from proxsurr.storage.index_file import write_index
 
@@ -136,4 +137,5 @@ class BridgeResults(Results[Index]):
         return {"Surrogates, covariates": fit.terms.shared.columns, **fit.terms.proxy_roles}, []
 
     def _sections(self, alpha: float) -> list[Table]:
-        return [*self._opening, *self.sections(alpha)]
+        notes = fgls_notes(self._estimate.sandwich, self._index.bridge.method)
+        return [*self._opening, *self.sections(alpha), *map(note_section, notes)]

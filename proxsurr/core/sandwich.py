@@ -13,6 +13,7 @@ from proxsurr.core.meat import Source
 from proxsurr.core.working import quadratic, ratio
 
 _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
+_ROUNDING = 1e-9
 
 
 class _Part(NamedTuple):
@@ -60,7 +61,9 @@ class Sandwich:
             for source, part in zip(self.sources, self._parts, strict=True)
         ]
         scaled = self.loadings * np.hstack(scales)
-        return scaled @ self.meat @ scaled.T
+        # A jackknife of zero, as in an arm without events, cannot be scaled up to its floor.
+        unscaled = sum(np.sum(p.variances * (p.scales == 0), axis=1) for p in self._parts)
+        return scaled @ self.meat @ scaled.T + np.diag(unscaled)
 
     @property
     def dfs(self) -> Floats:
@@ -120,7 +123,8 @@ def _part(source: Source, loadings: Floats, meat: Floats, jointly: int) -> _Part
     blocks = np.einsum("rirj->rij", meat.reshape(*shape, *shape))
     jackknife = np.maximum(quadratic(weights.swapaxes(0, 1), blocks).T, 0)
     dfs, unbiased = working.dfs(weights, jointly), working.scales(weights) * jackknife
-    variances = np.maximum(unbiased, working.floors(weights, dfs))
+    variances = np.maximum(unbiased, working.floors(weights, dfs, unbiased))
     dfs = working.under_tails(dfs, source.nobs / (source.clusters or source.nobs))
-    scales, raised = ratio(variances, jackknife), variances - unbiased
+    scales = ratio(variances, jackknife) * (jackknife >= _ROUNDING * variances)
+    raised = variances - unbiased
     return _Part(scales, variances, dfs, working.even(weights), working.unseen(weights), raised)

@@ -10,6 +10,7 @@ from proxsurr.core.arrays import Floats
 _HIDDEN = 1e-9  # A jackknife this small beside the true variance is rounding.
 _HEAVY_KURTOSIS = 5  # That of normal errors is 3.
 _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
+_MOST_ADDED = 0.5, 4
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
 _LEAST_HELD_OUT_SCALE = 2 / 3
@@ -95,10 +96,18 @@ class WorkingModel:
         """Give the variance (p, r) if every row had the sample's average noise."""
         return self.noise * quadratic(weights, self.independent.true)
 
-    def floors(self, weights: Floats, dfs: Floats) -> Floats:
-        """Give the variance (p, r) that heavy tails support, where a few rows would carry it."""
-        few = (self.kurtosis > _HEAVY_KURTOSIS) & (dfs < _ROWS_PER_KURTOSIS * self.kurtosis)
-        pooled = few * self.even(weights)
+    def floors(self, weights: Floats, dfs: Floats, own: Floats) -> Floats:
+        """Give the variance (p, r) that heavy tails support, where a few rows would carry it.
+
+        That is the pooled variance, or the rows' `own` with two more rows from the tail, as in
+        Agresti and Coull's interval. Such a row's squared residual is kurtosis times the noise.
+        They add at most half the pooled variance, or more the less tail the rows show at all.
+        """
+        even = self.even(weights)
+        lacking = np.maximum(self.kurtosis / dfs - 1 / _ROWS_PER_KURTOSIS, 0)
+        most = np.clip(ratio(even / 10, own, np.inf), *_MOST_ADDED)
+        floor = np.maximum(even, own + np.minimum(2 * lacking, most) * even)
+        pooled = floor * ((self.kurtosis > _HEAVY_KURTOSIS) & (lacking > 0))
         if self.modelled is None:
             return pooled
         return np.maximum(pooled, quadratic(weights.swapaxes(0, 1), self.modelled).T)

@@ -11,14 +11,14 @@ from proxsurr.core.estimate import Estimate
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.rows import CONSTANT
-from proxsurr.core.stage import stack
+from proxsurr.core.stage import Stage, stack
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.formula.design import Design
 
 # Where the arms differ on the covariates, or the two estimates do, the interval covers both.
-_CHANCES_VARY_BELOW, _GAP_BELOW, _GAP_OVER_ERRORS = 0.1, 0.05, 0.25
+_CHANCES_VARY_BELOW, _GAP_OVER_ERRORS = 0.1, 0.25
 # Where both differ plainly, no interval around the additive estimate would be of use.
 _PLAIN_BELOW, _PLAIN_OVER_ERRORS = 1e-4, 2
 _UNITS_PER_TERM, _FEW_TERMS, _MOST_TERMS = 5, 12, 400
@@ -44,48 +44,59 @@ def interacted_regression(
     even = arms.shape[1] == 1 and abs(rows.means[design["arms"][0]] - 0.5) < 0.05
     if not vary and (even or not variance.corrected):
         return None
-    wider, old = _with_interactions(design)
+    wider, old = _with_interactions(design, by_chance=_too_many(design))
     if len(wider["effect"]) >= rows.nobs:
         return None
     interacted = EffectRegression(wider, additive.estimand, strict=False)
+    if len(interacted.omitted) > len(additive.omitted):  # An arm lacks a level.
+        wider, old = _with_interactions(design, by_chance=True)
+        interacted = EffectRegression(wider, additive.estimand, strict=False)
     same_outcome = wider.rows.combination(old, outcome)
     theirs = interacted.effects(interacted.of_outcomes(same_outcome))
     sizes = np.abs(theirs.values - effects.values) / (effects.errors + 1e-300)
-    if sizes.max() <= (_PLAIN_OVER_ERRORS if vary else _GAP_OVER_ERRORS):
-        return interacted if vary and variance.corrected else None
-    # On the same rows object, so that one pass gives the covariance of the two estimates.
-    narrow = replace(
-        wider.recast(effect=old[design["effect"]]), under=[old[u] for u in design.under]
-    )
-    own = EffectRegression(narrow, additive.estimand)
-    both = stack([own.effects(own.of_outcomes(same_outcome)), theirs])
-    gaps = Variance("robust").estimate(both.combine(np.kron([-1, 1], np.eye(len(sizes)))))
-    pvalues = np.nan_to_num(gaps.table()["pvalue"], nan=1) * len(sizes)
-    plain = vary & (pvalues < _PLAIN_BELOW) & (sizes > _PLAIN_OVER_ERRORS)
+    if vary and sizes.max() > _PLAIN_OVER_ERRORS:
+        # On the same rows object, so that one pass gives the covariance of the two estimates.
+        narrow = wider.recast(effect=old[design["effect"]])
+        narrow = replace(narrow, under=[old[columns] for columns in design.under])
+        own = EffectRegression(narrow, additive.estimand)
+        _check_gap(additive, own.effects(own.of_outcomes(same_outcome)), theirs, sizes)
+    return interacted if variance.corrected and (vary or sizes.max() > _GAP_OVER_ERRORS) else None
+
+
+def _check_gap(additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats) -> None:
+    """Refuse additive effects that plainly differ from the interacted, by `sizes` of their SEs."""
+    differences = stack([ours, theirs]).combine(np.kron([-1, 1], np.eye(len(sizes))))
+    pvalues = Variance("robust").estimate(differences).table()["pvalue"] * len(sizes)
+    plain = (pvalues < _PLAIN_BELOW) & (sizes > _PLAIN_OVER_ERRORS)
     if plain.any():
         worst = np.argmax(sizes * plain)
         meant = "effect on the treated" if additive.estimand == "att" else "effect"
         raise ProxsurrError(
-            f"In {rows.label}, the chance of treatment and the effect both vary with the "
-            f"covariates, so the additive regression's {effects.values[worst]:.4g} is not the "
+            f"In {additive.rows.label}, the chance of treatment and the effect both vary with the "
+            f"covariates, so the additive regression's {ours.values[worst]:.4g} is not the "
             f"average {meant}, which is about {theirs.values[worst]:.4g}. For the average, "
             'interact the treatment A with those covariates X, as in effect="A * (X)". For the '
             'additive coefficient as it is, pass estimand="regression".'
         )
-    return interacted if variance.corrected and (vary or pvalues.min() < _GAP_BELOW) else None
 
 
-def _with_interactions(design: Design) -> tuple[Design, Floats]:
+def _too_many(design: Design) -> bool:
+    """Say whether the arms' own slopes are more than the rows or clusters can carry."""
+    labels = design.sample.cluster_labels
+    units = design.rows.nobs if labels is None else len(labels)
+    affordable = min(max(units / _UNITS_PER_TERM, _FEW_TERMS), _MOST_TERMS)
+    return len(design["additive"]) * len(design.under) > affordable
+
+
+def _with_interactions(design: Design, by_chance: bool) -> tuple[Design, Floats]:
     """Add each arm's own terms to the effect regression. Also give the old columns' new places.
 
-    Those terms are the covariates. If they are too many, each arm gets one: the inverse of its
+    Those terms are the covariates. Or else each arm gets one, `by_chance`: the inverse of its
     chance, fitted linearly, which gives the same average for any number of strata.
     """
-    rows, sample, arms = design.rows, design.sample, design.combination("arms")
+    rows, arms = design.rows, design.combination("arms")
     members = np.hstack([rows.constant - arms.sum(axis=1, keepdims=True), arms])
-    units = rows.nobs if sample.cluster_labels is None else len(sample.cluster_labels)
-    affordable = min(max(units / _UNITS_PER_TERM, _FEW_TERMS), _MOST_TERMS)
-    if len(design["additive"]) * len(members.T) <= affordable:
+    if not by_chance:
         modifiers = rows.centred(design.combination("additive"))
         owners = np.repeat(np.arange(1, len(members.T)), modifiers.shape[1])
         columns = partial(_covariates, np.tile(modifiers, arms.shape[1]))

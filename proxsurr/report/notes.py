@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.sandwich import Sandwich
 from proxsurr.errors import counted
 from proxsurr.estimators.linear import IndexEffects
 from proxsurr.estimators.repeats import CrossFit
@@ -67,27 +68,35 @@ def effect_notes(fit: IndexEffects) -> list[str]:
     if fit.regression.omitted:
         notes.append(f"Omitted for collinearity: {', '.join(fit.regression.omitted)}.")
     if fit.interacted is not None:
-        interacted = fit.interacted.of_indices(fit.bridge.coefficients).values[1:]
+        stage = fit.interacted.effects(fit.interacted.of_indices(fit.bridge.coefficients))
+        interacted = fit.variance.estimate(stage)
+        shown = ", ".join(map(significant, interacted.values[:5]))
         notes.append(
             "In case effects and chances vary with the covariates, the interval also covers the "
-            f"estimate with each arm's own slopes: {', '.join(map(significant, interacted[:5]))}."
+            f"estimate with each arm's own slopes: {shown}."
         )
+        if not interacted.dfs.all():
+            notes.append(
+                "That estimate leans on a level in which an arm has a row or two, so the interval "
+                'is infinite. Merge the level, or pass estimand="regression".'
+            )
     sandwich = fit.estimate.take(slice(1, None)).sandwich
     if sandwich is not None and (widened := sandwich.widened):
         notes.append(
             f"A few rows of {' and '.join(widened)} carry the variance, so the standard error is "
             "raised to what the tails support."
         )
-    if (
-        sandwich is not None
-        and fit.bridge.method != "fgls"
-        and f"the {OBSERVATIONAL} sample" in sandwich.uneven
-    ):
-        notes.append(
-            "The outcome's noise grows with its fitted mean. "
-            'fit(method="fgls") weights the bridge for that, and can shorten the interval.'
-        )
-    return notes
+    return notes + fgls_notes(sandwich, fit.bridge.method)
+
+
+def fgls_notes(sandwich: Sandwich | None, method: str) -> list[str]:
+    """Point to the weighted bridge where it would help."""
+    if sandwich is None or method == "fgls" or f"the {OBSERVATIONAL} sample" not in sandwich.uneven:
+        return []
+    return [
+        "The outcome's noise grows with its fitted mean. "
+        'method="fgls" weights the bridge for that, and can shorten the interval.'
+    ]
 
 
 def conventional_index_note(cov_type: str) -> str:

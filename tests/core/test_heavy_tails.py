@@ -43,9 +43,18 @@ def test_a_small_arm_that_lacks_the_tail_gets_the_pooled_variance():
     frame = holdout(200, quieter=10)
     result, arms = dense.experiment_alone(frame, "A").fit(), frame.groupby("A").Y
     pooled = np.sum((frame.Y - arms.transform("mean")) ** 2) / (len(frame) - 2)
-    assert_allclose(result.bse**2, pooled * np.sum(1 / arms.size()), rtol=1e-7)
+    assert 1 <= result.bse.A**2 / (pooled * np.sum(1 / arms.size())) <= 4.2
     assert 4 * own_variance(frame, 1) < result.bse.A**2
     assert RAISED in words(result)
+
+
+def test_an_arm_without_events_gets_two_more_rows():
+    rows = np.arange(5000)
+    frame = pd.DataFrame({"A": 1 * (rows < 200), "Y": 1.0 * (rows % 100 == 0) * (rows >= 200)})
+    result = dense.experiment_alone(frame, "A").fit()
+    # Agresti and Coull's variance is near 2 / n^2 for no events among n rows.
+    assert 0.7 < result.arm_means.bse["A[1]"] ** 2 / (2 / 200**2) < 1.1
+    assert result.arm_means.conf_int().loc["A[1]", 1] > 0.01
 
 
 def test_a_small_arm_that_has_the_tail_keeps_its_own_variance():
@@ -112,7 +121,7 @@ def test_the_summary_points_to_fgls_only_where_it_would_help():
     exp, obs = holdout(10_000, quieter=2).rename(columns={"Y": "S"}), records(0)
     even = obs.assign(Y=1 + 3 * obs.S + np.random.default_rng(1).standard_normal(len(obs)))
     skewed = model(exp, obs, "Y ~ S", effect="A")
-    assert POINTER in words(skewed.fit())
+    assert POINTER in words(skewed.fit()) and POINTER in words(skewed.fit().bridge)
     assert POINTER not in words(skewed.fit(method="fgls"))
     assert POINTER not in words(model(exp, even, "Y ~ S", effect="A").fit())
 

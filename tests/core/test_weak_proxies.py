@@ -137,3 +137,11 @@ def test_an_instrument_that_lives_in_one_cluster_gets_no_f_and_no_bounds():
     assert "(-inf, inf)" in str(ps.compare(clustered))
     assert "unreliable" in str(ps.compare(fit(exp, obs, groups="site", weak_robust=False)))
     assert fit(exp, obs).first_stage["f_stat"].notna().all()
+
+
+def test_the_confounding_test_is_no_surer_than_the_proxy_s_own_coefficient():
+    for seed in range(12):
+        exp, obs = samples(300, seed, proxy_strength=0.2)
+        obs["Y"] = obs.S + np.random.default_rng(seed).standard_normal(len(obs))
+        result = model(exp, obs).fit()
+        assert result.confounding_test().pvalue >= result.bridge.pvalues["W"] - 1e-6

@@ -137,3 +137,25 @@ def test_a_one_row_level_that_the_effect_does_not_lean_on_is_harmless():
     found = model(exp, obs, "Y ~ S + X + rare").fit()
     expected = model(exp, obs, "Y ~ S + X").fit()
     assert_allclose(found.conf_int(), expected.conf_int(), atol=expected.bse.A / 4)
+
+
+def test_a_level_that_an_arm_lacks_leaves_the_interval_finite_under_any_coding():
+    rng, block = np.random.default_rng(0), np.arange(800) // 20
+    treated = np.r_[0, 0, 0, 1, np.arange(36) // 4 + 2][block]
+    frame = pd.DataFrame({"A": 1 * (np.arange(800) % 20 < treated), "block": block})
+    frame["Y"] = frame.A * (1 + block / 40) + rng.standard_normal(800)
+    intervals = [
+        dense.experiment_alone(frame.assign(block=coded), "A + C(block)").fit().conf_int()
+        for coded in (block, (block - 3) % 40, 39 - block)
+    ]
+    assert np.isfinite(intervals).all()
+    assert_allclose(intervals[1:], [intervals[0]] * 2, rtol=1e-6)
+
+
+def test_a_gap_is_covered_where_fixed_counts_hide_that_chances_vary():
+    block, place = np.divmod(np.arange(600), 20)
+    frame = pd.DataFrame({"A": 1 * (place < 3 + block // 6), "block": block})
+    frame["Y"] = frame.A * block / 15 + np.random.default_rng(0).standard_normal(600)
+    additive = dense.experiment_alone(frame, "A + C(block)").fit().conf_int().loc["A"]
+    interacted = dense.experiment_alone(frame, "A * C(block)").fit().conf_int().loc["A"]
+    assert_allclose(additive[0], interacted[0], rtol=1e-6)

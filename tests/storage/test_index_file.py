@@ -178,7 +178,7 @@ def test_the_file_holds_no_rows(tmp_path, groups):
             for value in records[["Y", "S", "weight"]][:600].to_numpy().ravel().tolist()
         )
         sizes.append(text.count("\n"))
-    assert sizes[0] == sizes[1]
+    assert sizes[0] >= sizes[1]  # Over 5,000 clusters, the correlated moments are left out.
 
 
 def correction(formula, records, path):

@@ -205,8 +205,6 @@ def linear():
         "Extra MB: ours",
         "pyfixest",
         "IV2SLS",
-        "Default: seconds",
-        "extra MB",
     )
     sizes = JOB_CORPS, 100_000, 1_000_000, 10_000_000
     for specification, rows in product(("plain", "category", "spline", "clusters"), sizes):
@@ -219,7 +217,6 @@ def linear():
         ratios = [f"{other['time'] / ours['time']:.1f}" for other in others] + [""]
         memory = [f"{run['memory']:,.0f}" for run in (ours, *others)] + [""]
         above = ours["time"] / measure(floor, specification, rows)["time"]
-        corrected = measure(default, specification, rows)
         print_row(
             specification,
             f"{rows:,}",
@@ -228,9 +225,18 @@ def linear():
             f"{above:.1f}",
             f"{ours['input']:,.0f}",
             *memory[:3],
-            f"{corrected['time']:.3f}",
-            f"{corrected['memory']:,.0f}",
         )
+
+
+def defaults():
+    print_header("Specification", "Rows a sample", "Seconds", "Default / HC0", "pyfixest / default")
+    for specification in ("plain", "category", "spline", "clusters"):
+        tools = default, conventional, pyfixest
+        for rows, runs in ((JOB_CORPS, 6), (1_000_000, 1)):  # The small runs also warm up.
+            given = specification, *frames(specification, rows)
+            ours, plain, peer = (min(timed(tool, *given) for _ in range(runs)) for tool in tools)
+            ratios = f"{ours / plain:.1f}", f"{peer / ours:.1f}"
+            print_row(specification, f"{rows:,}", f"{ours:.2f}", *ratios)
 
 
 def cross_fitted():
@@ -301,8 +307,8 @@ def timed(function, *arguments):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--table", choices=["linear", "cross_fitted", "alone"])
+    parser.add_argument("--table", choices=["linear", "defaults", "cross_fitted", "alone"])
     chosen = parser.parse_args().table
-    for table in (linear, cross_fitted, alone):
+    for table in (linear, defaults, cross_fitted, alone):
         if chosen in (None, table.__name__):
             table()

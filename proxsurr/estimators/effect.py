@@ -49,6 +49,19 @@ class EffectRegression:
         """Give the estimates (arms, columns) for each of some columns as the outcome."""
         return self._averages @ self.solver.coefficients(self.rows.combination(columns))
 
+    def check_surrogates_vary(self) -> None:
+        """Refuse rows in which the covariates fix the whole index, as when no event befell any."""
+        rows, terms = self.rows, self.design["shared"]
+        if not self.solver.fits_exactly(rows.combination(terms)).all():
+            return
+        moved = np.abs(self.loadings(terms)[1:]) * np.sqrt(rows.total_weight)
+        if (moved <= negligible(rows.factor[:, terms])).all():
+            raise ProxsurrError(
+                f"In {rows.label}, no surrogate varies beyond the covariates, so the effect would "
+                "be zero with no error. If a surrogate is a rare event, there are too few rows to "
+                "show it."
+            )
+
     def of_outcomes(self, outcomes: Floats) -> Stage:
         """Give the estimates for each column of a combination (K, r) in turn."""
         coefficients, count = self.solver.stage(outcomes), outcomes.shape[1]

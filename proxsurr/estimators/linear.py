@@ -109,6 +109,8 @@ def estimate_effects(
     """Regress the index in an experiment's design, with the error of both samples."""
     regression = EffectRegression(design, estimand)
     bridge.collinearity.check_holds(design.rows, regression.index)
+    if variance.corrected:
+        regression.check_surrogates_vary()
     estimate = variance.estimate(regression.of_indices(bridge.coefficients))
     index = design.rows.combination(regression.index, bridge.coefficients.values[:, None])
     interacted = interacted_regression(regression, index, estimate.take(slice(1, None)), variance)

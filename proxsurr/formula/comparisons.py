@@ -25,7 +25,7 @@ def compared_labels(expression: Expression, sample: Sample) -> dict[str, set[Lev
         labels = _labels(sample, column) if kind == "text" else set()
         # An experiment may lack a level that the model has from the other sample.
         may_lack = kind == "text" and sample.frame.name == EXPERIMENTAL
-        if labels.isdisjoint(typed) and not may_lack:
+        if typed and labels.isdisjoint(typed) and not may_lack:
             found = listing(sample.descriptions[column].labels, 8) if labels else "numbers"
             raise ProxsurrError(
                 f"The term {expression.name!r} looks for the text {listing(typed)}, but column "
@@ -44,8 +44,11 @@ def check_compared(
     for column, typed in _compared_texts(expression).items():
         _refuse_near_misses(expression, column, typed, sample)
         known, about = learned.get(column, set()), sample.descriptions[column]
+        new = [label for label in about.labels if label not in known and label not in typed]
+        if not typed:  # A search within labels may be for any that has changed its spelling.
+            respelled = {folded(str(label)) for label in new}
+            typed = sorted(str(label) for label in known if folded(str(label)) in respelled)
         lacking = [text for text in typed if text in known and text not in about.labels]
-        new = [label for label in about.labels if label not in known]
         if about.kind == "text" and lacking and new and set(lacking) - _labels(sample, column):
             raise ProxsurrError(
                 f"The term {expression.name!r} looks for {listing(lacking)}, which column "
@@ -71,13 +74,16 @@ def _refuse_near_misses(
 
 
 def _compared_texts(expression: Expression) -> dict[str, list[str]]:
+    """Give the labels that each column is compared with; none if it is only searched."""
     texts: dict[str, list[str]] = {}
     for node in () if expression.column else ast.walk(parsed(expression.code)):
         match node:
             case (
                 ast.Compare(ast.Call(ast.Name("Q"), [name]), [ast.Eq() | ast.NotEq()], [values])
                 | ast.Compare(values, [ast.Eq() | ast.NotEq()], [ast.Call(ast.Name("Q"), [name])])
-                | ast.Call(ast.Attribute(ast.Call(ast.Name("Q"), [name]), "isin"), [values])
+                | ast.Call(
+                    ast.Attribute(ast.Call(ast.Name("Q"), [name]), "isin" | "eq" | "ne"), [values]
+                )
             ):
                 items = (
                     values.elts if isinstance(values, ast.List | ast.Tuple | ast.Set) else [values]
@@ -85,6 +91,15 @@ def _compared_texts(expression: Expression) -> dict[str, list[str]]:
                 typed = [item.value for item in items if isinstance(item, ast.Constant)]
                 if typed and all(isinstance(text, str) for text in typed):
                     texts.setdefault(ast.literal_eval(name), []).extend(map(str, typed))
+            case ast.Call(
+                ast.Attribute(
+                    ast.Attribute(ast.Call(ast.Name("Q"), [name]), "str"),
+                    "contains" | "startswith" | "endswith" | "match" | "fullmatch",
+                ),
+                [ast.Constant()],
+                keywords,
+            ) if all(keyword.arg in ("na", "regex") for keyword in keywords):
+                texts.setdefault(ast.literal_eval(name), [])
     return texts
 
 

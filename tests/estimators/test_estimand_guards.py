@@ -159,3 +159,13 @@ def test_a_gap_is_covered_where_fixed_counts_hide_that_chances_vary():
     additive = dense.experiment_alone(frame, "A + C(block)").fit().conf_int().loc["A"]
     interacted = dense.experiment_alone(frame, "A * C(block)").fit().conf_int().loc["A"]
     assert_allclose(additive[0], interacted[0], rtol=1e-6)
+
+
+def test_an_experiment_without_any_event_is_refused():
+    exp, obs = (frame.assign(S=1 * (frame.S > 2)) for frame in samples())
+    for formula in ("Y ~ S", "Y ~ S + X | W"):
+        assert_refused(
+            lambda f=formula: model(exp.assign(S=0), obs, f).fit(), "no surrogate varies"
+        )
+    result = model(exp.assign(S=exp.A), obs, "Y ~ S").fit()
+    assert_allclose(result.bse.A, result.bridge.bse.S)

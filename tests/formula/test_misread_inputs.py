@@ -150,3 +150,20 @@ def test_a_pickle_leaves_out_unused_categories(frames):
     assert b"withdrawn" not in stored
     assert_same(pickle.loads(stored).fit(), built.fit())
     assert b"withdrawn" not in pickle.dumps(built.fit())
+
+
+@pytest.mark.parametrize(
+    "test", ["eq('north')", "ne('north')", "str.startswith('nor')", "str.contains('orth')"]
+)
+def test_methods_that_compare_text_are_checked_too(frames, test):
+    exp, obs = frames
+    respelled = [exp.assign(reg=exp.reg.str.upper()), obs]
+    assert_refused(lambda: with_term(respelled, f"I(reg.{test})"), EXP, "'north'", "'NORTH'")
+    result = with_term(frames, f"I(reg.{test})")
+    assert_by_hand(result, frames, lambda f: [f.S, f.X, f.reg == "north"])
+
+
+def test_a_term_may_list_both_spellings(frames):
+    frames = [frames[0].replace({"reg": {"north": "N"}}), frames[1]]
+    result = with_term(frames, "I(reg.isin(['north', 'N']))")
+    assert_by_hand(result, frames, lambda f: [f.S, f.X, f.reg.isin(["north", "N"])])

@@ -11,6 +11,8 @@ import proxsurr as ps
 
 ROWS = 5000
 CURVATURE = 0.25
+# The default interval holds the Wald interval, which is quicker to find, so it covers no less.
+QUICK = {"repeats": 1, "progress": False, "weak_robust": False}
 ESTIMATORS = ["OB-OR", "OB-IPW", "SB", "MR"]
 RIGHT = {
     "h": "Y ~ S + I(S**2) + X | W",
@@ -58,9 +60,7 @@ def formula_draw(changes, rng):
     settings = RIGHT | changes
     built = model(data, settings.pop("h"), settings.pop("effect"))
     try:
-        fit = built.fit_crossfit(
-            surrogate_formula="S + X | Z", repeats=1, progress=False, **settings
-        )
+        fit = built.fit_crossfit(surrogate_formula="S + X | Z", **QUICK, **settings)
     except ps.ProxsurrError:
         return {"failed": True}
     table = pd.concat([fit.estimators, fit.theorem6.summary_frame().set_axis(["Theorem 6"])])
@@ -130,8 +130,8 @@ def kernel_draw(design, formula, rng):
     data = design(rng)
     built = model(data, formula, "A * X")
     fits = (
-        built.fit_crossfit(repeats=1, progress=False),
-        built.fit_crossfit(bridges=ps.KernelBridge(), repeats=1, progress=False),
+        built.fit_crossfit(**QUICK),
+        built.fit_crossfit(bridges=ps.KernelBridge(), **QUICK),
     )
     errors = [fit.params["A"] - data.true_effect for fit in fits]
     return [

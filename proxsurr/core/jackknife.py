@@ -28,7 +28,7 @@ class Jackknife:
         self._directions, self._gram, self._residuals = directions, gram, residuals
         size, width = directions.shape
         self.true = directions @ gram @ directions.T
-        self._precision = _inverse(self.true)
+        self._whitening = _whitening(directions, gram)
         self.plain, self.scores = np.zeros((2, count, residuals * size))
         self.covered, self.expected, self.quartic = np.zeros((3, size, size))
         self.squares, self._traces = np.zeros(size), np.full(2, 1e-300)
@@ -69,7 +69,7 @@ class Jackknife:
         self.scores[units] = _outer(residuals, loadings).reshape(len(units), -1)
         self.covered += _summed(plain, weighted_plain)
         self.expected += _summed(loadings, kept)
-        reach = _inner(_times(weighted, self._precision), loadings)
+        reach = _inner(_times(weighted, self._whitening), _times(loadings, self._whitening))
         self.quartic += _summed(loadings, reach @ kept)
         self._traces += (
             np.sum(np.einsum("gnn->g", reach) ** 2),
@@ -125,11 +125,13 @@ def thin_levels(rows: Floats) -> Floats:
     return np.vstack([terms[alone], pairs]) * np.sqrt(variances)[:, None]
 
 
-def _inverse(covariance: Floats) -> Floats:
-    scale = np.outer(*[np.sqrt(np.diag(covariance))] * 2)
-    spectrum, axes = np.linalg.eigh(covariance / scale)
-    kept = spectrum > 1e-12 * spectrum[-1]
-    return (axes[:, kept] / spectrum[kept]) @ axes[:, kept].T / scale
+def _whitening(directions: Floats, gram: Floats) -> Floats:
+    """Give T (d, rank) with T T' the inverse of L gram L', without squaring L's condition."""
+    norms = np.linalg.norm(directions, axis=1, keepdims=True)
+    left, sizes, right = np.linalg.svd(directions / norms, full_matrices=False)
+    kept = sizes > 1e-10 * sizes[0]
+    root = np.linalg.cholesky(right[kept] @ gram @ right[kept].T)
+    return np.linalg.solve(root, (left[:, kept] / sizes[kept] / norms).T).T
 
 
 def _times(rows: Floats, matrix: Floats) -> Floats:

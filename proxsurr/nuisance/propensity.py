@@ -12,6 +12,8 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.association import association
 from proxsurr.core.matrix import Matrix
+from proxsurr.core.rank import orthonormal
+from proxsurr.core.rows import Rows
 from proxsurr.errors import ProxsurrError, check_share, counted, listing
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.sample import Sample
@@ -21,6 +23,7 @@ from proxsurr.nuisance.folds import PURPOSE
 from proxsurr.nuisance.learners import check_learner
 
 _CONTRADICTED_BELOW = 1e-4
+_MOST_EXPLAINED = 0.1
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,7 @@ def check_known(chances: Floats, arm: Positions, sample: Matrix, covariates: Pos
                 f"an arm with an average chance of {stated:.3g} has {found:.3g} of the rows, or "
                 "has them where its chance is low"
             )
-        elif association(scored.rows, np.hstack([by_chance, by_covariates]), right, level):
+        elif _predicts(scored.rows, np.hstack([by_chance, by_covariates]), right, level):
             how = "the covariates still predict the arm"
         else:
             continue
@@ -135,3 +138,10 @@ def check_known(chances: Floats, arm: Positions, sample: Matrix, covariates: Pos
             "that, and so do weights that already undo the design. Correct propensity=, or leave "
             "it out to have it estimated."
         )
+
+
+def _predicts(rows: Rows, terms: Floats, surprise: Floats, level: float) -> bool:
+    """Say whether terms explain much of the surprise. A little is left to the outcome's model."""
+    basis, scaled = rows.factor @ terms @ orthonormal(rows, terms), rows.factor @ surprise
+    explained = np.sum((basis.T @ scaled) ** 2) / np.sum(scaled**2)
+    return bool(explained > _MOST_EXPLAINED) and association(rows, terms, surprise, level)

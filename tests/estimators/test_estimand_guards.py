@@ -97,8 +97,9 @@ def test_known_propensities_are_refused_only_if_the_arms_contradict_them():
     built = ps.TreatmentEffect.from_formula("Y ~ platform", treatment="A", data=frame)
     for wrong in (0.5, {1: "reversed"}):
         assert_refused(lambda wrong=wrong: built.fit(propensity=wrong, repeats=1), "contradict")
-    average = frame.A.mean()
-    assert_refused(lambda: built.fit(propensity=average, repeats=1), "covariates still predict")
+    uneven = platforms(3000)
+    pooled = ps.TreatmentEffect.from_formula("Y ~ platform", treatment="A", data=uneven)
+    assert_refused(lambda: pooled.fit(propensity=uneven.A.mean()), "covariates still predict")
     result = built.fit(propensity={1: "chance"}, repeats=1)
     assert abs(result.params.A - averages(frame)["ate"]) < result.bse.A
 

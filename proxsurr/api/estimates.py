@@ -235,9 +235,9 @@ class Estimates:
 
     def _table(self, alpha: float, title: str = "", notes: Sequence[str] = ()) -> Table:
         frame, outcome = self.summary_frame(alpha), self._heading.outcome
-        sets = (self.confidence_set(name, alpha) for name in self._names if self._inference.tests)
-        gaps = {n: str(s) for n, s in zip(self._names, sets, strict=False) if len(s.intervals) > 1}
-        notes = [*self._interval_notes(frame), *gap_notes(gaps), *notes]
+        inverted = self._names if self._inference.tests else []
+        sets = {name: self._inference.intervals(i, alpha) for i, name in enumerate(inverted)}
+        notes = [*self._interval_notes(frame), *gap_notes(sets), *notes]
         return coefficient_table(title or self.title, outcome, frame, alpha, self.use_t, notes)
 
     def _interval_notes(self, frame: pd.DataFrame) -> list[str]:

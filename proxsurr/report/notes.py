@@ -1,6 +1,7 @@
 """The remarks that summaries make on a fit."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -54,12 +55,16 @@ def interval_notes(
     return notes
 
 
-def gap_notes(sets: Mapping[str, str]) -> list[str]:
-    """Give the sets that are in pieces, whose gaps explain a small p-value in a wide interval."""
-    shown = list(sets.items())[:_MOST_GAPS]
-    notes = [f"The set for {name} is {found}." for name, found in shown]
-    more = ["Other sets have gaps too; see confidence_set()."]
-    return notes + more if len(sets) > len(shown) else notes
+def gap_notes(sets: Mapping[str, Sequence[tuple[float, float]]]) -> list[str]:
+    """Give the gaps in some sets, which explain a small p-value beside a wide interval."""
+    notes = [
+        f"The set for {name} leaves out {significant(low)} to {significant(high)}."
+        for name, pieces in sets.items()
+        for (_, low), (high, _) in pairwise(pieces)
+    ]
+    if len(notes) > _MOST_GAPS:
+        return [*notes[:_MOST_GAPS], "There are more gaps; see confidence_set()."]
+    return notes
 
 
 def effect_notes(fit: IndexEffects) -> list[str]:

@@ -1,5 +1,7 @@
 """A table says why an interval is not the estimate plus or minus two standard errors."""
 
+import re
+
 import numpy as np
 from models import model, samples
 
@@ -21,7 +23,10 @@ def test_a_set_with_a_gap_is_written_out():
     pieces = [len(result.confidence_set().intervals) for result in fits]
     assert set(pieces) >= {1, 2}
     for result, count in zip(fits, pieces, strict=True):
-        assert (f"The set for A is {result.confidence_set()}" in words(repr(result))) == (count > 1)
+        found = re.findall(r"The set for A leaves out (\S+) to (\S+)\.(?: |$)", words(repr(result)))
+        ends = np.ravel(result.confidence_set().intervals)[1:-1]
+        assert len(found) == count - 1
+        assert np.allclose(np.ravel(found).astype(float), ends, rtol=1e-4)
 
 
 def test_an_infinite_interval_is_blamed_on_its_own_cause():

@@ -201,7 +201,7 @@ def test_unbounded_sets_are_written_out_in_each_format():
     (_, first), (second, _) = result.confidence_set().intervals
     for output in (result.summary(), ps.compare([result], digits=4)):
         for text in (output.as_text(), output.as_html()):
-            ends, *_ = re.findall(r"\(-inf, (\S+)\] or \[(\S+), inf\)", text)
+            (ends,) = re.findall(r"\(-inf, (\S+)\] or \[(\S+), inf\)", text)
             assert_allclose([float(end) for end in ends], [first, second], rtol=1e-4)
         assert re.search(r"\(\$-\\infty\$, \S+ or \S+ \$\\infty\$\)", output.as_latex())
         assert not re.search(r"\b(inf|nan)\b", output.as_latex())

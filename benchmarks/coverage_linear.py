@@ -74,7 +74,7 @@ def draw_sample(
 
 
 def fits(rng, proxies=1, instruments=1, method="2sls", **design):
-    """Draw a study, and give the calls for its default and its conventional fit."""
+    """Draw a study, and give the calls for its default, conventional and additive-only fits."""
     frames = [
         draw_sample(rng, e, proxies=proxies, instruments=instruments, **design) for e in (1, 0)
     ]
@@ -93,6 +93,7 @@ def fits(rng, proxies=1, instruments=1, method="2sls", **design):
     return (
         lambda: build().fit(**common),
         lambda: build(estimand="regression").fit(cov_type=cov_type, weak_robust=False, **common),
+        lambda: build(estimand="regression").fit(**common),
     )
 
 
@@ -123,7 +124,8 @@ def gaussian(draws, jobs, only):
 
 
 def weak_draw(design, rng):
-    return measure(1, rng, *fits(rng, **design))
+    default, conventional, additive = fits(rng, **design)
+    return measure(1, rng, default, conventional, narrower=additive)
 
 
 def weak(draws, jobs, only):
@@ -167,7 +169,7 @@ def weak(draws, jobs, only):
 
 
 def rejections(design, names, rng):
-    default, _ = fits(rng, **design)
+    default, *_ = fits(rng, **design)
     result = default()
     found = {name: getattr(result, name) for name in names}
     return {

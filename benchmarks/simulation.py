@@ -40,15 +40,21 @@ def covers(result, truth):
     return result.t_test((np.eye(1, len(result.params)), [truth])).pvalue >= 0.05
 
 
-def measure(truth, rng, default, conventional=None, reloaded=None):
-    """Call the default fit. A random tenth of draws also find its ends, and call the others."""
+def measure(truth, rng, default, conventional=None, reloaded=None, narrower=None):
+    """Call the default fit. A random tenth of draws also find its ends, and call the others.
+
+    A quicker fit with the same estimate and a `narrower` set settles the other draws if it covers.
+    """
+    with_ends = rng.random() < SHARE_WITH_ENDS
+    if narrower and not with_ends and covers(result := narrower(), truth):
+        return {"error": result.params.iloc[0] - truth, "covers": True}
     try:
         result = default()
     except ps.ProxsurrError:
         return {"refused": True}
     error = result.params.iloc[0] - truth
     found = {"refused": False, "error": error, "covers": covers(result, truth)}
-    if rng.random() < SHARE_WITH_ENDS:
+    if with_ends:
         low, high = result.conf_int().iloc[0]
         assert low <= truth <= high or not found["covers"]
         found["length"] = high - low
@@ -65,7 +71,7 @@ def interval_cells(found):
     if "length" not in found:
         return "-", percent(found["refused"]), "-", "-"
     lengths, ideal = found["length"].dropna(), 2 * found["error"].abs().quantile(0.95)
-    rates = found["covers"].dropna(), found["refused"], np.isinf(lengths)
+    rates = found["covers"].dropna(), found["refused"].dropna(), np.isinf(lengths)
     cells = [*map(percent, rates), lengths.median() / ideal]
     if "ratio" in found:
         cells += [found["ratio"].median(), f"{100 * found['wald'].dropna().mean():.0f}"]

@@ -51,8 +51,8 @@ def fits(study):
         with tempfile.TemporaryDirectory() as folder:
             result.bridge.save(path := os.path.join(folder, "index.json"))
             index = ps.load_index(path)
-        design = {"effect": study.effect, "weights": weights, "groups": groups}
-        return index.estimate(study.experiment, treatment="A", **design)
+        design = {"effect": study.effect, "estimand": study.estimand, "weights": weights}
+        return index.estimate(study.experiment, treatment="A", groups=groups, **design)
 
     def cross_fitted():
         return model(study, study.estimand).fit_crossfit(groups=common["groups"], **QUICK)

@@ -37,13 +37,13 @@ def main(rows):
             frame = resample(data, "observational", PARTITION_ROWS, 1 + part)
             frame.assign(site=frame.index % 100_000).to_parquet(f"{folder}/part{part:04}.parquet")
         obs = dd.read_parquet(folder)
-        clustered = {"groups": {"observational": "site"}}
+        clustered = {"cov_type": "CR1", "groups": {"observational": "site"}}
         print_header("Fit", "Rows", "Seconds to the SE", "To the summary", "Peak MB a worker")
-        for name, options in {"Plain": {}, "100,000 clusters": clustered}.items():
+        for name, options in {"Plain": {"cov_type": "HC0"}, "100,000 clusters": clustered}.items():
             # No memory limit, so that nothing is spilled to disk or restarted to stay small.
             with LocalCluster(memory_limit=0, **settings) as cluster, Client(cluster) as client:
                 start = time.perf_counter()
-                fit = model(exp, obs).fit(**options)
+                fit = model(exp, obs, estimand="regression").fit(weak_robust=False, **options)
                 fitted = time.perf_counter() - start
                 fit.summary()
                 times = f"{fitted:.0f}", f"{time.perf_counter() - start:.0f}"

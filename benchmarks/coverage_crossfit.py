@@ -181,10 +181,12 @@ def seeds(draws, jobs):
         )
         for repeats in (1, None):
             fits = [
-                built.fit_crossfit(repeats=repeats, seed=s, n_jobs=jobs, progress=False)
+                built.fit_crossfit(
+                    repeats=repeats, seed=s, cov_type="HC0", n_jobs=jobs, progress=False
+                )
                 for s in range(draws or 20)
             ]
-            found = pd.concat([fit.summary_frame() for fit in fits])
+            found = pd.concat([pd.DataFrame({"estimate": f.params, "se": f.bse}) for f in fits])
             values = found["estimate"].mean(), found["estimate"].std(), found["se"].median()
             print_row(
                 f"`{outcome}`",

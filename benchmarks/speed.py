@@ -156,12 +156,12 @@ def peer_crossfit(specification, exp, obs):
 
 
 def kernel(specification, exp, obs):
-    fit = model(exp, obs).fit_crossfit(bridges=ps.KernelBridge(), progress=False)
+    fit = model(exp, obs).fit_crossfit(bridges=ps.KernelBridge(), cov_type="HC0", progress=False)
     return fit.params.iloc[0], fit.bse.iloc[0]
 
 
 def default_crossfit(specification, exp, obs):
-    fit = model(exp, obs).fit_crossfit(progress=False)
+    fit = model(exp, obs).fit_crossfit(cov_type="HC0", progress=False)
     return fit.params.iloc[0], fit.bse.iloc[0]
 
 

@@ -122,7 +122,7 @@ def revenue_power(rng, rows, share, lift):
 
     index, effect = revenue_index(rng), 2 * lift * np.exp(1.5**2 / 2)
     found = {"rejects": index.estimate(draw(rows, share), treatment="A").pvalues["A"] < 0.05}
-    if rng.random() < 0.05:  # These plans are slow, and vary little.
+    if rng.random() < 0.25:  # These plans are slow.
         found["predicted"] = index.power(draw(200_000, 0.5), effect, rows, share, "A").power
     return found
 

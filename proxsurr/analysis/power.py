@@ -35,12 +35,14 @@ _CLEAR_EFFECT = 2  # With a smaller t, the direction of a pilot's effect is most
 class Pilot(NamedTuple):
     """The index's spread in a `control` and a `treated` row, and r, its `relative_error`.
 
-    That rests on the pilot's own gaps between the arms if it is `from_arms`.
+    That rests on the pilot's own gaps between the arms if it is `from_arms`. The floors for long
+    tails widen the test but add no noise, so `relative_noise` is r without them.
     """
 
     control: Spread
     treated: Spread
     relative_error: float
+    relative_noise: float
     from_arms: bool
 
 
@@ -70,13 +72,12 @@ class PlannedExperiment:
         for the critical value c and the experiment's error e.
         """
         draws, relative = self._rehearsal(rows), self.pilot.relative_error
-        spread = self.error(effect, rows)
+        own, of_index = self.experiment_error(rows), self.pilot.relative_noise * abs(effect)
+        spread = np.hypot(own, of_index)
         if draws is None:
-            draws = Rehearsal(
-                np.zeros(1), np.square([self.experiment_error(rows)]), np.array([np.inf])
-            )
+            draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]))
         else:  # A trace of noise keeps the power continuous in the effect.
-            spread = max(relative * abs(effect), spread / 100)
+            spread = max(of_index, spread / 100)
         critical = critical_value(self.alpha, draws.dfs)
         needed = critical * np.sqrt(ratio(draws.variances, 1 - (critical * relative) ** 2, np.inf))
         estimates = np.outer([1, -1], effect + draws.errors)
@@ -149,8 +150,9 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None) -> Pilot:
         from_arms = bool(abs(gaps[-1]) >= _CLEAR_EFFECT * np.sqrt(variances @ (1 / counts)))
     if not from_arms:
         gaps = _natural_gaps(bridge, design, moved)
-    error = bridge.variance.estimate(bridge.coefficients.combine(gaps[None, :-1])).errors[0]
-    return Pilot(spreads[0], spreads[-1], error / abs(gaps[-1]), from_arms)
+    effect = bridge.variance.estimate(bridge.coefficients.combine(gaps[None, :-1] / gaps[-1]))
+    error, raised = effect.errors[0], effect.sandwich.raised[0] if effect.sandwich else 0
+    return Pilot(spreads[0], spreads[-1], error, np.sqrt(max(error**2 - raised, 0)), from_arms)
 
 
 def _natural_gaps(bridge: Bridge, design: Design, moved: Floats) -> Floats:

@@ -91,6 +91,11 @@ class Sandwich:
         return np.where(thin, 0, ratio(np.full(len(total), 2.0), relative, np.inf))
 
     @property
+    def raised(self) -> Floats:
+        """What the floors add to each value's variance."""
+        return np.sum([part.raised.sum(axis=1) for part in self._parts], axis=0)
+
+    @property
     def widened(self) -> list[str]:
         """The samples whose floors add a tenth or more to some value's variance."""
         least, pairs = np.diag(self.covariance) / 10, zip(self.sources, self._parts, strict=True)

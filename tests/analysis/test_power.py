@@ -145,3 +145,15 @@ def test_with_long_tails_the_power_is_that_of_the_default_test():
         0.8, abs=0.02
     )
     assert fitted.power(records, 1e-200).rows_needed == np.inf
+
+
+def test_an_index_widened_for_long_tails_raises_the_margin_and_not_the_noise():
+    rng = np.random.default_rng(0)
+    early = rng.lognormal(0, 1.5, 5000)
+    records = pd.DataFrame({"S": early, "Y": 2 * early * rng.exponential(size=5000)})
+    plan = ps.fit_index("Y ~ S", observational=records).power(pilot, 1, 100)
+    noise = 1 / smf.ols("Y ~ S", records).fit(cov_type="HC3").tvalues["S"]
+    assert plan.floor > 1.2 * noise
+    own = np.sqrt(plan.se**2 - plan.floor**2)
+    needed = 1.959964 * own / np.sqrt(1 - (1.959964 * plan.floor) ** 2)
+    assert plan.power == pytest.approx(stats.norm.sf(needed, 1, np.hypot(own, noise)), abs=0.003)

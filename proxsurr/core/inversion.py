@@ -123,7 +123,7 @@ def _roots(
     for _ in range(100):
         trial = new - at_new * (new - old) / (at_new - at_old)
         # From so near the root, one more step along the secant leaves only rounding.
-        roots[places], open_ = trial, (np.abs(at_new) > 1e-9) & (np.abs(new - old) > 1e-15)
+        roots[places], open_ = trial, (np.abs(at_new) > 1e-7) & (np.abs(new - old) > 1e-15)
         if not open_.any():
             break
         state = places, trial, old, new, at_old, at_new

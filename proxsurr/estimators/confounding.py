@@ -101,10 +101,11 @@ def _equation(
     # Out of fold, since a weight that depends on the row's own outcome biases the estimate.
     for held_out in np.unique(folds)[:, None] == folds:
         pooled = np.average(squares[~held_out], weights=matrix.weights[~held_out])
+        test = matrix.where(held_out)
         for position in (0, 1):
             own = ~held_out & (arm == position)
             given = matrix.where(own), modifiers, squares[own], pooled
-            precision[held_out, position] = 1 / _variance(*given, matrix.where(held_out))
+            precision[held_out, position] = 1 / _variance(*given, test)
     centre = chances[:, 1] * precision[:, 1] / np.sum(chances * precision, axis=1)
     instrument = (arm - centre) * precision[each_row, arm]
     outcome = one.outcome - np.sum(chances * found["outcome"], axis=1)

@@ -47,9 +47,10 @@ def interacted_regression(
     if given.estimand == "regression" or not (can_miss or variance.corrected):
         return None
     others = np.setdiff1d(given.covariates, np.r_[CONSTANT, rows.strata])
-    curved = _arms_differ_on(given, others, _PLAIN_BELOW)
-    vary = curved or _arms_differ_on(given, sloped, _CHANCES_VARY_BELOW)
-    vary = vary or (stratified and _arms_differ_by_stratum(given))
+    vary = _arms_differ_on(given, sloped, _CHANCES_VARY_BELOW)
+    settled = not vary and np.array_equal(others, sloped)  # A stricter test would not reject.
+    curved = not settled and _arms_differ_on(given, others, _PLAIN_BELOW)
+    vary = vary or curved or (stratified and _arms_differ_by_stratum(given))
     # The weight p (1 - p) is flat at one half, so slight differences in chance do not move it.
     even = given.arms == 2 and abs(rows.means @ rows.raw(design.combination("arms")) - 0.5) < 0.05
     if not vary and (even or not variance.corrected or not can_miss):

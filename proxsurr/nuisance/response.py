@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -147,13 +146,15 @@ class FittedResponse:
         groups = {"with": np.ones_like(seen)}
         for code, level in enumerate(arms.levels):
             groups[f"with {arms.column} = {level} and"] = arm == code
-        for (where, own), column in product(groups.items(), columns):
-            values = matrix.values[column]
-            if gap := _unseen_range(values[own], seen[own], chances[own], least):
-                inside = own & (values > gap[0]) & (values < gap[1])
-                raise _no_chance(
-                    matrix, inside, f"{where} {matrix.names[column]} {_in_words(*gap)}"
-                )
+        for column in columns:
+            order = np.argsort(values := matrix.values[column])
+            for where, own in groups.items():
+                rows = order[own[order]]
+                if gap := _unseen_range(values[rows], seen[rows], chances[rows], least):
+                    inside = own & (values > gap[0]) & (values < gap[1])
+                    raise _no_chance(
+                        matrix, inside, f"{where} {matrix.names[column]} {_in_words(*gap)}"
+                    )
         hopeless = self.chances < _HOPELESS * rate
         if hopeless.mean() <= _MOST_HOPELESS:
             hopeless = separated
@@ -173,12 +174,11 @@ class FittedResponse:
 def _unseen_range(
     values: Floats, seen: Mask, chances: Floats, least: float
 ) -> tuple[float, float] | None:
-    """Give an open range in which no row is seen, although over `least` should be."""
-    known, order = np.unique(values[seen]), np.argsort(values)  # Sorted values search faster.
-    values, chances = values[order], chances[order]
-    places = np.searchsorted(known, values)
-    unlike = np.append(known, np.nan)[places] != values
-    expected = np.bincount(places[unlike], chances[unlike], len(known) + 1)
+    """Give an open range of sorted values with no row seen, although over `least` should be."""
+    starts = np.flatnonzero(np.diff(values, prepend=-np.inf))
+    shown = np.logical_or.reduceat(seen, starts)  # Whether each distinct value is ever seen.
+    known = values[starts[shown]]
+    expected = np.bincount(np.cumsum(shown), np.add.reduceat(chances, starts) * ~shown)
     # The widest of many inner gaps is wider than any one of them by chance.
     excess = expected - np.r_[0, np.full(len(known) - 1, np.log(len(known))), 0]
     edges, widest = np.r_[-np.inf, known, np.inf], np.argmax(excess)

@@ -126,6 +126,8 @@ def _items(words: list[str]) -> list[list[str]]:
 
 
 def _width(cell: str) -> int:
+    if cell.isascii():
+        return len(cell)
     return sum(
         0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
         for c in cell

@@ -37,6 +37,8 @@ def loaded(formula, instruments, folder):
     records, trial = sample(50_000, 1, False), sample(2000, 0, True)
     ps.fit_index(formula, instruments=instruments, observational=records).save(folder / "index")
     index = ps.load_index(folder / "index")
+    if IS_RELEASE and instruments:  # The interval that is now the default.
+        return lambda: index.estimate(trial, treatment="a").weak_robust_set()
     return lambda: index.estimate(trial, treatment="a").conf_int()
 
 

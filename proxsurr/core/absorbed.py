@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from proxsurr.core.arrays import Floats, Positions, ratio
+from proxsurr.core.arrays import Floats, Positions, add_by_code, ratio
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource
 from proxsurr.core.parallel import on_threads
 from proxsurr.errors import ProxsurrError
@@ -17,6 +17,7 @@ from proxsurr.errors import ProxsurrError
 _TOLERANCE = 1e-13
 _MOST_ITERATIONS = 100_000
 _LEAST_LEFT = 0.05
+_ALL = slice(None)
 _NESTED = 1 - 1e-9  # A cluster with this share of a level has all of it.
 
 
@@ -48,46 +49,60 @@ class UnitSums(NamedTuple):
 
 
 class LevelSums(NamedTuple):
-    """For the dummies D (n, L) of all absorbed categories, `sums` is D'WX (L, f).
+    """For the dummies D (n, L) of some categories, `sums` is D'WX (L, K), and `product` X'WX.
 
-    `overlaps` is the sparse D'WD above its diagonal, or None for one category.
+    `squares` (L,) has each level's sum of its rows' squared weights. `overlaps` is the sparse
+    D'WD above its diagonal, or None for one category.
     """
 
     sums: Floats
+    product: Floats
+    squares: Floats
     overlaps: Any
 
     @classmethod
     def of(cls, which: Positions, edges: Positions, width: int, source: BlockSource) -> LevelSums:
-        """Sum a partition's first columns. Category `which[i]` has the levels from `edges[i]`."""
-        sums, codes, weights = np.zeros((width, edges[-1])), [], []
+        """Sum a partition's K columns. Category `which[i]` has the levels from `edges[i]`."""
+        sums, product = np.zeros((width + 1, edges[-1])), np.zeros((width, width))
+        codes, weights = [], []
         for block in source.blocks():
-            levels, root = block.levels[which] + edges[:-1, None], block.values[CONSTANT]
-            for total, column in zip(sums, block.values[:width] * root, strict=True):
-                for own in levels:
-                    np.add.at(total, own, column)
+            levels, columns = block.levels[which] + edges[:-1, None], block.weighted(block.values)
+            squares = np.square(columns[CONSTANT]) / block.copies
+            for own in levels:
+                add_by_code(sums, own, [*columns, squares])
+            product += block.cross_product()
             if len(which) > 1:
                 codes.append(levels)
-                weights.append(root**2)
+                weights.append(columns[CONSTANT].copy())
         if len(which) == 1:
-            return cls(sums.T, None)
+            return cls(sums[:-1].T, product, sums[-1], None)
         every = np.hstack([np.zeros((len(which), 0), dtype=int), *codes])
         first, second = np.triu_indices(len(which), 1)
         places = every[first].ravel(), every[second].ravel()
         entries = np.tile(np.concatenate([np.zeros(0), *weights]), len(first)), places
-        return cls(sums.T, scipy.sparse.csr_array(entries, (edges[-1], edges[-1])))
+        overlaps = scipy.sparse.csr_array(entries, (edges[-1], edges[-1]))
+        return cls(sums[:-1].T, product, sums[-1], overlaps)
 
     @classmethod
     def merged(cls, parts: list[LevelSums]) -> LevelSums:
         """Add up the partitions."""
-        sums, overlaps = zip(*parts, strict=True)
-        return cls(np.sum(sums, axis=0), None if overlaps[0] is None else sum(overlaps))
+        sums, product, squares, overlaps = zip(*parts, strict=True)
+        linked = None if overlaps[0] is None else sum(overlaps)
+        return cls(np.sum(sums, axis=0), np.sum(product, axis=0), np.sum(squares, axis=0), linked)
+
+    def own_shares(self, edges: Positions) -> Floats:
+        """Give each category's `UnitSums.own_share`, where the units are single rows."""
+        weights = self.sums[:, CONSTANT]
+        shares = ratio(self.squares, weights**2, 0)
+        weighted = np.add.reduceat(weights * shares * (shares < _NESTED), edges[:-1])
+        return weighted / self.product[CONSTANT, CONSTANT]
 
 
 @dataclass(frozen=True, eq=False)
 class Absorbed:
     """The regression of a sample's first f columns on the dummies of the categories `which`.
 
-    Each category has its levels' `values` (L, f) and `weights` (L,), and together they take
+    Each category has its levels' `values` (L, f) and `sums` (L, K), and together they take
     `count` degrees of freedom. The leverage of the `main` one is corrected for exactly, unless it
     is `nested` in the clusters and so needs none. The others shrink a variance to `left` of it.
 
@@ -97,7 +112,7 @@ class Absorbed:
 
     which: Positions
     values: list[Floats]
-    weights: list[Floats]
+    sums: list[Floats]
     count: int
     main: int
     nested: bool
@@ -105,11 +120,11 @@ class Absorbed:
 
     @classmethod
     def solve(
-        cls, which: Positions, edges: Positions, found: LevelSums, shares: Floats
+        cls, which: Positions, edges: Positions, found: LevelSums, width: int, shares: Floats
     ) -> Absorbed:
-        """Solve D'WD values = D'WX. `shares` has each category's `own_share`."""
-        weights = np.split(found.sums[:, CONSTANT], edges[1:-1])
-        filled = np.array([np.count_nonzero(own) for own in weights])
+        """Solve D'WD values = D'WX for `width` columns, given each category's `own_share`."""
+        sums = np.split(found.sums, edges[1:-1])
+        filled = np.array([np.count_nonzero(own[:, CONSTANT]) for own in sums])
         main = int(np.lexsort([filled, shares > 0])[-1])
         count, left = int(filled[main]), 1.0
         for other in np.delete(np.arange(len(which)), main):
@@ -120,8 +135,35 @@ class Absorbed:
             if added := filled[other] - (_components(links) - empty):
                 # Its levels come out of what the main category leaves.
                 count, left = count + int(added), left - shares[other] / (1 - shares[main])
-        values = np.split(_level_values(found, len(weights[0])), edges[1:-1])
-        return cls(which, values, weights, count, main, shares[main] == 0, max(left, _LEAST_LEFT))
+        values = np.split(
+            _level_values(found.sums[:, :width], found.overlaps, edges[1]), edges[1:-1]
+        )
+        return cls(which, values, sums, count, main, shares[main] == 0, max(left, _LEAST_LEFT))
+
+    @cached_property
+    def weights(self) -> list[Floats]:
+        """Each category's levels' weights (L,)."""
+        return [own[:, CONSTANT].copy() for own in self.sums]
+
+    def cross_product(self, raw: Floats) -> Floats:
+        """Give that of the new columns, from X'WX: a residual's is less by values' D'WX."""
+        regressed = self.values[0].shape[1]
+        sources, residuals = np.r_[: len(raw), :regressed, CONSTANT], slice(1, regressed)
+        explained = sum(own.T @ sums for own, sums in zip(self.values, self.sums, strict=True))
+        product = raw[np.ix_(sources, sources)]
+        product[residuals] -= np.asarray(explained)[residuals, sources]
+        product[residuals, CONSTANT] = product[residuals, len(raw) + CONSTANT] = 0
+        product[:, residuals] = product[residuals].T
+        product[-1] = product[:, -1] = 0
+        return (product + product.T) / 2
+
+    def level_sums(self, number: int, combination: Floats) -> Floats:
+        """Sum a combination of the new columns in the levels of the `number`th category."""
+        sums, regressed = self.sums[number], self.values[0].shape[1]
+        of_raw = combination[: sums.shape[1]].copy()
+        of_raw[1:regressed] = 0  # A residual adds up to zero in each level.
+        of_raw[:regressed] += combination[len(of_raw) : -1]
+        return sums @ of_raw
 
     def raw(self, width: int) -> Positions:
         """Give the position of each column as it was, for rows of this `width`."""
@@ -151,38 +193,46 @@ class Absorbed:
     def _by_column(self) -> list[Floats]:
         return [table.T.copy() for table in self.values]
 
-    def dummies(self, block: Block) -> tuple[Positions, Floats]:
+    def dummies(self, block: Block, rows: Positions | slice = _ALL) -> tuple[Positions, Floats]:
         """Give each row's level of the main category, and its entry in that level's unit vector."""
-        levels = block.levels[self.which[self.main]]
-        return levels, block.values[CONSTANT] / np.sqrt(self.weights[self.main][levels])
+        levels = block.levels[self.which[self.main], rows]
+        return levels, block.values[CONSTANT, rows] / np.sqrt(self.weights[self.main][levels])
 
 
-def _level_values(found: LevelSums, first: int) -> Floats:
-    """Give the levels' means or, for several categories, solve by conjugate gradients."""
-    weights = found.sums[:, [CONSTANT]]
-    means = ratio(found.sums, weights, 0)
-    if found.overlaps is None:
+def _level_values(sums: Floats, overlaps: Any, first: int) -> Floats:
+    """Give the levels' means or, for several categories, solve by conjugate gradients.
+
+    Scaled to a unit diagonal, the `first` category's x and the others' y solve x + U y = s and
+    U'x + (I + R + R') y = t. Eliminating x halves the iterations.
+    """
+    weights = sums[:, [CONSTANT]]
+    means = ratio(sums, weights, 0)
+    if overlaps is None:
         return means
     # The first category takes the columns' means, which would swamp the rest in the tolerance.
-    centre = found.sums[:first].sum(axis=0) / weights[:first].sum()
+    centre = sums[:first].sum(axis=0) / weights[:first].sum()
     scale = ratio(np.ones(weights.shape), np.sqrt(weights), 0)
-    upper = scipy.sparse.csr_array(found.overlaps * scale * scale.T)
-    lower, targets = upper.T, (means - centre) * weights * scale
+    upper = scipy.sparse.csr_array(overlaps * scale * scale.T)
+    across, among = upper[:first, first:], upper[first:, first:]
+    back, lower, targets = across.T, among.T, (means - centre) * weights * scale
     system = scipy.sparse.linalg.LinearOperator(
-        upper.shape, lambda x: x + upper @ x + lower @ x, dtype=float
+        among.shape, lambda y: y + among @ y + lower @ y - back @ (across @ y), dtype=float
     )
 
     def solve(column: int) -> Floats:
-        tolerance = _TOLERANCE * abs(centre[column]) * np.sqrt(weights.sum()) / 10
+        own, others = np.split(targets[:, column], [first])
+        size = max(
+            np.linalg.norm(targets[:, column]), abs(centre[column]) * weights.sum() ** 0.5 / 10
+        )
         solution, failed = scipy.sparse.linalg.cg(
-            system, targets[:, column], rtol=_TOLERANCE, atol=tolerance, maxiter=_MOST_ITERATIONS
+            system, others - back @ own, rtol=0, atol=_TOLERANCE * size, maxiter=_MOST_ITERATIONS
         )
         if failed:
             raise ProxsurrError(
                 "The absorbed columns could not be told apart: few rows link their levels. Absorb "
                 "fewer of them."
             )
-        return solution
+        return np.r_[own - across @ solution, solution]
 
     values = np.column_stack(on_threads(solve, range(len(centre))))
     values *= scale

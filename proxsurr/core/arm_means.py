@@ -7,8 +7,9 @@ With T (arms, arms) the contrasts of the arms' means, a row of an arm with n row
 import numpy as np
 
 from proxsurr.core.arrays import Floats
-from proxsurr.core.leverage import ALL_EXACT, EXACT_ROW
+from proxsurr.core.leverage import ALL_EXACT
 from proxsurr.core.meat import Meat, Source
+from proxsurr.core.survey import EXACT_ROW
 from proxsurr.core.working import Bound, Moments, WorkingModel
 
 

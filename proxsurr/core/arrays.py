@@ -1,5 +1,6 @@
-"""Names for the array types in signatures, and two operations that NumPy lacks."""
+"""Names for the array types in signatures, and a few operations on arrays."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,28 @@ def block_diagonal(*blocks: Floats) -> Floats:
         joined[row : row + height, column : column + width] = block
         row, column = row + height, column + width
     return joined
+
+
+def inner(left: Floats, right: Floats) -> Floats:
+    """Give left @ right', the sums over a block's rows. Unlike `@`, it lets other threads run."""
+    return np.dot(left, right.T)
+
+
+def gram(columns: Floats, weights: Floats) -> Floats:
+    """Give sum(w x x') for columns (k, n) and weights (n,) that are not negative."""
+    scaled = columns * np.sqrt(weights)
+    return inner(scaled, scaled)
+
+
+def squared_norms(columns: Floats) -> Floats:
+    """Give the squared length of each row's values, from columns (k, n)."""
+    return np.einsum("kn,kn->n", columns, columns)
+
+
+def add_by_code(totals: Floats, codes: Positions, columns: Iterable[Floats]) -> None:
+    """Add each of k columns (n,) to its `totals` (k, codes), under the rows' `codes`."""
+    for total, column in zip(totals, columns, strict=True):
+        np.add.at(total, codes, column)
 
 
 def ratio(top: Floats, bottom: Floats, otherwise: float = 1.0) -> Floats:

@@ -40,18 +40,24 @@ def levels_differ(rows: Rows, category: int, columns: Floats, below: float) -> b
     This is Pearson's sum over the levels of (1 - p) t^2 / v, for a level with the share p of the
     weight and the total t. Its variance v is again the larger of the robust and the plain one.
     """
-    weights = rows.cells(category, rows.constant[:, 0]).totals
+    weights, *sums = rows.level_sums(category, np.hstack([rows.constant, columns])).T
     shares, filled = weights / weights.sum(), int(np.count_nonzero(weights))
-    for column in columns.T if filled > 1 else []:
+
+    def rejected(totals: Floats, variances: Floats) -> bool:
+        statistic = np.sum((1 - shares) * ratio(totals**2, variances, 0))
+        return bool(tail(statistic, filled - 1, np.inf) < below / columns.shape[1])
+
+    for column, own in zip(columns.T, sums, strict=True) if filled > 1 else []:
+        totals = own - shares * own.sum()
+        plain = column @ rows.cross_product @ column * weights.sum() / rows.nobs
+        plain = plain * shares * (1 - shares)
+        if not rejected(totals, plain):  # The robust variance takes a pass, and cannot undo this.
+            continue
         cells = rows.cells(category, column)
         by_unit = cells.table.sum(axis=1)
         repeated = cells.copies * by_unit
-        totals = cells.totals - shares * repeated.sum()
         robust = cells.squares - 2 * shares * (repeated @ cells.table)
         robust += shares**2 * (repeated @ by_unit)
-        plain = column @ rows.cross_product @ column * weights.sum() / rows.nobs
-        variances = np.maximum(robust, plain * shares * (1 - shares))
-        statistic = (1 - shares) @ ratio(totals**2, variances, 0)
-        if tail(statistic, filled - 1, np.inf) < below / columns.shape[1]:
+        if rejected(totals, np.maximum(robust, plain)):
             return True
     return False

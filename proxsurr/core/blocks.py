@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, inner
 
 CONSTANT = 0  # Every block starts with a column of ones, whatever the formula says.
 
@@ -29,6 +29,16 @@ class Block(NamedTuple):
     def copies(self) -> Floats:
         """How many rows each one stands for."""
         return np.ones(self.values.shape[1]) if self.counts is None else self.counts
+
+    def weighted(self, columns: Floats) -> Floats:
+        """Give columns of these values times each row's whole weight, in place of its root."""
+        root = self.values[CONSTANT]
+        return columns if (root == 1).all() else columns * root
+
+    def cross_product(self) -> Floats:
+        """Give X'WX. Values that overflow it are refused later."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return inner(self.values, self.values)
 
     def per_copy(self) -> "Block":
         """Give the values of one copy of each row. Sums over these must use the `counts`."""

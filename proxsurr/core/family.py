@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, inner
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.rows import Rows
@@ -144,7 +144,7 @@ def _sums(
     regressors = terms @ values
     means = family.mean(coefficients @ regressors / root)
     columns = np.vstack([values[outcome] - means * root, regressors * family.slope(means)])
-    return instruments @ values @ columns.T
+    return inner(instruments @ values, columns)
 
 
 def _working(family: Family, index: Floats, outcome: int, block: Block) -> Floats:

@@ -6,7 +6,6 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.cells import Links
-from proxsurr.core.clusters import UnitRows
 from proxsurr.core.working import Bound, Moments
 
 FITS_ITSELF = 1e-9  # Where one minus the leverage is less, the residual is zero.
@@ -14,28 +13,34 @@ _MOST_WORK = 2e8  # Multiplications for the exact tr M^2. Past this, a close bou
 
 
 class _Batch(NamedTuple):
-    """Units with r rows each. The `loadings` c, `weighted` Wc and `kept` Nc are (units, r, d)."""
+    """Units with r rows each. The `loadings` c, `weighted` Wc and `kept` Nc are (units, r, d).
+
+    So are the `plain` loadings a. `shock` has the root of the weights, beside the `residuals`.
+    """
 
     units: Positions
     loadings: Floats
     weighted: Floats
     kept: Floats
+    plain: Floats
+    residuals: Floats
+    shock: Floats
 
 
 class Jackknife:
     """The jackknife over `count` units, along `directions` L (d, k) of orthonormal terms Q.
 
-    `rows` holds Q, r residuals e, the root s of the weights and, with weights W, also W Q. `gram`
-    is Q'WQ over the whole sample. Unit g has the loadings a = Q_g L' and c = pinv(I - Q_g Q_g') a.
-    Its `plain` scores (count, r * d) are a'e, and its jackknife `scores` c'e. If the errors have
+    The `batches` of `UnitRows` hold Q, r residuals e, the root s of the weights and, with weights
+    W, also W Q. `gram` is Q'WQ over the whole sample. Unit g has the loadings a = Q_g L' and
+    c = pinv(I - Q_g Q_g') a. Its plain scores are a'e, and the jackknife's c'e. If the errors have
     covariance W, the scores have covariance M = c'Nc, where N = (I - QQ') W (I - QQ').
 
-    With absorbed levels, `rows` and `links` are those of `cells.with_rest_of_levels`.
+    With absorbed levels, the rows and `links` are those of `cells.with_rest_of_levels`.
     """
 
     def __init__(
         self,
-        rows: UnitRows,
+        batches: list[tuple[Positions, Floats]],
         count: int,
         residuals: int,
         directions: Floats,
@@ -43,18 +48,26 @@ class Jackknife:
         links: Links | None = None,
     ) -> None:
         self._directions, self._gram, self._residuals = directions, gram, residuals
-        self._links, (size, width) = links, directions.shape
-        self.plain, self.scores = np.zeros((2, count, residuals * size))
+        self._count, self._links, (size, width) = count, links, directions.shape
         # M_gh is u_g' S u_h off the diagonal, where u = (Q'c, Q'Wc), so only sum(u u') is needed.
         self._pairing = -np.eye(width)
-        if rows.values.shape[1] > width + residuals + 1:
+        if batches and batches[0][1].shape[2] > width + residuals + 1:
             self._pairing = np.block([[gram, -np.eye(width)], [-np.eye(width), 0 * gram]])
         work = count * len(self._pairing) ** 2 + (links.work if links else 0)
-        self._exact = size * work <= _MOST_WORK
-        self._sides = np.zeros((size, count if self._exact else 0, len(self._pairing)))
-        self._solutions = np.zeros((size, count if self._exact and links else 0, width))
-        self._shocks: list[Floats] = []
-        self._batches = [self._delete(units, batch) for units, batch in rows.batches()]
+        self._exact = bool(batches) and size * work <= _MOST_WORK
+        self._products = np.zeros((size, *self._pairing.shape) if self._exact else 0)
+        linked = count if self._exact and links else 0  # Only links need each unit's own u.
+        self._sides = np.zeros((size, linked, len(self._pairing)))
+        self._solutions = np.zeros((size, linked, width))
+        self._batches = [self._delete(*batch) for batch in batches]
+
+    def scores(self, which: slice, plain: bool) -> Floats:
+        """Give the units' scores (count, r * d) for some of the residuals."""
+        scores = np.zeros((self._count, (which.stop - which.start) * len(self._directions)))
+        for batch in self._batches:
+            own = _outer(batch.residuals[:, :, which], batch.plain if plain else batch.loadings)
+            scores[batch.units] = own.reshape(len(batch.units), -1)
+        return scores
 
     def independent(self, masks: list[Mask]) -> Moments:
         """Give these units' part of the moments, with a bound for each mask of the directions."""
@@ -64,12 +77,12 @@ class Jackknife:
             return Moments(
                 true, 0 * true, squares, [Bound(among, 0 * true, 1.0) for among in masks]
             )
-        for _, loadings, weighted, kept in batches:
+        for _, loadings, weighted, kept, *_ in batches:
             own, diagonal = _diagonals(loadings, weighted), _diagonals(loadings, kept)
             each = diagonal**2 - (diagonal - own) ** 2 if self._exact else own * diagonal
             squares += each.sum(axis=0)
         if self._exact:
-            paired = self._sides.swapaxes(1, 2) @ self._sides @ self._pairing
+            paired = self._products @ self._pairing
             squares += np.einsum("dij,dji->d", paired, paired)
         if self._exact and self._links:
             given = zip(self._solutions, self._sides, strict=True)
@@ -80,8 +93,8 @@ class Jackknife:
     def correlated(self, masks: list[Mask]) -> Moments:
         """Give the moments of independent scores c'e, where a cluster's errors have W + s s'."""
         batches, bounds = [], []
-        for batch, shock in zip(self._batches, self._shocks, strict=True):
-            weighted = batch.weighted + shock * _outer(shock, batch.loadings)
+        for batch in self._batches:
+            weighted = batch.weighted + batch.shock * _outer(batch.shock, batch.loadings)
             batches.append(batch._replace(weighted=weighted, kept=weighted))
         for among in masks:
             rough = self._whitening(among)  # Keeps the next step well conditioned.
@@ -112,15 +125,15 @@ class Jackknife:
             weighted = (own + own.swapaxes(1, 2)) @ loadings / 2
             operator = inner - leverage * mixed.swapaxes(1, 2) - mixed * leverage.swapaxes(1, 2)
             kept = (operator + _inner(_times(terms, self._gram), terms)) @ loadings
-        self.plain[units] = _outer(residuals, plain).reshape(len(units), -1)
-        self.scores[units] = _outer(residuals, loadings).reshape(len(units), -1)
-        self._shocks.append(shock)
         if self._exact:
-            sides = np.concatenate([terms, weighted_terms[:, :, :width]], axis=2)
-            self._sides[:, units] = _outer(loadings, sides).swapaxes(0, 1)
-        if self._exact and self._links:
-            self._solutions[:, units] = _outer(loadings, inverse).swapaxes(0, 1)
-        return _Batch(units, loadings, weighted, kept)
+            sides = _by_direction(
+                loadings, np.concatenate([terms, weighted_terms[:, :, :width]], axis=2)
+            )
+            self._products += sides @ sides.swapaxes(1, 2)
+            if self._links:
+                self._sides[:, units] = sides.swapaxes(1, 2)
+                self._solutions[:, units] = _by_direction(loadings, inverse).swapaxes(1, 2)
+        return _Batch(units, loadings, weighted, kept, plain, residuals, shock)
 
     def _total(self, batches: list[_Batch]) -> Floats:
         zero = np.zeros((len(self._directions),) * 2)
@@ -172,7 +185,7 @@ def thin_levels(rows: Floats) -> Floats:
 def _bound(batches: list[_Batch], among: Mask, whitening: Floats) -> Bound:
     """Bound tr M^2 by sum(c'Wc c'Nc), and each c'Wc by Cauchy and Schwarz."""
     quartic, traces = np.zeros((len(among),) * 2), np.full(2, 1e-300)
-    for _, loadings, weighted, kept in batches:
+    for _, loadings, weighted, kept, *_ in batches:
         reach = _inner(_times(weighted, whitening), _times(loadings, whitening))
         quartic += _summed(loadings, reach @ kept)
         traces += np.sum(np.einsum("gnn->g", reach) ** 2), np.einsum("gnm,gmn->", reach, reach)
@@ -195,6 +208,13 @@ def _inner(left: Floats, right: Floats) -> Floats:
 def _outer(left: Floats, right: Floats) -> Floats:
     """Give left' @ right for each unit."""
     return left.swapaxes(1, 2) * right if left.shape[1] == 1 else left.swapaxes(1, 2) @ right
+
+
+def _by_direction(loadings: Floats, columns: Floats) -> Floats:
+    """Give `_outer` as (d, columns, g), in which single rows multiply fastest."""
+    if loadings.shape[1] == 1:
+        return loadings[:, 0].T.copy()[:, None] * columns[:, 0].T.copy()
+    return np.ascontiguousarray(_outer(loadings, columns).transpose(1, 2, 0))
 
 
 def _diagonals(left: Floats, right: Floats) -> Floats:

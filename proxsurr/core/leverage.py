@@ -1,21 +1,25 @@
 """The delete-one jackknife of a sample's regressions, from passes that need no refit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Floats
-from proxsurr.core.blocks import Block, BlockSource, searchable
+from proxsurr.core.arrays import Floats, add_by_code, inner, squared_norms
+from proxsurr.core.blocks import BlockSource
+from proxsurr.core.bundle import Bundle, Bundles, bundled
 from proxsurr.core.cells import with_rest_of_levels
-from proxsurr.core.jackknife import FITS_ITSELF, Jackknife, thin_levels
-from proxsurr.core.meat import Meat, Source, meat_of, products
-from proxsurr.core.plan import Plan, evaluate, score_count, squared_norms
-from proxsurr.core.rows import Rows, added
+from proxsurr.core.clusters import UnitRows
+from proxsurr.core.jackknife import Jackknife, thin_levels
+from proxsurr.core.meat import Meat, meat_of
+from proxsurr.core.ordinary import Ordinary
+from proxsurr.core.plan import Plan
+from proxsurr.core.rows import Rows, added, each_added
 from proxsurr.core.stage import Scores
-from proxsurr.core.survey import EXACT_CLUSTER, Survey, survey_clusters, survey_rows
+from proxsurr.core.survey import EXACT_CLUSTER, EXACT_ROW, Request, Survey, Surveyed, survey
 from proxsurr.core.tails import modelled_variances
 from proxsurr.core.working import Moments, WorkingModel
 
@@ -24,149 +28,201 @@ from proxsurr.core.working import Moments, WorkingModel
 # let a saved index give those away, as the difference between its two meats. So if any unit is
 # deleted exactly, the others' scores are divided by one minus their leverage.
 ALL_EXACT = 5000
-EXACT_ROW = 0.05
 _MORE_FROM_TAIL = 20
+
+
+class _Corrected(NamedTuple):
+    """A plan's working model, and with clusters the exact ones' `scores` (clusters, size)."""
+
+    working: WorkingModel
+    scores: Floats | None
 
 
 def corrected(rows: Rows, sets: Sequence[Mapping[Scores, Floats]]) -> list[Meat]:
     """Give the meat of each set of scores along their directions, with the jackknife's."""
-    planned = [[Plan.of(*pair) for pair in wanted.items()] for wanted in sets]
-    passed = survey_rows(rows, planned, 0.0 if rows.nobs <= ALL_EXACT else EXACT_ROW)
-    meats = [meat_of(rows, wanted, sums) for wanted, (sums, _) in zip(sets, passed, strict=True)]
-    jackknives = [
-        _over_rows(rows, list(wanted), plans, meat, surveys)
-        if meat.sums is None
-        else _over_clusters(rows, list(wanted), plans, meat, meat.sums)
-        for wanted, plans, meat, (_, surveys) in zip(sets, planned, meats, passed, strict=True)
+    alike = bundled([[Plan.of(*pair) for pair in wanted.items()] for wanted in sets])
+    requests = _requests(rows, list(alike.values()))
+    answers = _with_deleted(rows, requests, survey(rows, requests))
+    meats: dict[int, Meat] = {}
+    for numbers, request, answer in zip(alike, requests, answers, strict=True):
+        found = _meats(rows, [sets[number] for number in numbers], request, answer)
+        meats.update(zip(numbers, found, strict=True))
+    return [meats[number] for number in range(len(sets))]
+
+
+def _requests(rows: Rows, batches: list[Bundles]) -> list[Request]:
+    labels = rows.cluster_labels
+    if (rows.nobs if labels is None else len(labels)) <= ALL_EXACT:
+        return [Request(bundles, None, None, labels is None) for bundles in batches]
+    requests = []
+    for bundles in batches:
+        plans = [bundle.first for bundle in bundles.each]
+        shares = None if labels is None else _leverages(rows, plans)
+        deleted = labels is None and any(plan.divided for plan in plans)
+        requests.append(Request(bundles, list(map(Ordinary, bundles.each)), shares, deleted))
+    return requests
+
+
+def _with_deleted(rows: Rows, requests: list[Request], answers: list[Surveyed]) -> list[Surveyed]:
+    """Pass again for the deleted rows' meat, where the survey found some with a high leverage."""
+    late = [
+        number
+        for number, answer in enumerate(answers)
+        if rows.cluster_labels is None and len(answer.surveys[0].exact.units) and not answer.deleted
     ]
-    if deleting := [i for i, jackknife in enumerate(jackknives) if jackknife.deleted]:
-        found = rows.reduce(partial(_deleted_products, [planned[i] for i in deleting]), _added_each)
-        for i, matrix in zip(deleting, found, strict=True):
-            jackknives[i] = replace(jackknives[i], matrix=matrix)
-    return [replace(meat, corrected=own) for meat, own in zip(meats, jackknives, strict=True)]
+    if not late:
+        return answers
+    found = iter(
+        rows.reduce(partial(row_products, [requests[n].bundles for n in late], True), each_added)
+    )
+    return [
+        own._replace(deleted=[(next(found), None) for _ in own.plain]) if number in late else own
+        for number, own in enumerate(answers)
+    ]
 
 
-def row_scores(plans: list[Plan], deleted: bool, block: Block) -> Floats:
-    """Give a block's scores (size, n): a e, or a e / (1 - h) for rows that are `deleted`.
-
-    Each is times the root of its count, so that their products add up over the copies.
-    """
-    factors, roots = [], np.sqrt(block.copies)
-    for plan, found in zip(plans, evaluate(plans, block.per_copy()), strict=True):
-        left = 1 - found.leverage if deleted and not plan.held_out else np.ones(1)
-        residuals = found.residuals * roots / np.where(left > FITS_ITSELF, left, np.inf)
-        factors.append((residuals, found.loadings))
-    return products(factors)
-
-
-def _over_rows(
-    rows: Rows, wanted: list[Scores], plans: list[Plan], meat: Meat, surveys: list[Survey]
-) -> Meat:
-    """Give the jackknife's sources, with the plain matrix until that of deleted rows is known."""
-    count, sources = len(surveys[0].exact.units), []
-    deleted = count > 0 or any(plan.divided for plan in plans)
-    for scores, plan, found, source in zip(wanted, plans, surveys, meat.sources, strict=True):
-        units = np.arange(count)
-        cells = found.cells._replace(units=units[: len(found.cells.units)])
-        found = found._replace(exact=found.exact._replace(units=units), cells=cells)
-        jackknife = _jackknife(rows, plan, found, count, clustered=False)
-        sources.append(_source(source, scores, plan, found, jackknife, deleted, False))
-    return Meat(meat.matrix, sources, deleted=deleted)
-
-
-def _over_clusters(
-    rows: Rows, wanted: list[Scores], plans: list[Plan], meat: Meat, plain: pd.DataFrame
-) -> Meat:
-    labels, held_out = searchable(plain.index), any(plan.held_out for plan in plans)
-    shares = np.ones(len(labels)) if len(labels) <= ALL_EXACT else _leverages(rows, plans, labels)
-    surveys, exact = survey_clusters(rows, plans, pd.Series(shares, labels)), shares > EXACT_CLUSTER
-    divided, sources, deleted = bool(exact.any()) and not held_out, [], []
-    for scores, plan, found, source in zip(wanted, plans, surveys, meat.sources, strict=True):
-        jackknife = _jackknife(rows, plan, found, len(labels), clustered=True)
-        deleted.append(jackknife.plain if plan.held_out else jackknife.scores)
-        sources.append(_source(source, scores, plan, found, jackknife, divided, bool(exact.all())))
-    others = plain.to_numpy() / (1 - shares * ~exact * divided)[:, None]
-    sums = np.where(exact[:, None], np.hstack(deleted), others)
-    if held_out:
-        # Held-out residuals are not shrunk, but centring the scores hides part of a large cluster.
-        constant = Scores(rows, rows.constant / np.sqrt(rows.total_weight), rows.constant)
-        sums /= 1 - _leverages(rows, [Plan.of(constant, np.eye(1))], labels)[:, None]
-    return Meat(sums.T @ sums, sources, pd.DataFrame(sums, labels, copy=False))
+def _meats(
+    rows: Rows, sets: list[Mapping[Scores, Floats]], request: Request, answer: Surveyed
+) -> Iterator[Meat]:
+    """Yield the meats of the sets that one request was for."""
+    meats = list(map(partial(meat_of, rows), sets, answer.plain))
+    held_out = any(bundle.first.held_out for bundle in request.bundles.each)
+    divided = bool(answer.deleted)
+    if rows.cluster_labels is not None:
+        any_exact = request.shares is None or bool(request.shares.max() > EXACT_CLUSTER)
+        divided = any_exact and not held_out
+    most = max(EXACT_ROW, *(_most_leverage(rows, own.exact) for own in answer.surveys))
+    by_bundle = [
+        list(_corrections(rows, request, number, found, divided))
+        for number, found in enumerate(answer.surveys)
+    ]
+    for number, (meat, found) in enumerate(
+        zip(meats, request.bundles.by_set(by_bundle), strict=True)
+    ):
+        pairs = zip(meat.sources, found, strict=True)
+        sources = [source._replace(working=own.working) for source, own in pairs]
+        if meat.sums is None:
+            matrix = answer.deleted[number][0] if divided else meat.matrix
+            yield replace(
+                meat, corrected=Meat(matrix, sources, deleted=divided, most_leverage=most)
+            )
+            continue
+        exact = np.hstack([own.scores for own in found if own.scores is not None])
+        sums = _cluster_scores(rows, meat.sums, exact, request.shares, divided, held_out)
+        by_label = pd.DataFrame(sums, rows.cluster_labels, copy=False)
+        yield replace(meat, corrected=Meat(sums.T @ sums, sources, by_label, most_leverage=most))
 
 
-def _jackknife(rows: Rows, plan: Plan, found: Survey, count: int, clustered: bool) -> Jackknife:
-    weighted, exact, links = found.gram.any(), found.exact, None
+def _most_leverage(rows: Rows, exact: UnitRows) -> float:
+    leverages = squared_norms(exact.values[:, : exact.width].T)
+    of_units = leverages if rows.cluster_labels is None else np.bincount(exact.units, leverages)
+    return float(of_units.max(initial=0))
+
+
+def _cluster_scores(
+    rows: Rows,
+    plain: pd.DataFrame,
+    exact: Floats,
+    shares: Floats | None,
+    divided: bool,
+    held_out: bool,
+) -> Floats:
+    """Join the `exact` clusters' scores to the others' `plain` ones, (clusters, size)."""
+    sums = exact
+    if shares is not None:
+        is_exact = (shares > EXACT_CLUSTER)[:, None]
+        others = plain.to_numpy()[plain.index.get_indexer(rows.cluster_labels)]
+        sums = np.where(is_exact, exact, others / (1 - shares[:, None] * ~is_exact * divided))
+    if not held_out:
+        return sums
+    # Held-out residuals are not shrunk, but centring the scores hides part of a large cluster.
+    constant = Scores(rows, rows.constant / np.sqrt(rows.total_weight), rows.constant)
+    return sums / (1 - _leverages(rows, [Plan.of(constant, np.eye(1))])[:, None])
+
+
+def _corrections(
+    rows: Rows, request: Request, which: int, found: Survey, divided: bool
+) -> Iterator[_Corrected]:
+    """Yield the correction of each plan in one of a request's bundles."""
+    bundle, clustered = request.bundles.each[which], rows.cluster_labels is not None
+    all_exact = request.shares is None or bool(request.shares.min() > EXACT_CLUSTER)
+    jackknives, thin = _jackknives(rows, bundle, found), thin_levels(found.rare)
+    known: dict[int, tuple[Moments, Moments | None]] = {}
+    for number, plan in enumerate(bundle.plans):
+        jackknife, own = jackknives[along := bundle.along[number]], bundle.residuals[number]
+        if along not in known:
+            moments = jackknife.independent(plan.masks)
+            if request.ordinary:
+                shrinking = divided and not plan.held_out
+                moments = request.ordinary[which].joined(number, found.ordinary, moments, shrinking)
+            known[along] = (
+                moments,
+                (jackknife.correlated(plan.masks) if clustered and all_exact else None),
+            )
+        about = found._replace(
+            tails=found.tails[:, own], spread=found.spread[:, bundle.fitted[number]]
+        )
+        working = _working_model(rows, plan, about, *known[along], thin)
+        yield _Corrected(working, jackknife.scores(own, plan.held_out) if clustered else None)
+
+
+def _jackknives(rows: Rows, bundle: Bundle, found: Survey) -> list[Jackknife]:
+    """Delete the exact units along each of a bundle's directions."""
+    plan, labels, exact, cells = bundle.first, rows.cluster_labels, found.exact, found.cells
+    count, weighted, links = len(exact.units if labels is None else labels), found.gram.any(), None
+    if labels is None:
+        exact = exact._replace(units=np.arange(count))
+        cells = cells._replace(units=np.arange(len(cells.units)))
     gram = found.gram if weighted else np.eye(len(found.gram))
     if plan.crossed and len(exact.units):
         levels = len(plan.crossed.weights[plan.crossed.main])
         totals = np.tile(np.eye(1, 1 + len(gram)), (levels, 1))
         if weighted:
             totals = rows.reduce(partial(_level_totals, plan, totals.shape), added)
-        exact, links = with_rest_of_levels(exact, found.cells, totals, clustered)
-    return Jackknife(exact, count, len(plan.residuals), plan.directions, gram, links)
+        exact, links = with_rest_of_levels(exact, cells, totals, labels is not None)
+    batches, residuals = list(exact.batches()), bundle.residuals[-1].stop
+    return [Jackknife(batches, count, residuals, own, gram, links) for own in bundle.directions]
 
 
-def _source(
-    source: Source,
-    scores: Scores,
+def _working_model(
+    rows: Rows,
     plan: Plan,
     found: Survey,
-    jackknife: Jackknife,
-    divided: bool,
-    correlated: bool,
-) -> Source:
-    """Give a source its working model."""
+    moments: Moments,
+    correlated: Moments | None,
+    thin: Floats,
+) -> WorkingModel:
     left = 1.0 if plan.absorbed is None else plan.absorbed.left
     tiny, (second, fourth) = np.finfo(float).tiny, found.tails
     with_residual, residual_df = np.maximum(found.weights, 1e-9 * found.weights.max() + tiny)
-    moments = _moments(found, jackknife.independent(plan.masks), divided and not plan.held_out)
-    modelled = modelled_variances(scores, plan.directions, *found.spread / scores.rows.total_weight)
+    modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
     kurtosis = with_residual * fourth / np.maximum(second**2, tiny)
-    if modelled is not None and scores.rows.log_link_mean is not None:
+    if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
-        modelled *= 1 + min(_MORE_FROM_TAIL * kurtosis[0] / source.nobs, 1)
-    working = WorkingModel(
+        modelled *= 1 + min(_MORE_FROM_TAIL * kurtosis[0] / rows.nobs, 1)
+    return WorkingModel(
         moments._replace(
             expected=left * moments.expected,
             squares=left * moments.squares,
             bounds=[bound._replace(quartic=left * bound.quartic) for bound in moments.bounds],
         ),
-        jackknife.correlated(plan.masks) if correlated else None,
-        thin_levels(found.rare) @ plan.directions.T,
+        correlated,
+        thin @ plan.directions.T,
         second / residual_df / left,
         kurtosis,
         modelled,
         plan.held_out,
     )
-    return source._replace(working=working)
 
 
-def _moments(found: Survey, exact: Moments, divided: bool) -> Moments:
-    """Join the exact units to the others, whose scores are plain unless they were `divided`."""
-    true, shrunk = exact.true, found.shrunk
-    ordinary = true - found.covered + (shrunk if divided else -shrunk) if shrunk.any() else 0
-    # Clusters' squares are not sums over rows, so the bound stands in for them.
-    squares = found.squares if found.squares.any() else np.diag(true) * np.diag(shrunk)
-    bounds = [
-        bound._replace(quartic=bound.quartic + quartic)
-        for bound, quartic in zip(exact.bounds, found.quartics, strict=True)
-    ]
-    return Moments(true, ordinary + exact.expected, squares + exact.squares, bounds)
-
-
-def _deleted_products(sets: list[list[Plan]], source: BlockSource) -> list[Floats]:
-    """Give each set's meat of the scores of deleted rows."""
-    sizes = [score_count(plans) for plans in sets]
-    totals = [np.zeros((size, size)) for size in sizes]
+def row_products(batches: list[Bundles], deleted: bool, source: BlockSource) -> Sequence[Floats]:
+    """Give each set's meat over a partition's rows, which may be `deleted`."""
+    totals = [np.zeros((size, size)) for bundles in batches for size in bundles.sizes]
     for block in source.blocks():
-        scores = row_scores([plan for plans in sets for plan in plans], True, block)
-        for total, own in zip(totals, np.split(scores, np.cumsum(sizes)[:-1]), strict=True):
-            total += own @ own.T
+        scores = (own for bundles in batches for own in bundles.scores(deleted, block))
+        for total, own in zip(totals, scores, strict=True):
+            total += inner(own, own)
     return totals
-
-
-def _added_each(parts: list[list[Floats]]) -> list[Floats]:
-    return [added(list(own)) for own in zip(*parts, strict=True)]
 
 
 def _level_totals(plan: Plan, shape: tuple[int, ...], source: BlockSource) -> Floats:
@@ -176,14 +232,13 @@ def _level_totals(plan: Plan, shape: tuple[int, ...], source: BlockSource) -> Fl
     for block in source.blocks():
         levels, dummies = plan.absorbed.dummies(block)
         weighted = dummies if block.weights is None else dummies * block.weights
-        for total, column in zip(totals, [dummies, *plan.terms @ block.values], strict=True):
-            np.add.at(total, levels, weighted * column)
+        add_by_code(totals, levels, np.vstack([dummies, plan.terms @ block.values]) * weighted)
     return totals.T
 
 
-def _leverages(rows: Rows, plans: list[Plan], labels: pd.Index) -> Floats:
+def _leverages(rows: Rows, plans: list[Plan]) -> Floats:
     """Give each cluster's largest summed leverage in any regression."""
-    return rows.reduce(partial(_partition_leverages, plans, labels), added).max(axis=0)
+    return rows.reduce(partial(_partition_leverages, plans, rows.cluster_labels), added).max(axis=0)
 
 
 def _partition_leverages(plans: list[Plan], labels: pd.Index, source: BlockSource) -> Floats:

@@ -8,23 +8,23 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.blocks import BlockSource
-from proxsurr.core.leverage import row_scores
+from proxsurr.core.bundle import Bundles
+from proxsurr.core.leverage import row_products
 from proxsurr.core.matrix import BLOCK_ROWS
 from proxsurr.core.meat import Meat
 from proxsurr.core.partitions import zipped
 from proxsurr.core.plan import Plan
-from proxsurr.core.rows import Rows, added
+from proxsurr.core.rows import Rows, added, each_added
 from proxsurr.core.stage import Scores
 
 
 def linked(samples: Sequence[tuple[Rows, Mapping[Scores, Floats]]], meats: list[Meat]) -> Meat:
     """Join the unclustered samples' own `meats`, with a pass for the products of their scores."""
     plans = [[Plan.of(*pair) for pair in wanted.items()] for _, wanted in samples]
-    parts = zipped([rows.parts for rows, _ in samples])
 
     def joined(own: list[Meat], matrix: Floats | None = None) -> Meat:
         if matrix is None:
-            matrix = parts.reduce(partial(_products, plans, [meat.deleted for meat in own]), added)
+            matrix = _meat([rows for rows, _ in samples], plans, [meat.deleted for meat in own])
         return Meat(matrix, [source for meat in own for source in meat.sources])
 
     plain, corrections = joined(meats), [meat.corrected for meat in meats if meat.corrected]
@@ -34,9 +34,17 @@ def linked(samples: Sequence[tuple[Rows, Mapping[Scores, Floats]]], meats: list[
     return replace(plain, corrected=joined(corrections, same))
 
 
-def _products(plans: list[list[Plan]], deleted: list[bool], sources: list[BlockSource]) -> Floats:
+def _meat(samples: list[Rows], plans: list[list[Plan]], deleted: list[bool]) -> Floats:
+    if len(set(zip(samples, deleted, strict=True))) == 1:  # The same rows need no matching.
+        together = Bundles([[plan for own in plans for plan in own]])
+        return samples[0].reduce(partial(row_products, [together], deleted[0]), each_added)[0]
+    sets, parts = [Bundles([own]) for own in plans], zipped([rows.parts for rows in samples])
+    return parts.reduce(partial(_products, sets, deleted), added)
+
+
+def _products(sets: list[Bundles], deleted: list[bool], sources: list[BlockSource]) -> Floats:
     """Add up the products of the samples' scores, a stretch of the frame's rows at a time."""
-    streams = list(map(_Stream, plans, deleted, sources))
+    streams = list(map(_Stream, sets, deleted, sources))
     size = sum(len(stream.scores) for stream in streams)
     total, length = np.zeros((size, size)), max(s.positions.max(initial=0) for s in streams) + 1
     for start in range(0, length, BLOCK_ROWS):
@@ -50,9 +58,9 @@ def _products(plans: list[list[Plan]], deleted: list[bool], sources: list[BlockS
 class _Stream:
     """A sample's scores, handed out under the rows of its frame."""
 
-    def __init__(self, plans: list[Plan], deleted: bool, source: BlockSource) -> None:
-        self._blocks = (row_scores(plans, deleted, block) for block in source.blocks())
-        self.scores = np.zeros((sum(len(p.residuals) * len(p.directions) for p in plans), 0))
+    def __init__(self, bundles: Bundles, deleted: bool, source: BlockSource) -> None:
+        self._blocks = (bundles.scores(deleted, block)[0] for block in source.blocks())
+        self.scores = np.zeros((*bundles.sizes, 0))
         self.positions = source.positions
 
     def next_rows(self, start: int, stop: int) -> Floats:

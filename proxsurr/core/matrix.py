@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats, Mask, Positions
-from proxsurr.core.blocks import Block, Category, stretches
+from proxsurr.core.blocks import Block, Category, searchable, stretches
 from proxsurr.core.partitions import Partitions
 from proxsurr.core.rows import Rows
 
@@ -45,7 +45,10 @@ class Matrix:
         parts: Partitions = Partitions([replace(self)])
         nobs = len(self.weights) if self.counts is None else int(self.counts.sum())
         shape = self.names, self.factored, nobs
-        return Rows(self.label, *shape, parts, self.strata, self.categories)
+        labels = self.cluster_labels
+        if labels is not None and self.clusters is not None:
+            labels = searchable(labels[np.flatnonzero(np.bincount(self.clusters))])
+        return Rows(self.label, *shape, parts, labels, self.strata, self.categories)
 
     @property
     def positions(self) -> Positions:

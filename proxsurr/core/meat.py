@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Floats, block_diagonal
-from proxsurr.core.blocks import Block, BlockSource
+from proxsurr.core.arrays import Floats, Positions, add_by_code, block_diagonal, inner
+from proxsurr.core.blocks import Block, BlockSource, united
 from proxsurr.core.rows import Rows, added
 from proxsurr.core.stage import Noise, Scores, each
 from proxsurr.core.working import WorkingModel
 from proxsurr.errors import ProxsurrError
+
+_PAIRED_FROM = 8
 
 
 class Source(NamedTuple):
@@ -35,7 +37,8 @@ class Meat(Noise):
     """The `matrix` sum(s s') over rows or clusters, for the scores s of each source in turn.
 
     `sums` has each cluster's s under its label, so that samples which share it can be matched.
-    `corrected` is the same for the jackknife's scores, which say if single rows were `deleted`.
+    `corrected` is the same for the jackknife's scores, which say if single rows were `deleted`,
+    and bound the leverage that any row or cluster has in their terms.
     """
 
     matrix: Floats
@@ -43,6 +46,7 @@ class Meat(Noise):
     sums: pd.DataFrame | None = None
     corrected: Meat | None = None
     deleted: bool = False
+    most_leverage: float = np.inf
 
     def without_clusters(self) -> Meat:
         """Drop the sums, which leaves nothing of single units."""
@@ -124,16 +128,17 @@ class Tally:
         if block.clusters is None:
             roots = _ONE if block.counts is None else np.sqrt(block.counts)[:, None]
             (residuals, loadings), *others = factors
-            if others or len(residuals) > 1:
+            if not others and min(len(residuals), len(loadings)) >= _PAIRED_FROM:
+                self._matrix += _by_pairs(residuals * roots.T, loadings)
+            elif others or len(residuals) > 1:
                 scores = products([(left * roots.T, right) for left, right in factors])
-                self._matrix += scores @ scores.T
+                self._matrix += inner(scores, scores)
             else:
                 self._matrix += _outer_product(loadings.T, residuals.T * roots)
             return
         scores = products(factors) if block.counts is None else products(factors) * block.counts
         self._seen[block.clusters] = True
-        for total, column in zip(self._sums, scores, strict=True):
-            np.add.at(total, block.clusters, column)
+        add_by_code(self._sums, block.clusters, scores)
 
     def sums(self) -> Sums:
         """Give the totals."""
@@ -154,13 +159,39 @@ def products(factors: Factors) -> Floats:
     return scores
 
 
+def _by_pairs(residuals: Floats, loadings: Floats) -> Floats:
+    """Give sum(kron(e e', a a')) from the distinct entries of e e' and a a', in half the work."""
+    (left, of_left), (right, of_right) = _pairs(residuals), _pairs(loadings)
+    sums = inner(left, right)[of_left[:, None, :, None], of_right[:, None]]
+    return sums.reshape(len(residuals) * len(loadings), -1)
+
+
+def _pairs(columns: Floats) -> tuple[Floats, Positions]:
+    """Give the product of each pair of k columns, and the pairs' places (k, k) among those."""
+    count, start = len(columns), 0
+    paired, places = (
+        np.empty((count * (count + 1) // 2, columns.shape[1])),
+        np.empty((count, count), int),
+    )
+    for first, column in enumerate(columns):
+        own = slice(start, start + count - first)
+        np.multiply(column, columns[first:], out=paired[own])
+        places[first, first:] = places[first:, first] = range(own.start, own.stop)
+        start = own.stop
+    return paired, places
+
+
 def merged_sums(parts: list[Sums]) -> Sums:
     """Combine the partitions' totals."""
     matrix = added([part for part, _ in parts])
     filled = [sums for _, sums in parts if sums is not None and len(sums)]
     if not filled:
         return matrix, parts[0][1]
-    return matrix, pd.concat(filled).groupby(level=0, sort=False).sum()
+    labels = united([sums.index for sums in filled])
+    total = np.zeros((len(matrix), len(labels)))
+    for sums in filled:
+        add_by_code(total, labels.get_indexer(sums.index), sums.to_numpy().T)
+    return matrix, pd.DataFrame(total.T, labels, copy=False)
 
 
 _ONE = np.ones((1, 1))

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from numbers import Integral
 from threading import Lock
@@ -16,29 +17,30 @@ R = TypeVar("R")
 
 _QUIET_SECONDS = 2
 _LIMITING = Lock()
+_LENT = ContextVar("lent", default=1)
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[int]:
-    """Limit BLAS threads, and give how many it had, which are now free for other work.
+def one_blas_thread(lend: bool = False) -> Iterator[None]:
+    """Limit BLAS threads, and perhaps `lend` them to `on_threads`.
 
     The limit is global, so only the first caller sets and lifts it.
     """
     with ExitStack() as stack:
-        threads = 1
         if _LIMITING.acquire(blocking=False):
             stack.callback(_LIMITING.release)
             limit = stack.enter_context(_thread_pools(len(sys.modules)).limit(limits=1))
-            threads = limit.get_original_num_threads().get("blas") or 1
-        yield threads
+            threads = limit.get_original_num_threads().get("blas") if lend else None
+            stack.callback(_LENT.reset, _LENT.set(threads or 1))
+        yield
 
 
 def on_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Apply a function to some items, on as many threads as BLAS would use."""
-    with one_blas_thread() as threads:
-        if min(threads, len(items)) == 1:
+    with one_blas_thread(lend=True):
+        if min(_LENT.get(), len(items)) == 1:
             return list(map(function, items))
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(_LENT.get()) as pool:
             return list(pool.map(function, items))
 
 

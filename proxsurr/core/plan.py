@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from itertools import groupby
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +21,7 @@ class Plan(NamedTuple):
 
     The loadings are the `directions` (d, m) of the `terms` (m, K). Each of `masks` picks the
     directions for one bound on the degrees of freedom, and each of `bases` spans them.
-    With very many absorbed levels, all scores are `divided` by one minus their leverage, and a
-    small level is no reason to delete its rows exactly.
+    With very many absorbed levels, all scores are `divided` by one minus their leverage.
     """
 
     terms: Floats
@@ -60,9 +58,9 @@ class Plan(NamedTuple):
         )
 
     @property
-    def design_key(self) -> tuple[Hashable, ...]:
-        """What two plans share if only their residuals differ. The directions come last."""
-        return self.terms.tobytes(), self.absorbed is None, self.directions.tobytes()
+    def terms_key(self) -> Hashable:
+        """What two plans share if only their residuals and directions differ."""
+        return self.terms.tobytes(), self.absorbed is None, self.held_out
 
     @property
     def crossed(self) -> Absorbed | None:
@@ -74,50 +72,3 @@ class Plan(NamedTuple):
         if self.absorbed is None:
             return of_terms
         return of_terms + self.absorbed.dummies(block)[1] ** 2
-
-    def standing_out(self, evaluated: Evaluated) -> Floats:
-        """Give the leverage that decides whether a row is deleted exactly."""
-        return evaluated.of_terms if self.divided else evaluated.leverage
-
-
-class Evaluated(NamedTuple):
-    """A plan's `terms` (m, n), `leverage` (n,), `residuals` (r, n) and `loadings` (d, n).
-
-    `of_terms` is the leverage without that of absorbed levels.
-    """
-
-    terms: Floats
-    leverage: Floats
-    residuals: Floats
-    loadings: Floats
-    of_terms: Floats
-
-
-def evaluate(plans: list[Plan], block: Block) -> Iterator[Evaluated]:
-    """Evaluate some plans on a block. Those in a row with the same terms share the work."""
-    for _, alike in groupby(plans, lambda plan: plan.design_key[:-1]):
-        own = list(alike)
-        terms = applied(own[0].terms, block)
-        norms = squared_norms(terms)
-        leverage = own[0].leverage(block, norms)
-        loadings: dict[Hashable, Floats] = {}
-        for plan in own:
-            if (key := plan.design_key) not in loadings:
-                loadings[key] = plan.directions @ terms
-            yield Evaluated(terms, leverage, applied(plan.residuals, block), loadings[key], norms)
-
-
-def score_count(plans: list[Plan]) -> int:
-    """Count the scores that some plans give a row: one for each residual and direction."""
-    return sum(len(plan.residuals) * len(plan.directions) for plan in plans)
-
-
-def applied(combinations: Floats, block: Block) -> Floats:
-    """Evaluate combinations (m, K), skipping the last columns if they are not used."""
-    used = 1 + np.flatnonzero(combinations.any(axis=0)).max(initial=0)
-    return combinations[:, :used] @ block.values[:used]
-
-
-def squared_norms(columns: Floats) -> Floats:
-    """Give the squared length of each column."""
-    return np.einsum("kn,kn->n", columns, columns)

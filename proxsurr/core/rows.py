@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,9 +13,9 @@ import pandas as pd
 import scipy
 
 from proxsurr.core.absorbed import Absorbed, LevelSums, UnitSums
-from proxsurr.core.arrays import Floats, Positions
-from proxsurr.core.blocks import CONSTANT, Block, BlockSource, Category, united
-from proxsurr.core.parallel import on_threads
+from proxsurr.core.arrays import Floats, Positions, add_by_code
+from proxsurr.core.blocks import CONSTANT, Block, BlockSource, Category
+from proxsurr.core.parallel import on_threads, one_blas_thread
 from proxsurr.core.partitions import Partitions
 from proxsurr.errors import ProxsurrError, listing
 
@@ -43,17 +43,27 @@ class Rows:
     factored: int
     nobs: int
     parts: Partitions[BlockSource]
+    cluster_labels: pd.Index | None  # Those of the clusters that have rows.
     strata: Positions = field(default_factory=lambda: np.zeros(0, dtype=int))
     categories: tuple[Category, ...] = ()
     absorbed: Absorbed | None = None
     log_link_mean: float | None = None  # The outcome's, if these are a log link's working rows.
     weighted: bool = True  # False if it is known that no row has a sampling weight.
+    product: Floats | None = None  # The cross-product, if it is known without a pass.
+
+    @property
+    def _threaded(self) -> bool:
+        """Whether threads go to pieces of the rows, since BLAS gains little on narrow blocks."""
+        width = len(self.names)
+        return self.parts.whole and width <= _NARROW and self.nobs * width**2 > _NEVER_THREADED
+
+    def passing(self) -> AbstractContextManager[None]:
+        """Keep BLAS's threads asleep between passes too. Once woken, they spin on the cores."""
+        return one_blas_thread(lend=True) if self._threaded else nullcontext()
 
     def reduce(self, function: Callable[[BlockSource], R], combine: Callable[[list[R]], R]) -> R:
         """Pass over the sample for one result."""
-        # BLAS gains little from threads on narrow blocks, so those go to pieces of the rows.
-        width = len(self.names)
-        if not self.parts.whole or width > _NARROW or self.nobs * width**2 <= _NEVER_THREADED:
+        if not self._threaded:
             return self.parts.reduce(function, combine)
         # The count rests on the rows alone, so that the machine's cores change no digit.
         count = 2 ** int(np.clip(np.log2(self.nobs / _PIECE_ROWS), 0, _MOST_HALVINGS))
@@ -67,7 +77,8 @@ class Rows:
 
     def mapped(self, function: Callable[[Block], Floats], **changes: Any) -> Rows:
         """Give the same rows with the values that `function` makes of each block."""
-        return replace(self, parts=self.parts.map(partial(_Mapped, function)), **changes)
+        parts: Partitions[BlockSource] = self.parts.map(partial(_Mapped, function))
+        return replace(self, parts=parts, product=None, **changes)
 
     def values(self, combination: Floats) -> Floats:
         """Evaluate a combination (K, m) in each row of a sample in memory, (n, m)."""
@@ -85,36 +96,54 @@ class Rows:
         statistic = partial(_outside, combination.T, low - slack, high + slack)
         return self.total(statistic, np.zeros((2, len(low))))
 
+    def level_sums(self, category: int, combination: Floats | None = None) -> Floats:
+        """Sum a combination (K, m), or every column, in each level of a category: (levels, m)."""
+        chosen = np.eye(len(self.names)) if combination is None else combination
+        if self.absorbed and category in self.absorbed.which:
+            return self.absorbed.level_sums(list(self.absorbed.which).index(category), chosen)
+        shape = len(self.categories[category].labels), chosen.shape[1]
+        return self.reduce(partial(_level_sums, category, shape, combination), added)
+
     def cells(self, category: int, column: Floats) -> UnitSums:
         """Sum a combination (K,) by cluster or row, and by level."""
-        size, labels = len(self.categories[category].labels), self._cluster_labels
+        size, labels = len(self.categories[category].labels), self.cluster_labels
         tabulate = partial(_cells, category, size, column, labels)
         return self.reduce(tabulate, _stacked if labels is None else _summed)
-
-    @cached_property
-    def _cluster_labels(self) -> pd.Index | None:
-        found = self.parts.collect(attrgetter("cluster_labels"))
-        return None if found[0] is None else united(found)
 
     @property
     def within(self) -> Rows:
         """These rows with the absorbed categories taken out, in the layout of `Absorbed`."""
-        absorbs = self.absorbed is None and any(c.absorbed for c in self.categories)
-        return self._within if absorbs else self
+        if not self._absorbs:
+            return self
+        with self.passing():
+            return self._within
+
+    @property
+    def _absorbs(self) -> bool:
+        return self.absorbed is None and any(c.absorbed for c in self.categories)
+
+    @cached_property
+    def _by_level(self) -> tuple[Positions, Positions, LevelSums]:
+        which = np.flatnonzero([category.absorbed for category in self.categories])
+        edges = np.cumsum([0, *(len(self.categories[number].labels) for number in which)])
+        summing = partial(LevelSums.of, which, edges, len(self.names))
+        return which, edges, self.reduce(summing, LevelSums.merged)
 
     @cached_property
     def _within(self) -> Rows:
-        which = np.flatnonzero([category.absorbed for category in self.categories])
-        edges = np.cumsum([0, *(len(self.categories[number].labels) for number in which)])
-        sums = self.reduce(partial(LevelSums.of, which, edges, self.factored), LevelSums.merged)
+        (which, edges, sums), before = self._by_level, self.cross_product
         shares = np.ones(1)  # One category needs its share only to see whether it is nested.
-        if len(which) > 1 or self._cluster_labels is not None:
-            shares = np.array(
-                [self.cells(c, self.constant[:, 0]).own_share for c in which.tolist()]
-            )
-        absorbed = Absorbed.solve(which, edges, sums, shares)
+        if self.cluster_labels is not None:
+            ones = self.constant[:, 0]
+            shares = np.array([self.cells(number, ones).own_share for number in which.tolist()])
+        elif len(which) > 1:
+            shares = sums.own_shares(edges)
+        absorbed = Absorbed.solve(which, edges, sums, self.factored, shares)
         names = [*self.names, *self.names[: self.factored], self.names[CONSTANT]]
         rows = self.mapped(absorbed.residuals, names=names, absorbed=absorbed)
+        product, own = absorbed.cross_product(before), slice(self.factored)
+        if _scaled(product[own, own], np.diag(before)[own]):
+            return replace(rows, product=product)
         # What is left of a column that is constant within the levels is rounding.
         squares, raw = np.diag(rows.cross_product), absorbed.raw(len(names))
         spread = np.maximum(squares[raw] - rows.means[raw] ** 2 * rows.total_weight, 0)
@@ -137,7 +166,12 @@ class Rows:
     @cached_property
     def cross_product(self) -> Floats:
         """X'WX, (K, K)."""
-        product = self.total(_cross_product, np.zeros((len(self.names), len(self.names))))
+        if self.product is not None:
+            return self.product
+        if self._absorbs:
+            product = self._by_level[2].product
+        else:
+            product = self.total(Block.cross_product, np.zeros((len(self.names),) * 2))
         if len(huge := np.flatnonzero(np.diag(product) > 1e140)):
             raise ProxsurrError(
                 f"{listing(self.named(huge))} in {self.label} is too large to compute with. "
@@ -163,13 +197,10 @@ class Rows:
     @cached_property
     def _cholesky(self) -> Floats | None:
         product = self.cross_product[: self.factored, : self.factored]
-        present = np.flatnonzero(np.diag(product))
-        norms = np.sqrt(np.diag(product)[present])
-        scaled = product[np.ix_(present, present)] / np.outer(norms, norms)
-        eigenvalues = np.linalg.eigvalsh(scaled)
-        if eigenvalues[0] * _MAX_CONDITION < eigenvalues[-1]:
+        if (found := _scaled(product, np.diag(product))) is None:
             return None
-        factor = np.zeros_like(product)
+        (present, scaled), factor = found, np.zeros_like(product)
+        norms = np.sqrt(np.diag(product)[present])
         factor[np.ix_(present, present)] = np.linalg.cholesky(scaled).T * norms
         return factor
 
@@ -209,6 +240,11 @@ class Rows:
 def added(arrays: list[Floats]) -> Floats:
     """Combine the partitions' sums."""
     return np.sum(arrays, axis=0)
+
+
+def each_added(parts: list[Sequence[Floats]]) -> Sequence[Floats]:
+    """Add up the first arrays of some lists, the second ones, and so on."""
+    return [sum(others, first) for first, *others in zip(*parts, strict=True)]
 
 
 def triangle(matrices: list[Floats]) -> Floats:
@@ -285,9 +321,26 @@ def _total(statistic: Callable[[Block], Floats], zero: Floats, source: BlockSour
     return sum(map(statistic, source.blocks()), zero)
 
 
-def _cross_product(block: Block) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return block.values @ block.values.T
+def _scaled(product: Floats, squares: Floats) -> tuple[Positions, Floats] | None:
+    """Give the columns that are not zero, and their product over the roots of some `squares`.
+
+    A product that was summed from columns with those squares may be too rough, which gives None.
+    """
+    present = np.flatnonzero(squares)
+    norms = np.sqrt(squares[present])
+    scaled = product[np.ix_(present, present)] / np.outer(norms, norms)
+    eigenvalues = np.linalg.eigvalsh(scaled)
+    return None if eigenvalues[0] * _MAX_CONDITION < eigenvalues[-1] else (present, scaled)
+
+
+def _level_sums(
+    category: int, shape: tuple[int, int], combination: Floats | None, source: BlockSource
+) -> Floats:
+    sums = np.zeros((shape[1], shape[0] + 1))  # The last is for the rows without a level.
+    for block in source.blocks():
+        columns = block.values if combination is None else combination.T @ block.values
+        add_by_code(sums, block.levels[category], block.weighted(columns))
+    return sums[:, :-1].T
 
 
 def _householder(width: int, source: BlockSource) -> Floats:

@@ -15,7 +15,7 @@ import pandas as pd
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource, stretches
 from proxsurr.core.partitions import Partitions, zipped
-from proxsurr.core.rows import Rows
+from proxsurr.core.rows import Rows, each_added
 
 R = TypeVar("R")
 
@@ -171,11 +171,6 @@ def ranks(codes: Positions) -> Positions:
     places = np.empty(len(codes), dtype=int)
     places[order_of(codes)] = np.arange(len(codes))
     return places
-
-
-def each_added(parts: list[Sequence[Floats]]) -> Sequence[Floats]:
-    """Add up the first arrays of some lists, the second ones, and so on."""
-    return [sum(others, first) for first, *others in zip(*parts, strict=True)]
 
 
 class _Labelled(NamedTuple):

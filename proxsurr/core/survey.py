@@ -2,191 +2,193 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Floats, Mask
+from proxsurr.core.arrays import Floats, Mask, gram, inner
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource
+from proxsurr.core.bundle import Bundle, Bundles, Evaluated
 from proxsurr.core.cells import Cells
 from proxsurr.core.clusters import UnitRows
 from proxsurr.core.jackknife import FITS_ITSELF
 from proxsurr.core.meat import Sums, Tally, merged_sums
-from proxsurr.core.plan import Evaluated, Plan, applied, evaluate, score_count, squared_norms
+from proxsurr.core.ordinary import Ordinary, OrdinarySums
+from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows, added
 
-EXACT_CLUSTER = 0.01  # Of very many clusters, those with more leverage are deleted exactly.
+# Rows with this much leverage are deleted exactly, and so are clusters with more than the second.
+EXACT_ROW, EXACT_CLUSTER = 0.05, 0.01
 _MAY_BE_THIN = 0.2
 _BUFFER_BLOCKS = 16
 _USUAL_RANK = 32  # Wide designs are mostly dummies, of which a cluster varies few.
+_COMPRESSED_FROM = 6
 
 
 class Survey(NamedTuple):
-    """What one regression needs of some rows, with weights w, terms q and loadings a.
+    """What one bundle needs of some rows, with weights w and terms q.
 
     `exact` holds (q, residuals, the root of w, w q) for the units to delete exactly, and `cells`
-    their sums by absorbed level. `rare` has the rows that may make a level by themselves. Over the
-    other units, with leverage h, `covered` is what they leave of sum(w a a'), `shrunk` is
-    sum(h w a a'), `quartics` the same with the leverage along each basis, and `squares`
-    sum((w a^2)^2). `gram` is sum(w q q'), or zero if unweighted. `tails` has the second and fourth
-    moments of the residuals, and `spread` those of the fit. `weights` is the weight of the rows
-    that have a residual, and sum(w (1 - h)).
+    their sums by absorbed level. `rare` has the rows that may make a level by themselves, and
+    `ordinary` the sums over the other units. `gram` is sum(w q q'), or zero if unweighted. `tails`
+    has the second and fourth moments of the residuals, and `spread` those of the fit. `weights`
+    is the weight of the rows that have a residual, and sum(w (1 - h)) for the leverage h.
     """
 
     exact: UnitRows
     cells: Cells
     rare: Floats
-    covered: Floats
-    shrunk: Floats
-    quartics: Floats
-    squares: Floats
+    ordinary: OrdinarySums
     gram: Floats
     weights: Floats
     tails: Floats
     spread: Floats
 
 
-Surveys = list[Survey]
-_Known = dict[Hashable, tuple[Floats, Floats, Floats, Floats]]  # Sums that outcomes can share.
+class Request(NamedTuple):
+    """Some `bundles` to survey, and which units are deleted exactly.
 
-
-def survey_rows(rows: Rows, sets: list[list[Plan]], bound: float) -> list[tuple[Sums, Surveys]]:
-    """Give the plain meat and the surveys of some sets of regressions, in one pass.
-
-    Rows with a leverage of at least `bound` in any regression of a set are deleted exactly.
-    Clusters get no survey yet, since which of them are takes their sums.
+    That is all of them if none are `ordinary`. Otherwise it goes by the rows' leverage in any of
+    the bundles, or by the clusters' `shares` of it. Rows that are known to be `deleted` also
+    give the meat of those scores.
     """
-    return rows.reduce(partial(_partition_of_rows, sets, bound), _merged_sets)
+
+    bundles: Bundles
+    ordinary: list[Ordinary] | None
+    shares: Floats | None
+    deleted: bool
 
 
-def survey_clusters(rows: Rows, plans: list[Plan], shares: pd.Series) -> Surveys:
-    """Survey some regressions. The clusters' `shares` of the leverage say which are exact."""
-    return rows.reduce(partial(_partition_of_clusters, plans, shares), partial(_merged, True))
+class Surveyed(NamedTuple):
+    """Each set's `plain` sums and any of `deleted` rows, and each bundle's survey."""
+
+    plain: list[Sums]
+    deleted: list[Sums]
+    surveys: list[Survey]
 
 
-def _partition_of_rows(
-    sets: list[list[Plan]], bound: float, source: BlockSource
-) -> list[tuple[Sums, Surveys]]:
-    tallies = [Tally(score_count(plans), source.cluster_labels) for plans in sets]
-    found: list[list[Surveys]] = [[] for _ in sets]
+def survey(rows: Rows, requests: list[Request]) -> list[Surveyed]:
+    """Meet some requests in one pass."""
+    labels = rows.cluster_labels
+    return rows.reduce(partial(_partition, requests, labels), partial(_each, labels is not None))
+
+
+def _partition(
+    requests: list[Request], labels: pd.Index | None, source: BlockSource
+) -> list[Surveyed]:
+    places = None if labels is None else labels.get_indexer(source.cluster_labels)
+    collectors = [_Collector(request, source.cluster_labels, places) for request in requests]
     for block in map(Block.per_copy, source.blocks()):
-        known: _Known = {}
-        evaluated = evaluate([plan for plans in sets for plan in plans], block)
-        for plans, tally, surveys in zip(sets, tallies, found, strict=True):
-            own = [next(evaluated) for _ in plans]
-            tally.add([(each.residuals, each.loadings) for each in own], block)
-            if block.clusters is not None:
-                continue
-            exact = reduce(np.maximum, map(Plan.standing_out, plans, own)) >= bound
-            surveys.append(list(map(partial(_survey_block, block, exact, None, known), plans, own)))
-            if len(surveys) > _BUFFER_BLOCKS:
-                surveys[:] = [_merged(False, surveys)]
-    return [(t.sums(), _merged(False, own)) for t, own in zip(tallies, found, strict=True)]
+        for collector in collectors:
+            collector.add(block)
+    return [collector.surveyed() for collector in collectors]
 
 
-def _partition_of_clusters(plans: list[Plan], shares: pd.Series, source: BlockSource) -> Surveys:
-    places = shares.index.get_indexer(source.cluster_labels)
-    found: list[Surveys] = []
-    for block in map(Block.per_copy, source.blocks()):
-        block = block._replace(clusters=places[block.clusters])
-        own = shares.to_numpy()[block.clusters]
-        of_plan = partial(_survey_block, block, own > EXACT_CLUSTER, own, {})
-        found.append(list(map(of_plan, plans, evaluate(plans, block))))
-        if len(found) > _BUFFER_BLOCKS:
-            found = [_merged(True, found)]
-    return _merged(True, found)
+class _Collector:
+    """Meets a request on a partition, whose clusters have some `places` among the sample's."""
+
+    def __init__(self, request: Request, labels: pd.Index | None, places: Floats | None) -> None:
+        self._request, self._places, sizes = request, places, request.bundles.sizes
+        self._plain = [Tally(size, labels) for size in sizes]
+        self._deleted = [Tally(size, None) for size in sizes if request.deleted]
+        self._surveys: list[list[Survey]] = []
+
+    def add(self, block: Block) -> None:
+        """Add the values of one copy of each of a block's rows."""
+        bundles, ordinary, by_cluster, _ = self._request
+        evaluated = bundles.evaluate(block)
+        for tallies, deleted in (self._plain, False), (self._deleted, True):
+            found = bundles.factors(evaluated, deleted) if tallies else []
+            for tally, factors in zip(tallies, found, strict=True):
+                tally.add(factors, block)
+        if self._places is not None:
+            block = block._replace(clusters=self._places[block.clusters])
+        shares = None if by_cluster is None else by_cluster[block.clusters]
+        exact, surveys = self._exact(evaluated, shares), []
+        for number, (bundle, own) in enumerate(zip(bundles.each, evaluated, strict=True)):
+            sums = ordinary[number].sums(block, own, exact, shares) if ordinary else OrdinarySums()
+            surveys.append(_survey_block(block, exact, bundle, own, sums))
+        self._surveys.append(surveys)
+        if len(self._surveys) > _BUFFER_BLOCKS:
+            self._surveys = [_merged(self._places is not None, self._surveys)]
+
+    def surveyed(self) -> Surveyed:
+        """Give the totals."""
+        plain, deleted = ([tally.sums() for tally in own] for own in (self._plain, self._deleted))
+        return Surveyed(plain, deleted, _merged(self._places is not None, self._surveys))
+
+    def _exact(self, evaluated: list[Evaluated], shares: Floats | None) -> Mask:
+        if self._request.ordinary is None:
+            return np.ones(len(evaluated[0].leverage), dtype=bool)
+        if shares is not None:
+            return shares > EXACT_CLUSTER
+        pairs = zip(self._request.bundles.each, evaluated, strict=True)
+        # With very many absorbed levels, a small one is no reason to delete its rows exactly.
+        leverages = (own.of_terms if b.first.divided else own.leverage for b, own in pairs)
+        return reduce(np.maximum, leverages) >= EXACT_ROW
 
 
 def _survey_block(
-    block: Block,
-    exact: Mask,
-    of_clusters: Floats | None,
-    known: _Known,
-    plan: Plan,
-    evaluated: Evaluated,
+    block: Block, exact: Mask, bundle: Bundle, evaluated: Evaluated, ordinary: OrdinarySums
 ) -> Survey:
-    if (key := (plan.design_key, exact.tobytes())) not in known:
-        known[key] = _ordinary_sums(block, exact, of_clusters, plan, evaluated)
-    terms, leverage, residuals = evaluated[:3]
-    copies, given = block.copies, block.weights
+    terms, leverage, copies, given = (
+        evaluated.terms,
+        evaluated.leverage,
+        block.copies,
+        block.weights,
+    )
     weights = copies if given is None else copies * given
-    inverse = copies if given is None else copies / given
+    with_residual = inner(weights, leverage < 1 - FITS_ITSELF)
     return Survey(
-        *_kept_rows(block, exact, plan, evaluated),
-        *known[key],
-        np.zeros((len(terms),) * 2) if given is None else (terms * weights) @ terms.T,
-        np.array([weights @ (leverage < 1 - FITS_ITSELF), weights.sum() - weights @ leverage]),
-        _even_moments(residuals, copies, inverse),
-        _even_moments(applied(plan.fitted, block), copies, copies / block.values[CONSTANT] ** 2),
+        *_exact_rows(block, exact, bundle.first, evaluated),
+        _rare_rows(block, bundle.first, evaluated),
+        ordinary,
+        np.zeros((len(terms),) * 2) if given is None else gram(terms, weights),
+        np.array([with_residual, weights.sum() - inner(weights, leverage)]),
+        _even_moments(evaluated.residuals, copies, copies if given is None else copies / given),
+        _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),
     )
 
 
-def _kept_rows(
+def _exact_rows(
     block: Block, exact: Mask, plan: Plan, evaluated: Evaluated
-) -> tuple[UnitRows, Cells, Floats]:
-    """Give a block's `exact`, `cells` and `rare`."""
-    terms, _, residuals, _, of_terms = evaluated
-    chosen, rare = np.flatnonzero(exact), np.flatnonzero(of_terms > _MAY_BE_THIN)
-    roots = np.ones(len(chosen))
+) -> tuple[UnitRows, Cells]:
+    """Give a block's `exact` and `cells`."""
+    chosen = np.flatnonzero(exact)
+    if block.counts is not None and block.clusters is None:
+        chosen = chosen.repeat(block.counts[chosen].astype(int))
+    which = slice(None) if block.counts is None and len(chosen) == len(exact) else chosen
+    weights = np.ones(len(chosen)) if block.weights is None else block.weights[which]
+    terms = evaluated.terms[:, which]
+    columns = [terms, evaluated.residuals[:, which], np.sqrt(weights)[None]]
+    if block.weights is not None or plan.crossed:
+        columns.append(terms * weights)
+    kept = np.empty((len(chosen), sum(map(len, columns))))  # By row, which later steps gather.
+    np.concatenate(columns, out=kept.T)
+    units, roots = np.zeros(len(chosen), dtype=int), np.ones((1, 1))
+    if block.clusters is not None:
+        units = block.clusters[which]
+        if block.counts is not None:  # A cluster's copies go together, so one row stands for them.
+            roots = np.sqrt(block.counts[which])[:, None]
+            kept *= roots
+    rows = UnitRows(kept, units, len(terms))
+    if not plan.crossed:
+        return rows, Cells(units[:0], units[:0], kept[:0])
+    levels, dummies = plan.crossed.dummies(block, which)
+    own = dummies[:, None] * roots
+    return rows, Cells(units, levels, np.hstack([own, own * weights[:, None], kept]) * own)
+
+
+def _rare_rows(block: Block, plan: Plan, evaluated: Evaluated) -> Floats:
+    """Give the rows that `thin_levels` looks through."""
+    rare = np.flatnonzero(evaluated.of_terms > _MAY_BE_THIN)
     if block.counts is not None:
         rare = rare.repeat(block.counts[rare].astype(int))
-        if block.clusters is None:
-            chosen = chosen.repeat(block.counts[chosen].astype(int))
-        # A cluster's copies are deleted together, so one row can stand for them.
-        roots = np.ones(len(chosen)) if block.clusters is None else np.sqrt(block.counts[chosen])
-    both = np.concatenate([chosen, rare])
-    weights = np.ones(len(both)) if block.weights is None else block.weights[both]
-    levels, dummies = 0 * both, 0 * weights
-    if plan.absorbed:
-        few = block._replace(values=block.values[:1, both], levels=block.levels[:, both])
-        levels, dummies = plan.absorbed.dummies(few)
-    columns = [terms.take(chosen, axis=1), residuals.take(chosen, axis=1)]
-    columns.append(np.sqrt(weights[None, : len(chosen)]))
-    if block.weights is not None or plan.crossed:
-        columns.append(columns[0] * weights[: len(chosen)])
-    kept = np.ascontiguousarray((np.concatenate(columns) * roots).T)  # Later steps gather rows.
-    cells = slice(len(chosen) if plan.crossed else 0)
-    units = 0 * chosen if block.clusters is None else block.clusters[chosen]
-    own = (dummies[cells] * roots[cells])[:, None]
-    sums = np.concatenate([own, own * weights[cells, None], kept[cells]], axis=1) * own
-    about = np.array([weights, levels, dummies])[:, len(chosen) :]
-    thin = np.concatenate([terms[:, rare], about])
-    return UnitRows(kept, units, len(terms)), Cells(units[cells], levels[cells], sums), thin.T
-
-
-def _ordinary_sums(
-    block: Block, exact: Mask, of_clusters: Floats | None, plan: Plan, evaluated: Evaluated
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """Give a block's `covered`, `shrunk`, `quartics` and `squares`."""
-    terms, leverage, _, loadings, _ = evaluated
-    if block.weights is not None:
-        loadings = loadings * np.sqrt(block.weights)
-    chosen, squares = np.flatnonzero(exact), np.zeros(len(loadings))
-    covered = _gram(loadings[:, chosen], block.copies[chosen])
-    if len(chosen) == len(exact):
-        return covered, 0 * covered, np.zeros((len(plan.bases), *covered.shape)), squares
-    others, shares = block.copies * ~exact, leverage if of_clusters is None else of_clusters
-    if plan.divided and of_clusters is None:
-        # A level's rows then count as an arm's do in `arm_means`.
-        inverse = 1 / np.where(leverage < 1 - FITS_ITSELF, 1 - leverage, np.inf)
-        shrunk, others = _gram(loadings, others * leverage * inverse), others * inverse**3
-    else:
-        shrunk = _gram(loadings, others * shares)
-    quartics = np.array([shrunk] * len(plan.bases))
-    if of_clusters is None:
-        fourth = np.square(loadings)
-        squares = np.square(fourth, out=fourth) @ others
-        for quartic, basis in zip(quartics, plan.bases, strict=True):
-            if plan.absorbed or len(basis) < len(terms):
-                quartic[:] = _gram(loadings, others * squared_norms(basis @ terms))
-    return covered, shrunk, quartics, squares
-
-
-def _gram(columns: Floats, weights: Floats) -> Floats:
-    return (columns * weights) @ columns.T
+    weights = np.ones(len(rare)) if block.weights is None else block.weights[rare]
+    of_levels = plan.absorbed.dummies(block, rare) if plan.absorbed else np.zeros((2, len(rare)))
+    return np.vstack([evaluated.terms[:, rare], weights, *of_levels]).T
 
 
 def _even_moments(scaled: Floats, copies: Floats, inverse: Floats) -> Floats:
@@ -194,15 +196,18 @@ def _even_moments(scaled: Floats, copies: Floats, inverse: Floats) -> Floats:
 
     `inverse` is each row's copies over its weight.
     """
-    squares = scaled * scaled
-    return np.array([squares @ copies, (squares * squares) @ inverse])
+    squares = np.square(scaled)
+    return np.array([inner(squares, copies), inner(np.square(squares, out=squares), inverse)])
 
 
-def _merged_sets(parts: list[list[tuple[Sums, Surveys]]]) -> list[tuple[Sums, Surveys]]:
-    return [
-        (merged_sums([sums for sums, _ in own]), _merged(False, [surveys for _, surveys in own]))
-        for own in zip(*parts, strict=True)
-    ]
+def _each(clustered: bool, parts: list[list[Surveyed]]) -> list[Surveyed]:
+    """Combine the partitions' answers to each request."""
+    combined = []
+    for answers in zip(*parts, strict=True):
+        *both, surveys = zip(*answers, strict=True)
+        plain, deleted = ([merged_sums(list(s)) for s in zip(*own, strict=True)] for own in both)
+        combined.append(Surveyed(plain, deleted, _merged(clustered, list(surveys))))
+    return combined
 
 
 def _merged(clustered: bool, parts: list[list[Survey]]) -> list[Survey]:
@@ -210,16 +215,19 @@ def _merged(clustered: bool, parts: list[list[Survey]]) -> list[Survey]:
     if len(parts) == 1 and not (clustered and any(len(own.cells.units) for own in parts[0])):
         return parts[0]
     for surveys in zip(*parts, strict=True):
-        pieces, by_cell, rare, *sums = zip(*surveys, strict=True)
+        pieces, by_cell, rare, ordinary, *others = zip(*surveys, strict=True)
         exact, cells = UnitRows.joined(list(pieces)), Cells.joined(list(by_cell))
         if clustered and len(cells.units):
             cells = cells.added()
-        # Compressing pays only once the clusters have more rows than it would leave them.
-        if clustered and len(pieces) > 1 and len(exact.units) > 2 * _most_left(exact):
+        if clustered and len(pieces) > 1 and _worth_compressing(exact):
             exact = exact.compressed()
-        merged.append(Survey(exact, cells, np.vstack(rare), *(added(list(part)) for part in sums)))
+        sums = OrdinarySums(*(added(list(part)) for part in zip(*ordinary, strict=True)))
+        totals = (added(list(part)) for part in others)
+        merged.append(Survey(exact, cells, np.vstack(rare), sums, *totals))
     return merged
 
 
-def _most_left(rows: UnitRows) -> int:
-    return int(np.count_nonzero(np.bincount(rows.units))) * min(rows.width, _USUAL_RANK)
+def _worth_compressing(rows: UnitRows) -> bool:
+    """Say whether the clusters have several times the rows that compressing would leave."""
+    left = np.count_nonzero(np.bincount(rows.units)) * min(rows.width, _USUAL_RANK)
+    return bool(len(rows.units) > _COMPRESSED_FROM * left)

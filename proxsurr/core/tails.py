@@ -10,9 +10,9 @@ import scipy
 from proxsurr.core.arrays import Floats
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.core.plan import Plan
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.rows import Rows
-from proxsurr.core.stage import Scores
 
 HEAVY_KURTOSIS = 8  # Of the fitted mean. Below it, no few rows have much of the leverage.
 _ROWS_PER_KURTOSIS = 2000  # With more, the sample has enough of its tail to speak for it.
@@ -43,16 +43,14 @@ def _relative_mean(unit: float, block: Block) -> Floats:
     return block.values[CONSTANT] ** 2 / weights / unit
 
 
-def modelled_variances(
-    scores: Scores, directions: Floats, second: Floats, fourth: Floats
-) -> Floats | None:
+def modelled_variances(rows: Rows, plan: Plan, second: Floats, fourth: Floats) -> Floats | None:
     """Give sum(v a a'), (r, d, d), for loadings a, where the fitted mean has a long tail.
 
     `second` and `fourth` (r,) are the fitted means' central moments. Beyond one SD from the
     centre, v is a power of the distance, from a gamma regression of the squared residuals.
     Nearer rows keep their own. A residual that needs no model gets zeros, and if none does, None.
     """
-    rows, size, loadings = scores.rows, len(directions), directions @ scores.instruments.T
+    size, loadings = len(plan.directions), plan.directions @ plan.terms
     long = (fourth > HEAVY_KURTOSIS * second**2) & (
         rows.nobs * second**2 < _ROWS_PER_KURTOSIS * fourth
     )
@@ -61,9 +59,10 @@ def modelled_variances(
         long = np.arange(len(long)) == 0
     variances = {}
     for which in np.flatnonzero(long):
-        assert scores.fitted is not None
-        fitted, residual = scores.fitted[:, which], scores.residuals[:, which]
-        linear = _Scale(fitted, float(rows.means @ fitted), np.sqrt(second[which]))
+        residual, linear = (
+            plan.residuals[which],
+            _Scale(plan.fitted[which], 0.0, second[which] ** 0.5),
+        )
         scale: _Standardised = linear.standardised
         if rows.log_link_mean is not None:
             scale = partial(_relative_mean, rows.log_link_mean / 4)

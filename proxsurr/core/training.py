@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, ratio
+from proxsurr.core.arrays import Floats, inner, ratio
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.partitions import Partitions
 from proxsurr.core.rows import Rows, triangle
@@ -20,15 +20,9 @@ _ABSENT = 1e-13  # Rows with less than this share of a direction's sum of square
 
 @dataclass(frozen=True, eq=False)
 class Summed(Rows):
-    """Rows whose `cross_product` and `factor` are known already."""
+    """Rows whose `product` and its `root` are known already."""
 
-    product: Floats = field(kw_only=True)
     root: Floats = field(kw_only=True)
-
-    @cached_property
-    def cross_product(self) -> Floats:
-        """X'WX, (K, K)."""
-        return self.product
 
     @cached_property
     def factor(self) -> Floats:
@@ -116,7 +110,7 @@ class FoldSums:
         product[CONSTANT] = product[:, CONSTANT] = sums / sums[CONSTANT]
         names, factored = self.rows.names, self.rows.factored
         return Summed(
-            label, names, factored, int(count), Partitions([]), product=product, root=root
+            label, names, factored, int(count), Partitions([]), None, product=product, root=root
         )
 
 
@@ -148,6 +142,6 @@ def _cell_sums(
     for cell, own in batch.by(cells):
         columns = whitening.columns(own)
         columns *= np.sqrt(own.weights)
-        products[cell], sums[cell] = columns @ columns.T, own.values @ own.weights
+        products[cell], sums[cell] = inner(columns, columns), own.values @ own.weights
     found = products, sums, np.bincount(cells, minlength=size)
     return [part.reshape(*shape, *part.shape[1:]) for part in found]

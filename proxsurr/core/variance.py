@@ -91,7 +91,8 @@ class Variance:
         return found
 
     def _measure(self, rows: Rows, sets: list[dict[Scores, Floats]]) -> list[Meat]:
-        return corrected(rows, sets) if self.corrected else [measure(rows, own) for own in sets]
+        with rows.passing():
+            return corrected(rows, sets) if self.corrected else [measure(rows, s) for s in sets]
 
 
 def is_corrected(stage: Stage) -> bool:

@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.absorbed import LevelSums
 from proxsurr.core.arm_means import arms_meat, contrasts
 from proxsurr.core.arrays import Floats, Mask, Positions, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.inference import Inference
-from proxsurr.core.leverage import EXACT_ROW
 from proxsurr.core.stage import Stage, each
+from proxsurr.core.survey import EXACT_ROW
 from proxsurr.core.tails import HEAVY_KURTOSIS
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.bridge import Bridge, index_combination, index_terms, with_index
@@ -80,8 +79,7 @@ def cell_moments(bridge: Bridge, design: Design, stages: list[Stage]) -> IndexMo
     design = with_index(design, bridge.family, bridge.coefficients.values)
     rows, terms = design.rows, index_terms(design)
     indices = np.hstack([index_combination(design, stage.values) for stage in stages])
-    edges, last = np.array([0, len(rows.categories[-1].labels)]), np.array([-1])
-    sums = rows.reduce(partial(LevelSums.of, last, edges, len(rows.names)), LevelSums.merged).sums
+    sums = rows.level_sums(len(rows.categories) - 1)
     means, count = ratio(sums, sums[:, [CONSTANT]], 0), indices.shape[1]
     statistic = partial(_residual_sums, indices.T, (means @ indices).T)
     found = rows.total(statistic, np.zeros((count, count + 1, len(means)))).transpose(2, 0, 1)

@@ -96,7 +96,7 @@ class LevelValues:
 
     def weights(self, among: Floats) -> Floats:
         """Give each level's weight `among` the rows of a 0/1 combination (K, 1)."""
-        return self._rows.cells(self.category, among[:, 0]).totals
+        return self._rows.level_sums(self.category, among)[:, 0]
 
 
 def level_values(bridge: Bridge, rows: Rows) -> pd.Series:

@@ -7,14 +7,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions, squared_norms
 from proxsurr.core.blocks import BlockSource
 from proxsurr.core.estimate import Estimate, tail
 from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.inference import Unbounded
 from proxsurr.core.meat import measure
-from proxsurr.core.plan import squared_norms
-from proxsurr.core.stage import Scores, Stage, each, stack
+from proxsurr.core.stage import Scores, Stage, stack
 from proxsurr.core.variance import Variance, is_corrected, meat_of_stage, without_clusters
 from proxsurr.core.weak import WeakProxyTest
 from proxsurr.estimators.moments import BridgeMoments
@@ -118,10 +117,10 @@ def fit_reduced_form(moments: BridgeMoments) -> ReducedForm:
 
 def with_measured(form: ReducedForm, stage: Stage, moments: BridgeMoments) -> ReducedForm:
     """Give `equations_of` their measured stage, and their leverage."""
-    meat = meat_of_stage(stage)
-    # If the correction found no row worth deleting, none has much leverage.
-    screened = meat.sums is None and meat.corrected is not None and not meat.corrected.deleted
-    return replace(form, stage=stage, leverage=0.0 if screened else _leverage(moments))
+    # No row or cluster has more of the instruments than of all the terms.
+    meat = meat_of_stage(stage).corrected
+    slight = meat is not None and meat.most_leverage < _MOST_LEVERAGE
+    return replace(form, stage=stage, leverage=0.0 if slight else _leverage(moments))
 
 
 def equations_of(moments: BridgeMoments) -> ReducedForm:
@@ -131,7 +130,7 @@ def equations_of(moments: BridgeMoments) -> ReducedForm:
     outcomes = moments.explained
     equations, orthonormal = outcomes.shape[1], regression.projection(moments.exogenous)[shared:]
     on_terms = np.pad(moments.expansion[:, :shared], ((0, 0), (0, instruments)))
-    stage = regression.stage(outcomes).combine(each(equations, np.vstack([on_terms, orthonormal])))
+    stage = regression.stage(outcomes, np.vstack([on_terms, orthonormal]))
     values = stage.values.reshape(equations, -1).copy()
     values[1:, : len(on_terms)] -= moments.expansion[:, shared:].T
     explained = np.sum(values[1:, len(on_terms) :] ** 2, axis=1)

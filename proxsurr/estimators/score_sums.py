@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats
+from proxsurr.core.arrays import Floats, inner
 from proxsurr.core.blocks import CONSTANT
-from proxsurr.core.rows import Rows, triangle
-from proxsurr.core.split import Batch, HeldOut, Outputs, Predictions, each_added, ranks
+from proxsurr.core.rows import Rows, each_added, triangle
+from proxsurr.core.split import Batch, HeldOut, Outputs, Predictions, ranks
 from proxsurr.core.stage import Stage, held_out_scores
 from proxsurr.core.training import Summed
 
@@ -67,7 +67,7 @@ class ScoreSums(NamedTuple):
         factored = root.shape[1]
         root = np.pad(root, ((0, factored - len(root)), (0, len(product) - factored)))
         shape = mapped.label, mapped.names, factored, mapped.nobs
-        rows = Summed(*shape, mapped.parts, product=product, root=root)
+        rows = Summed(*shape, mapped.parts, mapped.cluster_labels, product=product, root=root)
         scores, centres, weighted = (own / weight for own in sums)
         found = scores, centres, weighted, squares / weight**2, int(clipped)
         return cls(held, influence, loadings, rows, *found)
@@ -104,10 +104,10 @@ def _sums(
     columns, by_arm = found.columns(loadings) * np.sqrt(weights), found.weights * weights
     return [
         triangle([columns[: 1 + len(by_arm)].T]),  # The arms' weights can be nearly collinear.
-        columns @ columns.T,
-        found.scores @ weights,
-        found.total @ weights,
-        batch.values @ by_arm.T,
+        inner(columns, columns),
+        inner(found.scores, weights),
+        inner(found.total, weights),
+        inner(batch.values, by_arm),
         np.sum(by_arm**2, axis=1),
         np.sum(outputs.get("clipped", 0)),
     ]

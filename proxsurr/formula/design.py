@@ -200,6 +200,7 @@ def lay_out_each(
         factored,
         sample.nobs,
         sample.parts.map(builder),
+        sample.cluster_labels,
         strata,
         categories,
         weighted=sample.source.weights is not None,

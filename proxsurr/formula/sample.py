@@ -157,7 +157,7 @@ class Sample:
     @cached_property
     def cluster_labels(self) -> pd.Index | None:
         """The labels of the clusters that have rows."""
-        return None if self.groups is None else self.parts.reduce(_used_clusters, united)
+        return None if self.groups is None else united([self.parts.reduce(_used_clusters, united)])
 
     @cached_property
     def categories(self) -> tuple[Category, ...]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, inner
 from proxsurr.core.newton import Evaluation, newton_together
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.split import Batch, Split
@@ -115,8 +115,8 @@ def _sums(terms: Floats, chosen: Floats, weights: Floats, coefficients: Floats) 
     information = np.empty((len(chosen), size, len(chosen), size))
     for a, b in combinations_with_replacement(range(len(chosen)), 2):
         curvature = weighted[a] * (int(a == b) - chances[b])
-        information[a, :, b] = information[b, :, a] = (terms * curvature) @ terms.T
-    score = (weighted - chosen * weights) @ terms.T
+        information[a, :, b] = information[b, :, a] = inner(terms * curvature, terms)
+    score = inner(weighted - chosen * weights, terms)
     return score.ravel(), information.reshape(score.size, -1)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats
+from proxsurr.core.arrays import Floats, inner
 from proxsurr.core.split import Batch, Outputs, Predictor
 
 
@@ -60,8 +60,10 @@ def weighted_sums(
             chances, weights = predict(own), own.training_weights(fold)
             bounded = np.minimum(np.maximum(chances[arm], floor[arm]), ceiling[arm])
             weights *= (1 if response is None else own.values[response]) / bounded
-            sums[place, arm] = values @ weights
+            sums[place, arm] = inner(values, weights)
             surprise = (np.arange(1, arms) == arm)[:, None] - chances[1:]
             surprise *= weights * (bounded == chances[arm])  # A clipped chance does not move.
-            slopes[place, arm] = values @ (surprise[:, None] * terms).reshape(-1, len(weights)).T
+            slopes[place, arm] = inner(
+                values, (surprise[:, None] * terms).reshape(-1, len(weights))
+            )
     return [sums, slopes]

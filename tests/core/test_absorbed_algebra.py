@@ -1,5 +1,7 @@
 """Absorbed levels against dummies, the jackknife written out, and pyfixest."""
 
+from functools import partial
+
 import dense
 import numpy as np
 import pandas as pd
@@ -118,3 +120,17 @@ def test_dask_with_levels_that_span_partitions(absorb, groups):
     )
     built = (absorbing(*frames, absorb, weights="w") for frames in (lazy, (exp, obs)))
     assert_same(*(each.fit(groups=groups) for each in built))
+
+
+def test_levels_that_explain_nearly_all_of_a_column_cost_no_digits():
+    shifted = obs.assign(S=obs.S + 1e5 * pd.factorize(obs.school)[0])
+    found = ps.fit_index("Y ~ S + X", observational=shifted, absorb="school")
+    expected = smf.ols("Y ~ S + X + C(school)", obs).fit().params
+    assert_allclose(found.params[["S", "X"]], expected[["S", "X"]], rtol=1e-8)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_with_two_factors_single_rows_are_corrected_as_clusters_of_one_are(weights):
+    options = {"observational": obs.assign(row=range(len(obs))), "weights": weights}
+    fit = partial(ps.fit_index, "Y ~ S + X", absorb=["school", "cohort"], **options)
+    assert_allclose(fit().bse, fit(groups="row").bse, rtol=1e-9)

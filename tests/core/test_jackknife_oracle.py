@@ -227,3 +227,13 @@ def test_dask_gives_the_correction_of_pandas(count, groups, weights):
         assert_allclose(ours.dfs, theirs.dfs, rtol=1e-7)
         assert_allclose(ours.bse, theirs.bse, rtol=1e-7)
     assert_allclose(found.conf_int(), expected.conf_int(), rtol=1e-6)
+
+
+def test_a_first_stage_that_shares_its_pass_keeps_its_own_degrees_of_freedom():
+    frame = trial([1] * 5200, np.zeros(5200, dtype=int))
+    frame["Z"] = 1 * (frame.index < 40)
+    frame["W"] += 0.5 * frame.Z
+    alone = ps.fit_index("W ~ S + Z", observational=frame)
+    index = ps.fit_index("Y ~ S | W", instruments="Z", observational=frame)
+    assert pytest.approx(39, rel=0.05) == alone.dfs.Z
+    assert index.first_stage.loc["W", "pvalue"] == pytest.approx(alone.pvalues.Z, rel=1e-6, abs=0)

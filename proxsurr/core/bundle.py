@@ -1,0 +1,122 @@
+"""Plans with the same terms, which share the work of evaluating a block."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, squared_norms
+from proxsurr.core.blocks import Block
+from proxsurr.core.jackknife import FITS_ITSELF
+from proxsurr.core.meat import Factors, products
+from proxsurr.core.plan import Plan
+
+T = TypeVar("T")
+
+
+class Evaluated(NamedTuple):
+    """A block's `terms` (m, n), and the `residuals` and `fitted` of each plan in turn.
+
+    `leverage` (n,) adds that of the absorbed levels to that `of_terms`. `loadings` has a
+    (d, n) array for each of the bundle's `directions`.
+    """
+
+    terms: Floats
+    residuals: Floats
+    fitted: Floats
+    of_terms: Floats
+    leverage: Floats
+    loadings: list[Floats]
+
+
+class Bundle:
+    """Some `plans`, of which the `first` speaks for the terms.
+
+    Plan i has the rows `residuals[i]` and `fitted[i]` of what is evaluated, and the directions
+    numbered `along[i]` among the distinct `directions`.
+    """
+
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self.plans, self.first = plans, plans[0]
+        self.residuals = _slices([len(plan.residuals) for plan in plans])
+        self.fitted = _slices([len(plan.fitted) for plan in plans])
+        self.directions, self.along = distinct([plan.directions for plan in plans])
+        stacked = np.vstack(
+            [self.first.terms, *(p.residuals for p in plans), *(p.fitted for p in plans)]
+        )
+        used = 1 + np.flatnonzero(stacked.any(axis=0)).max(initial=0)
+        self._combinations = stacked[:, :used].copy()
+
+    def evaluate(self, block: Block) -> Evaluated:
+        """Apply all the combinations in one product, which reads the block once."""
+        values = self._combinations @ block.values[: self._combinations.shape[1]]
+        width = len(self.first.terms)
+        terms, end = values[:width], width + self.residuals[-1].stop
+        of_terms = squared_norms(terms)
+        leverage = self.first.leverage(block, of_terms)
+        loadings = [directions @ terms for directions in self.directions]
+        return Evaluated(terms, values[width:end], values[end:], of_terms, leverage, loadings)
+
+
+class Bundles:
+    """Some sets of plans, as one bundle for `each` of their terms.
+
+    A set's `places` are, for each of its plans, the number of the bundle and its number there.
+    """
+
+    def __init__(self, sets: Sequence[Sequence[Plan]]) -> None:
+        members: dict[Hashable, list[Plan]] = {}
+        self.places: list[list[tuple[int, int]]] = [[] for _ in sets]
+        for plans, places in zip(sets, self.places, strict=True):
+            for plan in plans:
+                alike = members.setdefault(key := plan.terms_key, [])
+                places.append((list(members).index(key), len(alike)))
+                alike.append(plan)
+        self.each = [Bundle(plans) for plans in members.values()]
+        self.sizes = [sum(len(p.residuals) * len(p.directions) for p in plans) for plans in sets]
+
+    def evaluate(self, block: Block) -> list[Evaluated]:
+        """Evaluate each bundle."""
+        return [bundle.evaluate(block) for bundle in self.each]
+
+    def factors(self, evaluated: list[Evaluated], deleted: bool) -> list[Factors]:
+        """Give each set's residuals e and loadings, with e / (1 - h) for `deleted` rows."""
+        by_bundle = []
+        for bundle, found in zip(self.each, evaluated, strict=True):
+            residuals = found.residuals
+            if deleted and not bundle.first.held_out:
+                left = 1 - found.leverage
+                residuals = residuals / np.where(left > FITS_ITSELF, left, np.inf)
+            pairs = zip(bundle.residuals, bundle.along, strict=True)
+            by_bundle.append([(residuals[own], found.loadings[along]) for own, along in pairs])
+        return self.by_set(by_bundle)
+
+    def by_set(self, by_bundle: Sequence[Sequence[T]]) -> list[list[T]]:
+        """Put something of each bundle's plans back in the order of the sets."""
+        return [[by_bundle[bundle][plan] for bundle, plan in own] for own in self.places]
+
+    def scores(self, deleted: bool, block: Block) -> list[Floats]:
+        """Give each set's scores (size, n), times the root of each row's count."""
+        found, roots = self.factors(self.evaluate(block.per_copy()), deleted), np.sqrt(block.copies)
+        return [products([(left * roots, right) for left, right in own]) for own in found]
+
+
+def bundled(sets: Sequence[Sequence[Plan]]) -> dict[tuple[int, ...], Bundles]:
+    """Bundle the sets that have the same terms, under their numbers."""
+    alike: dict[Hashable, list[int]] = {}
+    for number, plans in enumerate(sets):
+        alike.setdefault(frozenset(plan.terms_key for plan in plans), []).append(number)
+    return {tuple(own): Bundles([sets[number] for number in own]) for own in alike.values()}
+
+
+def distinct(arrays: Sequence[Floats]) -> tuple[list[Floats], list[int]]:
+    """Give the distinct ones of some arrays, and each array's place among them."""
+    by_content = {array.tobytes(): array for array in arrays}
+    return list(by_content.values()), [list(by_content).index(own.tobytes()) for own in arrays]
+
+
+def _slices(sizes: list[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

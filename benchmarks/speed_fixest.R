@@ -28,7 +28,7 @@ run <- function() {
   coef(fit)[["a"]]
 }
 times <- c()
-while (length(times) < 2 || sum(times) < 1.5) {
+while (length(times) < 2 || sum(times[-1]) < 1.5) {
   start <- Sys.time()
   estimate <- run()
   times <- c(times, as.numeric(Sys.time() - start, units = "secs"))

@@ -6,9 +6,12 @@ from pathlib import Path
 
 
 def fastest(function, seconds=1.5):
-    """Give a function's result and its best time, over runs that fill some seconds or are two."""
+    """Give a function's result and its best time, over runs that fill some seconds or are two.
+
+    The first run may import, so it does not count towards those seconds.
+    """
     times = []
-    while len(times) < 2 or (sum(times) < seconds and len(times) < 50):
+    while len(times) < 2 or (sum(times[1:]) < seconds and len(times) < 50):
         start = time.perf_counter()
         result = function()
         times.append(time.perf_counter() - start)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arm_means import arms_meat, contrasts
-from proxsurr.core.arrays import Floats, Mask, Positions, ratio
+from proxsurr.core.arrays import Floats, Mask, Positions, add_by_code, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.inference import Inference
 from proxsurr.core.stage import Stage, each
@@ -91,14 +91,12 @@ def cell_moments(bridge: Bridge, design: Design, stages: list[Stage]) -> IndexMo
 def _residual_sums(indices: Floats, means: Floats, block: Block) -> Floats:
     """Give each cell's upper triangle of e e', and beside it the fourth powers."""
     cells, count = block.levels[-1], len(indices)
-    residuals = indices @ block.per_copy().values - means[:, cells]
-    repeated, sums = residuals * block.copies, np.zeros((count, count + 1, means.shape[1]))
-    for i in range(count):
-        for j in range(i, count):
-            sums[i, j] = np.bincount(cells, repeated[i] * residuals[j], means.shape[1])
-        sums[i, -1] = np.bincount(
-            cells, block.copies * np.square(residuals[i] ** 2), means.shape[1]
-        )
+    residuals = indices @ block.per_copy().values - means.take(cells, axis=1)
+    repeated = residuals if block.counts is None else residuals * block.counts
+    sums = np.zeros((count, count + 1, means.shape[1]))
+    for i, (own, total) in enumerate(zip(residuals, sums, strict=True)):
+        products = repeated[i] * residuals[i:]
+        add_by_code(total[i:], cells, [*products, products[0] * own * own])
     return sums
 
 

@@ -76,7 +76,7 @@ class Experiments:
         self.cases: list[Case] = []
         self.measured: dict[int, list[Measured]] = {}
         self._fits: dict[int, LinearFit] = {}
-        with one_blas_thread():
+        with one_blas_thread(lend=True):
             for outcome, index in enumerate(indices.each):
                 summarised = _from_moments(index, self._groups, effect, variance)
                 for number in range(len(self.labels)):

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.parallel import on_threads
 from proxsurr.formula.columns import Values
 from proxsurr.formula.decimals import widened
 from proxsurr.formula.labels import Level, as_level
@@ -120,7 +122,14 @@ def _taken(partition: Partition, rows: Any, length: int) -> Partition:
         lacking = int((used[:1] < 0).sum())
         return codes - lacking, labels[used[lacking:]]
 
-    columns = {name: values[rows] for name, values in partition.columns.items()}
+    given = list(partition.columns.values())
+    # A slice is a view, but gathering rows waits on memory, which threads can do side by side.
+    taken = (
+        map(itemgetter(rows), given)
+        if isinstance(rows, slice)
+        else on_threads(itemgetter(rows), given)
+    )
+    columns = dict(zip(partition.columns, taken, strict=True))
     levels = {name: recoded(*coded) for name, coded in partition.levels.items()}
     clusters, labels = partition.clusters, partition.cluster_labels
     if clusters is not None:

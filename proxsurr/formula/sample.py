@@ -215,7 +215,9 @@ class Sample:
             pieces = [self.parts.map(partial(_in_group, coder, group)) for group in range(count)]
             sizes = np.sum(self.parts.collect(partial(_sizes, coder, count)), axis=0).tolist()
         else:
-            found = self.parts.only.split(coder(self.parts.only), count)
+            whole, names = self.parts.only, (*self.source.absorb, *self.source.tracked)
+            levels = {name: whole.levels[name] for name in names}  # Only the coder reads others.
+            found = replace(whole, levels=levels).split(coder(whole), count)
             pieces, sizes = [Partitions([own]) for own in found], [own.nobs for own in found]
         return [
             replace(self, parts=parts, nobs=size, total=size, dropped={})

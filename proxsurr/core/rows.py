@@ -239,7 +239,7 @@ class Rows:
 
 def added(arrays: list[Floats]) -> Floats:
     """Combine the partitions' sums."""
-    return np.sum(arrays, axis=0)
+    return sum(arrays[1:], arrays[0])
 
 
 def each_added(parts: list[Sequence[Floats]]) -> Sequence[Floats]:

@@ -77,7 +77,7 @@ class Stage:
         total: dict[Noise, Floats] = {}
         for part, derivative in self.inputs:
             if isinstance(part, Noise):
-                total[part] = total.get(part, 0) + derivative
+                total[part] = total[part] + derivative if part in total else derivative
                 continue
             for noise, earlier in part.loadings.items():
                 total[noise] = total.get(noise, 0) + derivative @ earlier

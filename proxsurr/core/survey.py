@@ -22,7 +22,7 @@ from proxsurr.core.rows import Rows, added
 # Rows with this much leverage are deleted exactly, and so are clusters with more than the second.
 EXACT_ROW, EXACT_CLUSTER = 0.05, 0.01
 _MAY_BE_THIN = 0.2
-_BUFFER_BLOCKS = 16
+_BUFFER_BLOCKS, _BUFFER_CELLS = 16, 2**21
 _USUAL_RANK = 32  # Wide designs are mostly dummies, of which a cluster varies few.
 _COMPRESSED_FROM = 6
 
@@ -111,7 +111,8 @@ class _Collector:
             sums = ordinary[number].sums(block, own, exact, shares) if ordinary else OrdinarySums()
             surveys.append(_survey_block(block, exact, bundle, own, sums))
         self._surveys.append(surveys)
-        if len(self._surveys) > _BUFFER_BLOCKS:
+        held, cells = len(self._surveys), sum(own.gram.size for own in surveys)
+        if held > _BUFFER_BLOCKS or held * cells > _BUFFER_CELLS:
             self._surveys = [_merged(self._places is not None, self._surveys)]
 
     def surveyed(self) -> Surveyed:

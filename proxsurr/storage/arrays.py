@@ -54,11 +54,13 @@ def covariance(data: dict[str, Any], key: str, size: int) -> Floats:
 def _fault(matrix: Floats) -> str | None:
     spread = np.sqrt(np.diag(matrix))
     spread[spread == 0] = _ROUNDING * spread.max() or 1.0
-    correlation = matrix / spread / spread[:, None]
-    if np.abs(correlation - correlation.T).max() > _ROUNDING:
+    correlation = matrix / spread
+    correlation /= spread[:, None]
+    if (correlation - correlation.T).max() > _ROUNDING:
         return "is not symmetric"
+    np.fill_diagonal(correlation, np.diag(correlation) + _ROUNDING)
     try:
-        np.linalg.cholesky(correlation + _ROUNDING * np.eye(len(matrix)))
+        np.linalg.cholesky(correlation)
     except np.linalg.LinAlgError:
         return "implies a negative variance"
     return None

@@ -64,9 +64,20 @@ def read_document(path: Path, newest: int) -> tuple[Any, int]:
 
 def digest(content: dict[str, Any]) -> str:
     """Hash the values and not their spelling, which JSON tools may change (1.0 to 1)."""
-    # Adding zero turns -0.0 into 0.0.
-    values = json.loads(json.dumps(content), parse_int=float, parse_float=lambda x: float(x) + 0)
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+    hashed = hashlib.sha256()
+    for piece in json.JSONEncoder(sort_keys=True).iterencode(_with_floats(content)):
+        hashed.update(piece.encode())
+    return hashed.hexdigest()
+
+
+def _with_floats(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_floats(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_floats(own) for own in value]
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return float(value) + 0  # Adding zero turns -0.0 into 0.0.
+    return value
 
 
 def _copy_access(source: Path, copy: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
 
+BATCH_CELLS = 2**22
 _EMPTY = 1e-14  # A leverage below this is rounding.
 
 
@@ -29,16 +30,27 @@ class UnitRows(NamedTuple):
         """Yield units of similar size, with their rows (units, r, columns) made orthogonal."""
         if not len(self.units):
             return
+        if (np.diff(self.units) > 0).all():  # Single rows need no gathering, and so no copy.
+            most = max(BATCH_CELLS // self.values.shape[1], 1)
+            edges = range(most, len(self.units), most)
+            yield from zip(
+                np.split(self.units, edges), np.split(self.values[:, None], edges), strict=True
+            )
+            return
         small = self.units.astype(np.min_scalar_type(self.units.max()))  # These sort faster.
         order, sizes = np.argsort(small, kind="stable"), np.bincount(self.units)
         starts, present = np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
         classes = np.ceil(np.log2(sizes[present]))
         for size_class in np.unique(classes):
-            units = present[classes == size_class]
-            steps = np.arange(sizes[units].max())
-            rows = self.values.take(order.take(starts[units, None] + steps, mode="clip"), axis=0)
-            rows[steps >= sizes[units, None]] = 0
-            yield units, rows if len(steps) == 1 else _orthogonal(rows, self.width)
+            alike = present[classes == size_class]
+            steps = np.arange(sizes[alike].max())
+            most = max(BATCH_CELLS // (len(steps) * self.values.shape[1]), 1)
+            for units in np.split(alike, range(most, len(alike), most)):
+                rows = self.values.take(
+                    order.take(starts[units, None] + steps, mode="clip"), axis=0
+                )
+                rows[steps >= sizes[units, None]] = 0
+                yield units, rows if len(steps) == 1 else _orthogonal(rows, self.width)
 
     def compressed(self) -> UnitRows:
         """Keep at most `width` rows a unit, with the same products of terms and columns."""

@@ -1,21 +1,44 @@
 """Delete each row or cluster from a regression exactly, with small matrices alone."""
 
+from collections.abc import Iterable
+from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.cells import Links
+from proxsurr.core.clusters import BATCH_CELLS
 from proxsurr.core.working import Bound, Moments
 
 FITS_ITSELF = 1e-9  # Where one minus the leverage is less, the residual is zero.
 _MOST_WORK = 2e8  # Multiplications for the exact tr M^2. Past this, a close bound stands in.
 
 
+class _Rows(NamedTuple):
+    """The columns of some units' rows, each (units, r, any number)."""
+
+    terms: Floats
+    residuals: Floats
+    shock: Floats
+    weighted_terms: Floats
+
+    @property
+    def leverage(self) -> Floats:
+        """Each row's, (units, r, 1)."""
+        return np.einsum("gnk,gnk->gn", self.terms, self.terms)[:, :, None]
+
+    @property
+    def inverse(self) -> Floats:
+        """The transposed pseudo-inverse of each unit's terms, whose rows are orthogonal."""
+        return self.terms / np.where((leverage := self.leverage) > 0, leverage, 1)
+
+
 class _Batch(NamedTuple):
     """Units with r rows each. The `loadings` c, `weighted` Wc and `kept` Nc are (units, r, d).
 
-    So are the `plain` loadings a. `shock` has the root of the weights, beside the `residuals`.
+    So are the `plain` loadings a.
     """
 
     units: Positions
@@ -23,8 +46,7 @@ class _Batch(NamedTuple):
     weighted: Floats
     kept: Floats
     plain: Floats
-    residuals: Floats
-    shock: Floats
+    rows: _Rows
 
 
 class Jackknife:
@@ -49,95 +71,106 @@ class Jackknife:
     ) -> None:
         self._directions, self._gram, self._residuals = directions, gram, residuals
         self._count, self._links, (size, width) = count, links, directions.shape
-        # M_gh is u_g' S u_h off the diagonal, where u = (Q'c, Q'Wc), so only sum(u u') is needed.
-        self._pairing = -np.eye(width)
-        if batches and batches[0][1].shape[2] > width + residuals + 1:
-            self._pairing = np.block([[gram, -np.eye(width)], [-np.eye(width), 0 * gram]])
-        work = count * len(self._pairing) ** 2 + (links.work if links else 0)
-        self._exact = bool(batches) and size * work <= _MOST_WORK
-        self._products = np.zeros((size, *self._pairing.shape) if self._exact else 0)
-        linked = count if self._exact and links else 0  # Only links need each unit's own u.
-        self._sides = np.zeros((size, linked, len(self._pairing)))
-        self._solutions = np.zeros((size, linked, width))
-        self._batches = [self._delete(*batch) for batch in batches]
+        self._weighted = bool(batches) and batches[0][1].shape[2] > width + residuals + 1
+        work = count * (width * (1 + self._weighted)) ** 2 + (links.work if links else 0)
+        self._exact = size * work <= _MOST_WORK
+        # What is derived from many wide rows takes too much memory to keep.
+        self._given, few = batches, sum(rows.size for _, rows in batches) <= BATCH_CELLS
+        self._kept = [self._delete(*batch) for batch in batches] if few else None
 
     def scores(self, which: slice, plain: bool) -> Floats:
         """Give the units' scores (count, r * d) for some of the residuals."""
         scores = np.zeros((self._count, (which.stop - which.start) * len(self._directions)))
-        for batch in self._batches:
-            own = _outer(batch.residuals[:, :, which], batch.plain if plain else batch.loadings)
+        for batch in self._batches():
+            own = _outer(
+                batch.rows.residuals[:, :, which], batch.plain if plain else batch.loadings
+            )
             scores[batch.units] = own.reshape(len(batch.units), -1)
         return scores
 
     def independent(self, masks: list[Mask]) -> Moments:
         """Give these units' part of the moments, with a bound for each mask of the directions."""
-        directions, batches = self._directions, self._batches
+        directions = self._directions
         squares, true = np.zeros(len(directions)), directions @ self._gram @ directions.T
-        if not batches:
+        if not self._given:
             return Moments(
                 true, 0 * true, squares, [Bound(among, 0 * true, 1.0) for among in masks]
             )
-        for _, loadings, weighted, kept, *_ in batches:
+        total = np.zeros(true.shape)
+        for _, loadings, weighted, kept, *_ in self._batches():
             own, diagonal = _diagonals(loadings, weighted), _diagonals(loadings, kept)
             each = diagonal**2 - (diagonal - own) ** 2 if self._exact else own * diagonal
             squares += each.sum(axis=0)
+            total += _summed(loadings, kept)
         if self._exact:
-            paired = self._products @ self._pairing
-            squares += np.einsum("dij,dji->d", paired, paired)
-        if self._exact and self._links:
-            given = zip(self._solutions, self._sides, strict=True)
-            squares += [self._links.squares(*each, self._pairing) for each in given]
-        bounds = [_bound(batches, among, self._whitening(among)) for among in masks]
-        return Moments(true, self._total(batches), np.maximum(squares, 0), bounds)
+            squares += self._squares_between_units()
+        bounds = [_bound(self._batches(), among, self._whitening(among)) for among in masks]
+        return Moments(true, _symmetric(total), np.maximum(squares, 0), bounds)
 
     def correlated(self, masks: list[Mask]) -> Moments:
         """Give the moments of independent scores c'e, where a cluster's errors have W + s s'."""
-        batches, bounds = [], []
-        for batch in self._batches:
-            weighted = batch.weighted + batch.shock * _outer(batch.shock, batch.loadings)
-            batches.append(batch._replace(weighted=weighted, kept=weighted))
-        for among in masks:
-            rough = self._whitening(among)  # Keeps the next step well conditioned.
-            spectrum, axes = np.linalg.eigh(
-                sum(_summed(_times(b.loadings, rough), _times(b.kept, rough)) for b in batches)
-            )
+        size, bounds = len(self._directions), []
+        roughs = list(map(self._whitening, masks))  # These keep the next step well conditioned.
+        total, squares = np.zeros((size, size)), np.zeros(size)
+        whitened = [np.zeros((rough.shape[1],) * 2) for rough in roughs]
+        for _, loadings, _, kept, *_ in map(_shocked, self._batches()):
+            total += _summed(loadings, kept)
+            squares += np.sum(_diagonals(loadings, kept) ** 2, axis=0)
+            for own, rough in zip(whitened, roughs, strict=True):
+                own += _summed(_times(loadings, rough), _times(kept, rough))
+        for among, own, rough in zip(masks, whitened, roughs, strict=True):
+            spectrum, axes = np.linalg.eigh(own)
             seen = spectrum > FITS_ITSELF * spectrum[-1]
-            bounds.append(_bound(batches, among, rough @ axes[:, seen] / np.sqrt(spectrum[seen])))
-        squares = sum(np.sum(_diagonals(b.loadings, b.kept) ** 2, axis=0) for b in batches)
-        total = self._total(batches)
-        return Moments(total, total, np.asarray(squares), bounds)
+            whitening = rough @ axes[:, seen] / np.sqrt(spectrum[seen])
+            bounds.append(_bound(map(_shocked, self._batches()), among, whitening))
+        total = _symmetric(total)
+        return Moments(total, total, squares, bounds)
 
-    def _delete(self, units: Positions, rows: Floats) -> _Batch:
+    def _batches(self) -> Iterable[_Batch]:
+        return self._kept or starmap(self._delete, self._given)
+
+    def _squares_between_units(self) -> Floats:
+        """Give the squared norm of U S U' along each direction, with that of any links."""
+        size, width = self._directions.shape
+        # M_gh is u_g' S u_h off the diagonal, where u = (Q'c, Q'Wc), so only sum(u u') is needed.
+        pairing = -np.eye(width)
+        if self._weighted:
+            pairing = np.block([[self._gram, pairing], [pairing, 0 * pairing]])
+        products = np.zeros((size, *pairing.shape))
+        linked = self._count if self._links else 0  # Only links need each unit's own u.
+        each_side = np.zeros((size, linked, len(pairing)))
+        solutions = np.zeros((size, linked, width))
+        for units, loadings, *_, rows in self._batches():
+            columns = np.concatenate([rows.terms, rows.weighted_terms[:, :, :width]], axis=2)
+            sides = _by_direction(loadings, columns)
+            products += sides @ sides.swapaxes(1, 2)
+            if self._links:
+                each_side[:, units] = sides.swapaxes(1, 2)
+                solutions[:, units] = _by_direction(loadings, rows.inverse).swapaxes(1, 2)
+        paired = products @ pairing
+        squares = np.einsum("dij,dji->d", paired, paired)
+        if self._links:
+            given = zip(solutions, each_side, strict=True)
+            squares += [self._links.squares(*each, pairing) for each in given]
+        return squares
+
+    def _delete(self, units: Positions, values: Floats) -> _Batch:
         """Delete units whose rows (g, n, columns) are orthogonal, so that Q_g Q_g' is diagonal."""
         width = len(self._gram)
-        terms, residuals, shock, weighted_terms = np.split(
-            rows, np.cumsum([width, self._residuals, 1]), axis=2
-        )
-        leverage = np.einsum("gnk,gnk->gn", terms, terms)[:, :, None]
+        rows = _Rows(*np.split(values, np.cumsum([width, self._residuals, 1]), axis=2))
+        terms, weighted_terms, leverage = rows.terms, rows.weighted_terms, rows.leverage
         left = np.where(1 - leverage > FITS_ITSELF, 1 - leverage, np.inf)
         plain = _times(terms, self._directions.T)
-        loadings, inverse = plain / left, terms / np.where(leverage > 0, leverage, 1)
+        loadings = plain / left
         weighted, kept = loadings, plain * np.isfinite(left)
         if weighted_terms.size:
             blocks = np.split(weighted_terms, weighted_terms.shape[2] // width, axis=2)
-            weights = [_inner(block, inverse) for block in blocks]
+            weights = list(map(partial(_inner, right=rows.inverse), blocks))
             mixed, inner, own = weights if self._links else weights * 3
             weighted = (own + own.swapaxes(1, 2)) @ loadings / 2
             operator = inner - leverage * mixed.swapaxes(1, 2) - mixed * leverage.swapaxes(1, 2)
             kept = (operator + _inner(_times(terms, self._gram), terms)) @ loadings
-        if self._exact:
-            sides = _by_direction(
-                loadings, np.concatenate([terms, weighted_terms[:, :, :width]], axis=2)
-            )
-            self._products += sides @ sides.swapaxes(1, 2)
-            if self._links:
-                self._sides[:, units] = sides.swapaxes(1, 2)
-                self._solutions[:, units] = _by_direction(loadings, inverse).swapaxes(1, 2)
-        return _Batch(units, loadings, weighted, kept, plain, residuals, shock)
-
-    def _total(self, batches: list[_Batch]) -> Floats:
-        zero = np.zeros((len(self._directions),) * 2)
-        return _symmetric(sum((_summed(b.loadings, b.kept) for b in batches), zero))
+        return _Batch(units, loadings, weighted, kept, plain, rows)
 
     def _whitening(self, among: Mask) -> Floats:
         """Give T (d, rank) with T T' the inverse of L gram L' among some directions."""
@@ -182,7 +215,13 @@ def thin_levels(rows: Floats) -> Floats:
     return np.vstack([terms[alone], pairs]) * np.sqrt(variances)[:, None]
 
 
-def _bound(batches: list[_Batch], among: Mask, whitening: Floats) -> Bound:
+def _shocked(batch: _Batch) -> _Batch:
+    """Give the batch under errors that also share a shock, as if it had no leverage."""
+    weighted = batch.weighted + batch.rows.shock * _outer(batch.rows.shock, batch.loadings)
+    return batch._replace(weighted=weighted, kept=weighted)
+
+
+def _bound(batches: Iterable[_Batch], among: Mask, whitening: Floats) -> Bound:
     """Bound tr M^2 by sum(c'Wc c'Nc), and each c'Wc by Cauchy and Schwarz."""
     quartic, traces = np.zeros((len(among),) * 2), np.full(2, 1e-300)
     for _, loadings, weighted, kept, *_ in batches:

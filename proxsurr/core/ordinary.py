@@ -39,11 +39,8 @@ class Ordinary:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle, width = bundle, len(bundle.first.terms)
         self._on_terms = len(bundle.directions) > 1 or len(bundle.directions[0]) >= width
-        bases = [
-            np.eye(width) if len(basis) == width else basis
-            for plan in bundle.plans
-            for basis in plan.bases
-        ]
+        whole = np.eye(width)
+        bases = [whole if len(own) == width else own for plan in bundle.plans for own in plan.bases]
         self._bases, places = distinct(bases)
         left = iter(places)
         self._places = [[next(left) for _ in plan.bases] for plan in bundle.plans]

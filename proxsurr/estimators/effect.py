@@ -9,7 +9,7 @@ from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.rank import find_collinear, negligible
 from proxsurr.core.regression import LinearIV, residuals
 from proxsurr.core.rows import Rows
-from proxsurr.core.stage import Stage, average, each, stack
+from proxsurr.core.stage import Stage, average, each
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.bridge import index_combination, index_terms
@@ -147,7 +147,10 @@ class EffectRegression:
         indices = np.hstack([index_combination(self.design, own.values) for own in coefficients])
         joint = self.of_outcomes(np.hstack([indices, self.rows.combination(columns)]))
         slopes = each(indices.shape[1], self.loadings(self.index))
-        return joint.after(stack(coefficients), np.eye(len(joint.values), len(slopes)) @ slopes)
+        slopes = np.pad(slopes, ((0, len(joint.values) - len(slopes)), (0, 0)))
+        edges = np.cumsum([len(own.values) for own in coefficients])[:-1]
+        earlier = zip(coefficients, np.split(slopes, edges, axis=1), strict=True)
+        return Stage(joint.values, [*joint.inputs, *earlier])
 
     def effects(self, estimates: Stage) -> Stage:
         """Leave out the control means."""

@@ -15,7 +15,7 @@ from proxsurr.formula.partition import Chunk, Partition
 from proxsurr.formula.terms import Product
 
 _BLOCK_CELLS = 2**18  # Two megabytes, which stay in the processor's cache.
-_FEWEST_ROWS = 4096
+_FEWEST_ROWS = 2048
 _KEPT_CELLS = 2**16  # A sample this small is built once, and not again for each pass.
 
 

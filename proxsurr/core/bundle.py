@@ -72,7 +72,8 @@ class Bundles:
         self.places: list[list[tuple[int, int]]] = [[] for _ in sets]
         for plans, places in zip(sets, self.places, strict=True):
             for plan in plans:
-                alike = members.setdefault(key := plan.terms_key, [])
+                key = plan.terms_key
+                alike = members.setdefault(key, [])
                 places.append((list(members).index(key), len(alike)))
                 alike.append(plan)
         self.each = [Bundle(plans) for plans in members.values()]

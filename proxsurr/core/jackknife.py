@@ -32,7 +32,8 @@ class _Rows(NamedTuple):
     @property
     def inverse(self) -> Floats:
         """The transposed pseudo-inverse of each unit's terms, whose rows are orthogonal."""
-        return self.terms / np.where((leverage := self.leverage) > 0, leverage, 1)
+        leverage = self.leverage
+        return self.terms / np.where(leverage > 0, leverage, 1)
 
 
 class _Batch(NamedTuple):
@@ -82,9 +83,8 @@ class Jackknife:
         """Give the units' scores (count, r * d) for some of the residuals."""
         scores = np.zeros((self._count, (which.stop - which.start) * len(self._directions)))
         for batch in self._batches():
-            own = _outer(
-                batch.rows.residuals[:, :, which], batch.plain if plain else batch.loadings
-            )
+            loadings = batch.plain if plain else batch.loadings
+            own = _outer(batch.rows.residuals[:, :, which], loadings)
             scores[batch.units] = own.reshape(len(batch.units), -1)
         return scores
 
@@ -93,9 +93,8 @@ class Jackknife:
         directions = self._directions
         squares, true = np.zeros(len(directions)), directions @ self._gram @ directions.T
         if not self._given:
-            return Moments(
-                true, 0 * true, squares, [Bound(among, 0 * true, 1.0) for among in masks]
-            )
+            bounds = [Bound(among, 0 * true, 1.0) for among in masks]
+            return Moments(true, 0 * true, squares, bounds)
         total = np.zeros(true.shape)
         for _, loadings, weighted, kept, *_ in self._batches():
             own, diagonal = _diagonals(loadings, weighted), _diagonals(loadings, kept)

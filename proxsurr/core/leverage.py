@@ -3,39 +3,27 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Floats, add_by_code, inner, squared_norms
+from proxsurr.core.arrays import Floats, inner, squared_norms
 from proxsurr.core.blocks import BlockSource
-from proxsurr.core.bundle import Bundle, Bundles, bundled
-from proxsurr.core.cells import with_rest_of_levels
+from proxsurr.core.bundle import Bundles, bundled
 from proxsurr.core.clusters import UnitRows
-from proxsurr.core.jackknife import Jackknife, thin_levels
+from proxsurr.core.corrections import corrections
 from proxsurr.core.meat import Meat, meat_of
 from proxsurr.core.ordinary import Ordinary
 from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows, added, each_added
 from proxsurr.core.stage import Scores
-from proxsurr.core.survey import EXACT_CLUSTER, EXACT_ROW, Request, Survey, Surveyed, survey
-from proxsurr.core.tails import modelled_variances
-from proxsurr.core.working import Moments, WorkingModel
+from proxsurr.core.survey import EXACT_CLUSTER, EXACT_ROW, Request, Surveyed, survey
 
 # Up to this many units, all are deleted exactly. With more, only those with a high leverage are,
 # and the others' scores are corrected together, to first order. Correcting a few units alone would
 # let a saved index give those away, as the difference between its two meats. So if any unit is
 # deleted exactly, the others' scores are divided by one minus their leverage.
 ALL_EXACT = 5000
-_MORE_FROM_TAIL = 20
-
-
-class _Corrected(NamedTuple):
-    """A plan's working model, and with clusters the exact ones' `scores` (clusters, size)."""
-
-    working: WorkingModel
-    scores: Floats | None
 
 
 def corrected(rows: Rows, sets: Sequence[Mapping[Scores, Floats]]) -> list[Meat]:
@@ -50,12 +38,12 @@ def corrected(rows: Rows, sets: Sequence[Mapping[Scores, Floats]]) -> list[Meat]
     return [meats[number] for number in range(len(sets))]
 
 
-def _requests(rows: Rows, batches: list[Bundles]) -> list[Request]:
+def _requests(rows: Rows, alike: list[Bundles]) -> list[Request]:
     labels = rows.cluster_labels
     if (rows.nobs if labels is None else len(labels)) <= ALL_EXACT:
-        return [Request(bundles, None, None, labels is None) for bundles in batches]
+        return [Request(bundles, None, None, labels is None) for bundles in alike]
     requests = []
-    for bundles in batches:
+    for bundles in alike:
         plans = [bundle.first for bundle in bundles.each]
         shares = None if labels is None else _leverages(rows, plans)
         deleted = labels is None and any(plan.divided for plan in plans)
@@ -72,9 +60,8 @@ def _with_deleted(rows: Rows, requests: list[Request], answers: list[Surveyed]) 
     ]
     if not late:
         return answers
-    found = iter(
-        rows.reduce(partial(row_products, [requests[n].bundles for n in late], True), each_added)
-    )
+    products = partial(row_products, [requests[number].bundles for number in late], True)
+    found = iter(rows.reduce(products, each_added))
     return [
         own._replace(deleted=[(next(found), None) for _ in own.plain]) if number in late else own
         for number, own in enumerate(answers)
@@ -93,24 +80,22 @@ def _meats(
         divided = any_exact and not held_out
     most = max(EXACT_ROW, *(_most_leverage(rows, own.exact) for own in answer.surveys))
     by_bundle = [
-        list(_corrections(rows, request, number, found, divided))
+        list(corrections(rows, request, number, found, divided))
         for number, found in enumerate(answer.surveys)
     ]
-    for number, (meat, found) in enumerate(
-        zip(meats, request.bundles.by_set(by_bundle), strict=True)
-    ):
+    by_set = request.bundles.by_set(by_bundle)
+    for number, (meat, found) in enumerate(zip(meats, by_set, strict=True)):
         pairs = zip(meat.sources, found, strict=True)
         sources = [source._replace(working=own.working) for source, own in pairs]
         if meat.sums is None:
             matrix = answer.deleted[number][0] if divided else meat.matrix
-            yield replace(
-                meat, corrected=Meat(matrix, sources, deleted=divided, most_leverage=most)
-            )
-            continue
-        exact = np.hstack([own.scores for own in found if own.scores is not None])
-        sums = _cluster_scores(rows, meat.sums, exact, request.shares, divided, held_out)
-        by_label = pd.DataFrame(sums, rows.cluster_labels, copy=False)
-        yield replace(meat, corrected=Meat(sums.T @ sums, sources, by_label, most_leverage=most))
+            jackknife = Meat(matrix, sources, deleted=divided, most_leverage=most)
+        else:
+            exact = np.hstack([own.scores for own in found if own.scores is not None])
+            sums = _cluster_scores(rows, meat.sums, exact, request.shares, divided, held_out)
+            by_label = pd.DataFrame(sums, rows.cluster_labels, copy=False)
+            jackknife = Meat(sums.T @ sums, sources, by_label, most_leverage=most)
+        yield replace(meat, corrected=jackknife)
 
 
 def _most_leverage(rows: Rows, exact: UnitRows) -> float:
@@ -140,100 +125,14 @@ def _cluster_scores(
     return sums / (1 - _leverages(rows, [Plan.of(constant, np.eye(1))])[:, None])
 
 
-def _corrections(
-    rows: Rows, request: Request, which: int, found: Survey, divided: bool
-) -> Iterator[_Corrected]:
-    """Yield the correction of each plan in one of a request's bundles."""
-    bundle, clustered = request.bundles.each[which], rows.cluster_labels is not None
-    all_exact = request.shares is None or bool(request.shares.min() > EXACT_CLUSTER)
-    jackknives, thin = _jackknives(rows, bundle, found), thin_levels(found.rare)
-    known: dict[int, tuple[Moments, Moments | None]] = {}
-    for number, plan in enumerate(bundle.plans):
-        jackknife, own = jackknives[along := bundle.along[number]], bundle.residuals[number]
-        if along not in known:
-            moments = jackknife.independent(plan.masks)
-            if request.ordinary:
-                shrinking = divided and not plan.held_out
-                moments = request.ordinary[which].joined(number, found.ordinary, moments, shrinking)
-            known[along] = (
-                moments,
-                (jackknife.correlated(plan.masks) if clustered and all_exact else None),
-            )
-        about = found._replace(
-            tails=found.tails[:, own], spread=found.spread[:, bundle.fitted[number]]
-        )
-        working = _working_model(rows, plan, about, *known[along], thin)
-        yield _Corrected(working, jackknife.scores(own, plan.held_out) if clustered else None)
-
-
-def _jackknives(rows: Rows, bundle: Bundle, found: Survey) -> list[Jackknife]:
-    """Delete the exact units along each of a bundle's directions."""
-    plan, labels, exact, cells = bundle.first, rows.cluster_labels, found.exact, found.cells
-    count, weighted, links = len(exact.units if labels is None else labels), found.gram.any(), None
-    if labels is None:
-        exact = exact._replace(units=np.arange(count))
-        cells = cells._replace(units=np.arange(len(cells.units)))
-    gram = found.gram if weighted else np.eye(len(found.gram))
-    if plan.crossed and len(exact.units):
-        levels = len(plan.crossed.weights[plan.crossed.main])
-        totals = np.tile(np.eye(1, 1 + len(gram)), (levels, 1))
-        if weighted:
-            totals = rows.reduce(partial(_level_totals, plan, totals.shape), added)
-        exact, links = with_rest_of_levels(exact, cells, totals, labels is not None)
-    batches, residuals = list(exact.batches()), bundle.residuals[-1].stop
-    return [Jackknife(batches, count, residuals, own, gram, links) for own in bundle.directions]
-
-
-def _working_model(
-    rows: Rows,
-    plan: Plan,
-    found: Survey,
-    moments: Moments,
-    correlated: Moments | None,
-    thin: Floats,
-) -> WorkingModel:
-    left = 1.0 if plan.absorbed is None else plan.absorbed.left
-    tiny, (second, fourth) = np.finfo(float).tiny, found.tails
-    with_residual, residual_df = np.maximum(found.weights, 1e-9 * found.weights.max() + tiny)
-    modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
-    kurtosis = with_residual * fourth / np.maximum(second**2, tiny)
-    if modelled is not None and rows.log_link_mean is not None:
-        # Rows that lack the tail understate an exponential and its noise at once.
-        modelled *= 1 + min(_MORE_FROM_TAIL * kurtosis[0] / rows.nobs, 1)
-    return WorkingModel(
-        moments._replace(
-            expected=left * moments.expected,
-            squares=left * moments.squares,
-            bounds=[bound._replace(quartic=left * bound.quartic) for bound in moments.bounds],
-        ),
-        correlated,
-        thin @ plan.directions.T,
-        second / residual_df / left,
-        kurtosis,
-        modelled,
-        plan.held_out,
-    )
-
-
-def row_products(batches: list[Bundles], deleted: bool, source: BlockSource) -> Sequence[Floats]:
+def row_products(alike: list[Bundles], deleted: bool, source: BlockSource) -> Sequence[Floats]:
     """Give each set's meat over a partition's rows, which may be `deleted`."""
-    totals = [np.zeros((size, size)) for bundles in batches for size in bundles.sizes]
+    totals = [np.zeros((size, size)) for bundles in alike for size in bundles.sizes]
     for block in source.blocks():
-        scores = (own for bundles in batches for own in bundles.scores(deleted, block))
+        scores = (own for bundles in alike for own in bundles.scores(deleted, block))
         for total, own in zip(totals, scores, strict=True):
             total += inner(own, own)
     return totals
-
-
-def _level_totals(plan: Plan, shape: tuple[int, ...], source: BlockSource) -> Floats:
-    """Give each absorbed level's sums of w d (d, terms)."""
-    assert plan.absorbed is not None
-    totals = np.zeros(shape[::-1])
-    for block in source.blocks():
-        levels, dummies = plan.absorbed.dummies(block)
-        weighted = dummies if block.weights is None else dummies * block.weights
-        add_by_code(totals, levels, np.vstack([dummies, plan.terms @ block.values]) * weighted)
-    return totals.T
 
 
 def _leverages(rows: Rows, plans: list[Plan]) -> Floats:

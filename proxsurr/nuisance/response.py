@@ -147,7 +147,8 @@ class FittedResponse:
         for code, level in enumerate(arms.levels):
             groups[f"with {arms.column} = {level} and"] = arm == code
         for column in columns:
-            order = np.argsort(values := matrix.values[column])
+            values = matrix.values[column]
+            order = np.argsort(values)
             for where, own in groups.items():
                 rows = order[own[order]]
                 if gap := _unseen_range(values[rows], seen[rows], chances[rows], least):

@@ -73,6 +73,13 @@ def test_an_experiment_whose_index_is_exact(design):
     assert_inference(result, "A", oracle.estimate, oracle.variance, oracle.df)
 
 
+@pytest.mark.parametrize("design", ["weights", "weighted pairs of clusters"])
+def test_units_that_are_deleted_a_few_at_a_time(design, monkeypatch):
+    for module in ("clusters", "jackknife"):
+        monkeypatch.setattr(f"proxsurr.core.{module}.BATCH_CELLS", 100)
+    test_a_bridge_by_least_squares(design)
+
+
 def test_matched_pairs_give_the_paired_t_test():
     result = dense.experiment_alone(PAIRS, "A + C(pair)").fit()
     paired = stats.ttest_rel(PAIRS.Y[1::2], PAIRS.Y[::2])

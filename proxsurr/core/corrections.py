@@ -1,0 +1,114 @@
+"""From a bundle's survey to the working model of each of its plans."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, add_by_code
+from proxsurr.core.blocks import BlockSource
+from proxsurr.core.bundle import Bundle
+from proxsurr.core.cells import with_rest_of_levels
+from proxsurr.core.jackknife import Jackknife, thin_levels
+from proxsurr.core.plan import Plan
+from proxsurr.core.rows import Rows, added
+from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
+from proxsurr.core.tails import modelled_variances
+from proxsurr.core.working import Moments, WorkingModel
+
+_MORE_FROM_TAIL = 20
+
+
+class Correction(NamedTuple):
+    """A plan's working model, and with clusters the exact ones' `scores` (clusters, size)."""
+
+    working: WorkingModel
+    scores: Floats | None
+
+
+def corrections(
+    rows: Rows, request: Request, which: int, found: Survey, divided: bool
+) -> Iterator[Correction]:
+    """Yield the correction of each plan in one of a request's bundles.
+
+    The scores of its ordinary units are plain, or `divided` by one minus their leverage.
+    """
+    bundle, clustered = request.bundles.each[which], rows.cluster_labels is not None
+    all_exact = request.shares is None or bool(request.shares.min() > EXACT_CLUSTER)
+    jackknives, thin = _jackknives(rows, bundle, found), thin_levels(found.rare)
+    known: dict[int, tuple[Moments, Moments | None]] = {}
+    for number, plan in enumerate(bundle.plans):
+        along, own = bundle.along[number], bundle.residuals[number]
+        jackknife = jackknives[along]
+        if along not in known:
+            moments = jackknife.independent(plan.masks)
+            if request.ordinary:
+                shrinking = divided and not plan.held_out
+                moments = request.ordinary[which].joined(number, found.ordinary, moments, shrinking)
+            correlated = jackknife.correlated(plan.masks) if clustered and all_exact else None
+            known[along] = moments, correlated
+        tails, spread = found.tails[:, own], found.spread[:, bundle.fitted[number]]
+        about = found._replace(tails=tails, spread=spread)
+        working = _working_model(rows, plan, about, *known[along], thin)
+        yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
+
+
+def _jackknives(rows: Rows, bundle: Bundle, found: Survey) -> list[Jackknife]:
+    """Delete the exact units along each of a bundle's directions."""
+    plan, labels, exact, cells = bundle.first, rows.cluster_labels, found.exact, found.cells
+    count, weighted, links = len(exact.units if labels is None else labels), found.gram.any(), None
+    if labels is None:
+        exact = exact._replace(units=np.arange(count))
+        cells = cells._replace(units=np.arange(len(cells.units)))
+    gram = found.gram if weighted else np.eye(len(found.gram))
+    if plan.crossed and len(exact.units):
+        levels = len(plan.crossed.weights[plan.crossed.main])
+        totals = np.tile(np.eye(1, 1 + len(gram)), (levels, 1))
+        if weighted:
+            totals = rows.reduce(partial(_level_totals, plan, totals.shape), added)
+        exact, links = with_rest_of_levels(exact, cells, totals, labels is not None)
+    batches, residuals = list(exact.batches()), bundle.residuals[-1].stop
+    return [Jackknife(batches, count, residuals, own, gram, links) for own in bundle.directions]
+
+
+def _working_model(
+    rows: Rows,
+    plan: Plan,
+    found: Survey,
+    moments: Moments,
+    correlated: Moments | None,
+    thin: Floats,
+) -> WorkingModel:
+    left = 1.0 if plan.absorbed is None else plan.absorbed.left
+    tiny, (second, fourth) = np.finfo(float).tiny, found.tails
+    with_residual, residual_df = np.maximum(found.weights, 1e-9 * found.weights.max() + tiny)
+    modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
+    kurtosis = with_residual * fourth / np.maximum(second**2, tiny)
+    if modelled is not None and rows.log_link_mean is not None:
+        # Rows that lack the tail understate an exponential and its noise at once.
+        modelled *= 1 + min(_MORE_FROM_TAIL * kurtosis[0] / rows.nobs, 1)
+    return WorkingModel(
+        moments._replace(
+            expected=left * moments.expected,
+            squares=left * moments.squares,
+            bounds=[bound._replace(quartic=left * bound.quartic) for bound in moments.bounds],
+        ),
+        correlated,
+        thin @ plan.directions.T,
+        second / residual_df / left,
+        kurtosis,
+        modelled,
+        plan.held_out,
+    )
+
+
+def _level_totals(plan: Plan, shape: tuple[int, ...], source: BlockSource) -> Floats:
+    """Give each absorbed level's sums of w d (d, terms)."""
+    assert plan.absorbed is not None
+    totals = np.zeros(shape[::-1])
+    for block in source.blocks():
+        levels, dummies = plan.absorbed.dummies(block)
+        weighted = dummies if block.weights is None else dummies * block.weights
+        add_by_code(totals, levels, np.vstack([dummies, plan.terms @ block.values]) * weighted)
+    return totals.T

@@ -36,7 +36,9 @@ def _any_as_small(pvalue: float, correlations: Floats) -> float:
     """
     count, rng = len(correlations), np.random.default_rng(0)
     spectrum, axes = np.linalg.eigh(correlations)
-    scores = rng.standard_normal((_DRAWS, count)) @ (axes * np.sqrt(np.maximum(spectrum, 0))).T
+    # The symmetric root, since rounding decides the signs of the axes.
+    root = axes * np.sqrt(np.maximum(spectrum, 0)) @ axes.T
+    scores = rng.standard_normal((_DRAWS, count)) @ root
     draws, chosen = np.arange(_DRAWS), np.arange(_DRAWS) % count
     tail = max(pvalue, 1e-290) / 2
     beyond = -scipy.special.ndtri(tail * (draws + 0.5) / _DRAWS)

@@ -146,7 +146,10 @@ class Absorbed:
         return [own[:, CONSTANT].copy() for own in self.sums]
 
     def cross_product(self, raw: Floats) -> Floats:
-        """Give that of the new columns, from X'WX: a residual's is less by values' D'WX."""
+        """Give the cross-product of the columns of `residuals`, from the `raw` X'WX (K, K).
+
+        For the levels' values V, the residuals R = X - DV have R'WX = R'WR = X'WX - V'D'WX.
+        """
         regressed = self.values[0].shape[1]
         sources, residuals = np.r_[: len(raw), :regressed, CONSTANT], slice(1, regressed)
         explained = sum(own.T @ sums for own, sums in zip(self.values, self.sums, strict=True))

@@ -322,9 +322,10 @@ def _total(statistic: Callable[[Block], Floats], zero: Floats, source: BlockSour
 
 
 def _scaled(product: Floats, squares: Floats) -> tuple[Positions, Floats] | None:
-    """Give the columns that are not zero, and their product over the roots of some `squares`.
+    """Give the positions of the nonzero columns, and their `product` (k, k) in unit-free form.
 
-    A product that was summed from columns with those squares may be too rough, which gives None.
+    Each column is divided by the root of its `squares` (k,), the sum of squares that set its
+    rounding error. If the result is too ill-conditioned to keep its digits, this gives None.
     """
     present = np.flatnonzero(squares)
     norms = np.sqrt(squares[present])

@@ -110,13 +110,13 @@ def holdout(rng):
     return Study(*frames, "A", "X", "Y ~ S", None, 3 * 0.005 * MEAN_PAYMENT)
 
 
-def quieter_treated(rng):
-    """The treatment cuts revenue by 80%, so the pooled variance is far under the holdout's."""
-    arm = 1 * (np.arange(20_000) >= 200)
-    s = np.exp(1.5 * rng.standard_normal(len(arm))) * (1 - 0.8 * arm)
+def quieter_treated(held, size, sigma, cut, rng):
+    """The treatment cuts lognormal revenue, so the pooled variance is under the holdout's."""
+    arm = 1 * (np.arange(size) >= held)
+    s = np.exp(sigma * rng.standard_normal(size)) * (1 - cut * arm)
     experiment = pd.DataFrame({"A": arm, "S": s})
     observed = records(rng, x=0, u=0)
-    return Study(experiment, observed, "A", "1", "Y ~ S", None, -0.8 * np.exp(1.5**2 / 2))
+    return Study(experiment, observed, "A", "1", "Y ~ S", None, -cut * np.exp(sigma**2 / 2))
 
 
 def skewed_records(method, rng):
@@ -156,6 +156,13 @@ def curved(effect, rng, size=2000):
     """The chance of treatment is a logit in X, and both S and the effect on it are curved in X."""
     x = rng.standard_normal(size)
     arm = coins(rng, size, expit(x - 0.5))
+    return Study(people(rng, arm, x**2, 0.5 * x**2, x), records(rng), effect)
+
+
+def u_shaped(depth, effect, rng, size=2000):
+    """The chance is higher by `depth` where |X| is over 1, and S and the effect are curved in X."""
+    x = rng.standard_normal(size)
+    arm = coins(rng, size, 0.4 + depth * (np.abs(x) > 1))
     return Study(people(rng, arm, x**2, 0.5 * x**2, x), records(rng), effect)
 
 
@@ -255,7 +262,10 @@ DESIGNS = {
     "One weak instrument, noisy W": (partial(noisy_proxy, 1), TWO_SAMPLES),
     "Five weak instruments, noisy W": (partial(noisy_proxy, 5), TWO_SAMPLES),
     "A 1% holdout on revenue": (holdout, ALL),
-    "A 1% holdout, revenue cut by 80%": (quieter_treated, LINEAR),
+    "A 1% holdout, revenue cut by 80%": (partial(quieter_treated, 200, 20_000, 1.5, 0.8), LINEAR),
+    "A holdout of 30, revenue cut by 90%": (partial(quieter_treated, 30, 3000, 1.5, 0.9), LINEAR),
+    "A holdout of 20, revenue halved": (partial(quieter_treated, 20, 2000, 1, 0.5), LINEAR),
+    "Two arms of 100, revenue cut by 80%": (partial(quieter_treated, 100, 200, 1.5, 0.8), LINEAR),
     "A rare event in an arm of 100": (rare_events, LINEAR),
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
@@ -267,6 +277,9 @@ DESIGNS = {
     "30 blocks, chances 10% to 50%": (blocks, LINEAR),
     "Chances and effects curved in X, `A + X`": (partial(curved, "A + X"), LINEAR),
     "Chances and effects curved in X, `A * X`": (partial(curved, "A * X"), LINEAR),
+    "A U-shaped chance, 40% to 45%, `A + X`": (partial(u_shaped, 0.05, "A + X"), LINEAR),
+    "A U-shaped chance, 40% to 80%, `A + X`": (partial(u_shaped, 0.4, "A + X"), LINEAR),
+    "A U-shaped chance, 40% to 80%, `A * X`": (partial(u_shaped, 0.4, "A * X"), LINEAR),
     "The effect on the treated": (on_the_treated, LINEAR),
     "Effects vary strongly, 200 rows, `A * X`": (partial(interacted, 200, 100, 5), ALL),
     "Rare levels, even split": (partial(rare_levels, 0.5), LINEAR),

@@ -6,6 +6,7 @@ from proxsurr.core.stage import Stage
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import interacted_regression
+from proxsurr.estimators.imbalance import imbalance
 from proxsurr.formula.design import Design
 
 
@@ -20,7 +21,8 @@ def benchmark_effects(design: Design, estimand: str, variance: Variance) -> Infe
     check_varies(design.rows, design["outcome"])
     additive = EffectRegression(design, estimand)
     stage = measured(additive)
-    interacted = interacted_regression(additive, design.combination("outcome"), stage, variance)
+    found, outcome = imbalance(additive, variance), design.combination("outcome")
+    interacted = interacted_regression(additive, found, outcome, stage, variance)
     effects = variance.estimate(stage)
     if interacted is None:
         return Inference(effects)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arm_means import arms_meat
-from proxsurr.core.arrays import Floats, ratio
+from proxsurr.core.arm_means import arms_meat, arms_shape
+from proxsurr.core.arrays import Floats
+from proxsurr.core.working import powers
 
 _DRAWS = 4000
 _LONG_TAILS, _ROWS_PER_KURTOSIS = 5, 200
@@ -58,19 +59,17 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
         or counts.max() > 1e15
     ):
         return None
-    rng, sums = np.random.default_rng(0), []
-    for (values, chances), count in zip(spreads, counts, strict=True):
+    rng, means, tails = np.random.default_rng(0), [], np.empty((2, 4, _DRAWS))
+    for (values, chances), count, sums in zip(spreads, counts, tails, strict=True):
         drawn = rng.multinomial(int(count), chances, _DRAWS)
-        mean = drawn @ values / count
-        squares = (values - mean[:, None]) ** 2
-        sums.append([mean, np.sum(drawn * squares, axis=1), np.sum(drawn * squares**2, axis=1)])
-    means, squares, fourths = np.swapaxes(sums, 0, 1)
-    template = arms_meat("", counts, np.ones((2, 1, 1)), None).corrected
+        means.append(drawn @ values / count)
+        sums[:] = [np.sum(drawn * own, axis=1) for own in powers(values - means[-1][:, None])]
+    template = arms_meat("", counts, np.ones((2, 1, 1)), tails[:, :, :1]).corrected
     assert template is not None and template.sources[0].working is not None
     # Each draw takes the place of one of the working model's residuals.
-    rows, total = counts.sum(), squares.sum(axis=0)
-    tails = ratio(rows * fourths.sum(axis=0), total**2, 0)
-    working = replace(template.sources[0].working, noise=total / (rows - 2), kurtosis=tails)
+    squares = tails[:, 1]
+    noise = squares.sum(axis=0) / (counts.sum() - 2)
+    working = replace(template.sources[0].working, noise=noise, shape=arms_shape(counts, tails))
     effect = np.tile([0.0, 1.0], (1, _DRAWS, 1))
     unbiased = (1 / (counts * (counts - 1)) @ squares)[None]
     variances, dfs = working.supported(effect, unbiased, 1, 1)

@@ -10,7 +10,7 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.leverage import ALL_EXACT
 from proxsurr.core.meat import Meat, Source
 from proxsurr.core.survey import EXACT_ROW
-from proxsurr.core.working import Bound, Moments, WorkingModel
+from proxsurr.core.working import Bound, Moments, Shape, WorkingModel
 
 
 def contrasts(arms: int) -> Floats:
@@ -20,11 +20,17 @@ def contrasts(arms: int) -> Floats:
     return matrix
 
 
-def arms_meat(label: str, counts: Floats, products: Floats, fourths: Floats | None) -> Meat:
+def arms_shape(counts: Floats, tails: Floats) -> Shape:
+    """Give the shape of r residuals, from each arm's sums (arms, 4, r) of their `powers`."""
+    sizes = contrasts(len(counts)) @ (tails[:, 0] / counts[:, None])
+    return Shape.of(counts.sum(), counts.sum(), tails.sum(axis=0), sizes.T)
+
+
+def arms_meat(label: str, counts: Floats, products: Floats, tails: Floats) -> Meat:
     """Give the meat of r outcomes' contrasts in turn, as a pass over the rows would.
 
-    `products` (arms, r, r) has each arm's sum of e e' for the residuals e, and `fourths` (r,) the
-    sum of all their fourth powers, if the tails are known.
+    `products` (arms, r, r) has each arm's sum of e e' for the residuals e, and `tails`
+    (arms, 4, r) its sums of their `powers`, or zeros if those are not known.
     """
     rows, of_means = counts.sum(), contrasts(len(counts))
     pairs = of_means.T[:, :, None] * of_means.T[:, None]
@@ -43,9 +49,9 @@ def arms_meat(label: str, counts: Floats, products: Floats, fourths: Floats | No
     bound = Bound(np.ones(len(counts), dtype=bool), quartic, 1.0)
     moments = Moments(true, expected, of_means**4 @ left**-3.0, [bound])
     squares = np.einsum("arr->r", products)
-    kurtosis = 0 * squares if fourths is None else rows * fourths / np.maximum(squares**2, 1e-300)
+    shape = arms_shape(counts, tails)
     noise = squares / (rows - len(counts))
-    working = WorkingModel(moments, None, true[:0], noise, kurtosis, None, held_out=False)
+    working = WorkingModel(moments, None, true[:0], noise, shape, None, held_out=False)
     source = Source(label, len(counts) * len(squares), int(rows), len(counts), None)
     jackknife = Meat(meat(left), [source._replace(working=working)])
     return Meat(meat(counts), [source], corrected=jackknife)

@@ -15,7 +15,7 @@ from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows, added
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
 from proxsurr.core.tails import modelled_variances
-from proxsurr.core.working import Moments, WorkingModel
+from proxsurr.core.working import Moments, Shape, WorkingModel
 
 _MORE_FROM_TAIL = 20
 
@@ -49,7 +49,7 @@ def corrections(
             correlated = jackknife.correlated(plan.masks) if clustered and all_exact else None
             known[along] = moments, correlated
         tails, spread = found.tails[:, own], found.spread[:, bundle.fitted[number]]
-        about = found._replace(tails=tails, spread=spread)
+        about = found._replace(tails=tails, sizes=found.sizes[own], spread=spread)
         working = _working_model(rows, plan, about, *known[along], thin)
         yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
 
@@ -81,13 +81,13 @@ def _working_model(
     thin: Floats,
 ) -> WorkingModel:
     left = 1.0 if plan.absorbed is None else plan.absorbed.left
-    tiny, (second, fourth) = np.finfo(float).tiny, found.tails
-    with_residual, residual_df = np.maximum(found.weights, 1e-9 * found.weights.max() + tiny)
+    least = 1e-9 * found.weights.max() + np.finfo(float).tiny
+    total, with_residual, residual_df = np.maximum(found.weights, least)
+    shape = Shape.of(with_residual, total, found.tails, found.sizes @ plan.directions.T)
     modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
-    kurtosis = with_residual * fourth / np.maximum(second**2, tiny)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
-        modelled *= 1 + min(_MORE_FROM_TAIL * kurtosis[0] / rows.nobs, 1)
+        modelled *= 1 + min(_MORE_FROM_TAIL * shape.kurtosis[0] / rows.nobs, 1)
     return WorkingModel(
         moments._replace(
             expected=left * moments.expected,
@@ -96,8 +96,8 @@ def _working_model(
         ),
         correlated,
         thin @ plan.directions.T,
-        second / residual_df / left,
-        kurtosis,
+        found.tails[1] / residual_df / left,
+        shape,
         modelled,
         plan.held_out,
     )

@@ -13,6 +13,8 @@ from proxsurr.core.clusters import BATCH_CELLS
 from proxsurr.core.working import Bound, Moments
 
 FITS_ITSELF = 1e-9  # Where one minus the leverage is less, the residual is zero.
+# The square of a unit that nearly fits itself cancels in tr M^2. This outweighs the rounding left.
+_CANCELLED = 1e-13
 _MOST_WORK = 2e8  # Multiplications for the exact tr M^2. Past this, a close bound stands in.
 
 
@@ -98,7 +100,9 @@ class Jackknife:
         total = np.zeros(true.shape)
         for _, loadings, weighted, kept, *_ in self._batches():
             own, diagonal = _diagonals(loadings, weighted), _diagonals(loadings, kept)
-            each = diagonal**2 - (diagonal - own) ** 2 if self._exact else own * diagonal
+            each = own * diagonal
+            if self._exact:
+                each = diagonal**2 - (diagonal - own) ** 2 + _CANCELLED * own**2
             squares += each.sum(axis=0)
             total += _summed(loadings, kept)
         if self._exact:

@@ -18,6 +18,7 @@ from proxsurr.core.meat import Sums, Tally, merged_sums
 from proxsurr.core.ordinary import Ordinary, OrdinarySums
 from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows, added
+from proxsurr.core.working import powers
 
 # Rows with this much leverage are deleted exactly, and so are clusters with more than the second.
 EXACT_ROW, EXACT_CLUSTER = 0.05, 0.01
@@ -33,8 +34,9 @@ class Survey(NamedTuple):
     `exact` holds (q, residuals, the root of w, w q) for the units to delete exactly, and `cells`
     their sums by absorbed level. `rare` has the rows that may make a level by themselves, and
     `ordinary` the sums over the other units. `gram` is sum(w q q'), or zero if unweighted. `tails`
-    has the second and fourth moments of the residuals, and `spread` those of the fit. `weights`
-    is the weight of the rows that have a residual, and sum(w (1 - h)) for the leverage h.
+    has the weighted sums of the residuals' `powers`, `sizes` is sum(|e| q'), and `spread` has the
+    fit's second and fourth moments. `weights` is the weight of all rows, that of the rows which
+    have a residual, and sum(w (1 - h)) for the leverage h.
     """
 
     exact: UnitRows
@@ -44,6 +46,7 @@ class Survey(NamedTuple):
     gram: Floats
     weights: Floats
     tails: Floats
+    sizes: Floats
     spread: Floats
 
 
@@ -141,14 +144,19 @@ def _survey_block(
         block.weights,
     )
     weights = copies if given is None else copies * given
-    with_residual = inner(weights, leverage < 1 - FITS_ITSELF)
+    total, with_residual = weights.sum(), inner(weights, leverage < 1 - FITS_ITSELF)
+    roots = None if given is None else np.sqrt(given)
+    of_residuals = powers(evaluated.residuals if roots is None else evaluated.residuals / roots)
+    unweighted = given is None and block.counts is None
+    sizes = of_residuals[0] if unweighted else np.abs(evaluated.residuals) * copies
     return Survey(
         *_exact_rows(block, exact, bundle.first, evaluated),
         _rare_rows(block, bundle.first, evaluated),
         ordinary,
         np.zeros((len(terms),) * 2) if given is None else gram(terms, weights),
-        np.array([with_residual, weights.sum() - inner(weights, leverage)]),
-        _even_moments(evaluated.residuals, copies, copies if given is None else copies / given),
+        np.array([total, with_residual, total - inner(weights, leverage)]),
+        np.array([inner(power, weights) for power in of_residuals]),
+        inner(sizes, terms),
         _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),
     )
 

@@ -12,6 +12,8 @@ _HEAVY_KURTOSIS = 5  # That of normal errors is 3.
 _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
+# For skewed rows on one side of a contrast. Simulations of two arms set these.
+_ROWS_PER_SKEW, _SKEW_FACTOR, _MOST_FOR_SKEW, _ONE_SIDED = 150, 10, 12, 5
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
 _LEAST_HELD_OUT_SCALE = 2 / 3
@@ -60,6 +62,35 @@ class Moments(NamedTuple):
         return dfs
 
 
+class Shape(NamedTuple):
+    """What r residuals e show of their tails, over all rows.
+
+    `asymmetry` (r,) is sum(e^2) on the longer side of zero over that on the other, less one.
+    `sizes` (r, d) is the estimate along each direction with |e| / mean |e| as the outcome.
+    """
+
+    kurtosis: Floats
+    asymmetry: Floats
+    sizes: Floats
+
+    @classmethod
+    def of(cls, weight: float, total: float, sums: Floats, sizes: Floats) -> "Shape":
+        """Take the weighted `sums` (4, r) of `powers`, and the estimates with |e| as the outcome.
+
+        The rows have a `total` weight, and those with a residual this `weight`.
+        """
+        first, second, signed, fourth = sums
+        longer = np.minimum(ratio(np.abs(signed), second, 0), 1 - _HIDDEN)
+        relative = ratio(sizes * total, first[:, None], 0)
+        return cls(ratio(weight * fourth, second**2, 0), 2 * longer / (1 - longer), relative)
+
+
+def powers(residuals: Floats) -> list[Floats]:
+    """Give |e|, e^2, e |e| and e^4."""
+    sizes, squares = np.abs(residuals), np.square(residuals)
+    return [sizes, squares, residuals * sizes, np.square(squares)]
+
+
 @dataclass(frozen=True, eq=False)
 class WorkingModel:
     """What corrects the jackknife along d directions of a regression with r residuals.
@@ -68,7 +99,7 @@ class WorkingModel:
     are `correlated` through a shock of the same size to each cluster, as if none had leverage.
     `thin` (levels, d) has the loadings on each level that only a row or two determine.
 
-    `noise` (r,) is each residual's variance over all rows, and `kurtosis` its kurtosis.
+    `noise` (r,) is each residual's variance over all rows.
     `modelled` (r, d, d), or None, is the variance if the noise is a power of the fitted mean.
     """
 
@@ -76,7 +107,7 @@ class WorkingModel:
     correlated: Moments | None
     thin: Floats
     noise: Floats
-    kurtosis: Floats
+    shape: Shape
     modelled: Floats | None
     held_out: bool
 
@@ -102,7 +133,7 @@ class WorkingModel:
     ) -> tuple[Floats, Floats]:
         """Give the variances and degrees of freedom (p, r) that the tails support."""
         dfs = self.dfs(weights, jointly)
-        variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased))
+        variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased, rows_per_unit))
         return variances, self.under_tails(dfs, rows_per_unit)
 
     def under_tails(self, dfs: Floats, rows_per_unit: float) -> Floats:
@@ -110,14 +141,15 @@ class WorkingModel:
 
         A unit with excess kurtosis k has a square whose variance is 2 + k, not 2.
         """
-        excess = np.where(self.kurtosis > _HEAVY_KURTOSIS, self.kurtosis - 3, 0) / rows_per_unit
+        kurtosis = self.shape.kurtosis
+        excess = np.where(kurtosis > _HEAVY_KURTOSIS, kurtosis - 3, 0) / rows_per_unit
         return np.maximum(dfs * 2 / (2 + excess), np.minimum(dfs, _FEWEST_DF_FOR_TAILS))
 
     def even(self, weights: Floats) -> Floats:
         """Give the variance (p, r) if every row had the sample's average noise."""
         return self.noise * quadratic(weights, self.independent.true)
 
-    def floors(self, weights: Floats, dfs: Floats, own: Floats) -> Floats:
+    def floors(self, weights: Floats, dfs: Floats, own: Floats, rows_per_unit: float) -> Floats:
         """Give the variance (p, r) that heavy tails support, where a few rows would carry it.
 
         That is the pooled variance, or the rows' `own` with two more rows from the tail, as in
@@ -126,15 +158,36 @@ class WorkingModel:
         Rows that are noisier than the rest have a tail of their own, which the pooled variance
         does not show, and of which their own shows only a part.
         """
-        even = self.even(weights)
-        lacking = np.maximum(self.kurtosis / dfs - 1 / _ROWS_PER_KURTOSIS, 0)
-        most = np.clip(ratio(even / 10, own, np.inf), *_MOST_ADDED)
-        full = np.maximum(even, even + _EXCESS_UNSEEN * (own - even))
-        floor = np.maximum(even, own + np.minimum(2 * lacking, most) * full)
-        pooled = floor * ((self.kurtosis > _HEAVY_KURTOSIS) & (lacking > 0))
+        kurtosis, floor = self.shape.kurtosis, np.zeros(own.shape)
+        lacking = np.maximum(kurtosis / dfs - 1 / _ROWS_PER_KURTOSIS, 0)
+        if (heavy := (kurtosis > _HEAVY_KURTOSIS) & (lacking > 0)).any():
+            even = self.even(weights)
+            most = np.clip(ratio(even / 10, own, np.inf), *_MOST_ADDED)
+            full = np.maximum(even, even + _EXCESS_UNSEEN * (own - even))
+            # A cluster counts for as many rows as its design effect leaves.
+            rows = dfs * np.clip(rows_per_unit * ratio(even, own), 1, rows_per_unit)
+            added = np.maximum(np.minimum(2 * lacking, most) * full, self._skew(weights, rows, own))
+            floor = heavy * np.maximum(even, own + added)
         if self.modelled is None:
-            return pooled
-        return np.maximum(pooled, quadratic(weights.swapaxes(0, 1), self.modelled).T)
+            return floor
+        return np.maximum(floor, quadratic(weights.swapaxes(0, 1), self.modelled).T)
+
+    def _skew(self, weights: Floats, rows: Floats, own: Floats) -> Floats:
+        """Give what to add to the `own` variance (p, r) of an estimate from so many skewed `rows`.
+
+        Rows that lack their tail have too low a mean and too low a variance at once. Between
+        equal arms that cancels. It does not in one arm's mean, or where one arm is the noisier,
+        which the same contrast of the residuals' sizes shows.
+        """
+        kurtosis, asymmetry, sizes = self.shape
+        # A rare event's kurtosis is near its asymmetry, and one event shows all its tail.
+        tail = np.minimum(asymmetry, (kurtosis - 1.6 * asymmetry) / 2)
+        if self.modelled is not None:  # That model speaks for the tail.
+            tail = tail * ~self.modelled.any(axis=(1, 2))
+        lacking = tail / rows - 1 / _ROWS_PER_SKEW
+        one_sided = _ONE_SIDED * self.noise * np.sum(weights * sizes, axis=-1) ** 2 / rows
+        factor = np.minimum(_SKEW_FACTOR * np.sqrt(np.maximum(lacking, 0)), _MOST_FOR_SKEW)
+        return factor * np.minimum(one_sided, own)
 
     def unseen(self, weights: Floats) -> Floats:
         """Give the variance (p, r) of one thin level, or all of it if no residual shows any."""

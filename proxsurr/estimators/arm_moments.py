@@ -18,6 +18,7 @@ from proxsurr.core.stage import Stage, each
 from proxsurr.core.survey import EXACT_ROW
 from proxsurr.core.tails import HEAVY_KURTOSIS
 from proxsurr.core.variance import Variance
+from proxsurr.core.working import powers
 from proxsurr.estimators.bridge import Bridge, index_combination, index_terms, with_index
 from proxsurr.estimators.measured import Measured, index_stages, infer
 from proxsurr.formula.design import Design
@@ -32,30 +33,22 @@ _MOST_SCALED = 3
 class IndexMoments(NamedTuple):
     """Some cells' rows, and their means of the bridge's k `terms` and of its r `indices`.
 
-    `products` (cells, r, r) and `fourths` (cells, r) are sums over the indices' residuals.
+    `products` (cells, r, r) and `tails` (cells, 4, r) are the sums that `arms_meat` takes.
     """
 
     counts: Floats
     terms: Floats
     indices: Floats
     products: Floats
-    fourths: Floats | None
+    tails: Floats
 
     def take(self, cells: Positions) -> IndexMoments:
         """Keep some cells."""
-        fourths = None if self.fourths is None else self.fourths[cells]
-        return IndexMoments(
-            self.counts[cells],
-            self.terms[cells],
-            self.indices[cells],
-            self.products[cells],
-            fourths,
-        )
+        return IndexMoments._make(part[cells] for part in self)
 
     def measured(self, stages: list[Stage]) -> Measured:
         """Take the cells as arms, the control first, and give the estimates for `index_stages`."""
-        fourths = None if self.fourths is None else self.fourths.sum(axis=0)
-        meat = arms_meat(f"the {EXPERIMENTAL} sample", self.counts, self.products, fourths)
+        meat = arms_meat(f"the {EXPERIMENTAL} sample", self.counts, self.products, self.tails)
         of_means, found, start = contrasts(len(self.counts)), [], 0
         values, slopes = (of_means @ self.indices).T.ravel(), of_means @ self.terms
         for stage in stages:
@@ -82,21 +75,23 @@ def cell_moments(bridge: Bridge, design: Design, stages: list[Stage]) -> IndexMo
     sums = rows.level_sums(len(rows.categories) - 1)
     means, count = ratio(sums, sums[:, [CONSTANT]], 0), indices.shape[1]
     statistic = partial(_residual_sums, indices.T, (means @ indices).T)
-    found = rows.total(statistic, np.zeros((count, count + 1, len(means)))).transpose(2, 0, 1)
-    products = np.triu(found[:, :, :-1]) + np.triu(found[:, :, :-1], 1).swapaxes(1, 2)
+    found = rows.total(statistic, np.zeros((count, count + 3, len(means)))).transpose(2, 0, 1)
+    upper, (sizes, signed, fourths) = found[:, :, :count], found[:, :, count:].transpose(2, 0, 1)
+    products = np.triu(upper) + np.triu(upper, 1).swapaxes(1, 2)
+    tails = np.stack([sizes, np.einsum("crr->cr", upper), signed, fourths], axis=1)
     counts = np.rint(sums[:, CONSTANT])
-    return IndexMoments(counts, means[:, terms], means @ indices, products, found[:, :, -1])
+    return IndexMoments(counts, means[:, terms], means @ indices, products, tails)
 
 
 def _residual_sums(indices: Floats, means: Floats, block: Block) -> Floats:
-    """Give each cell's upper triangle of e e', and beside it the fourth powers."""
+    """Give each cell's upper triangle of e e', and beside it the other `powers`."""
     cells, count = block.levels[-1], len(indices)
     residuals = indices @ block.per_copy().values - means.take(cells, axis=1)
-    repeated = residuals if block.counts is None else residuals * block.counts
-    sums = np.zeros((count, count + 1, means.shape[1]))
+    sums = np.zeros((count, count + 3, means.shape[1]))
     for i, (own, total) in enumerate(zip(residuals, sums, strict=True)):
-        products = repeated[i] * residuals[i:]
-        add_by_code(total[i:], cells, [*products, products[0] * own * own])
+        sizes, squares, *others = powers(own)
+        columns = [squares, *(own * residuals[i + 1 :]), sizes, *others]
+        add_by_code(total[i:], cells, columns if block.counts is None else columns * block.counts)
     return sums
 
 
@@ -117,9 +112,8 @@ def effects_from_moments(bridge: Bridge, given: ArmMoments, variance: Variance) 
     small = (counts < min(_SMALL_SHARE * counts.max(), _ENOUGH_ROWS)) & variance.corrected
     pooled = np.flatnonzero(small & (noises[:, 0, 0] < common[0, 0])).tolist()
     noises[pooled] = common
-    moments = IndexMoments(
-        counts, means, means @ indices.T, noises * (counts - 1)[:, None, None], None
-    )
+    products, tails = noises * (counts - 1)[:, None, None], np.zeros((len(counts), 4, len(indices)))
+    moments = IndexMoments(counts, means, means @ indices.T, products, tails)
     found = [moments.measured(stages)]
     if small.any() and bridge.outcome_range[0] == 0:
         found.append(_with_noise_by_mean(moments, small, common).measured(stages))

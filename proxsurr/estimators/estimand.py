@@ -6,24 +6,24 @@ from functools import partial
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
-from proxsurr.core.association import association
 from proxsurr.core.blocks import CONSTANT, Block
-from proxsurr.core.estimate import tail
 from proxsurr.core.stage import Stage, stack
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.chances import Chances
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.imbalance import PLAIN_BELOW, Imbalance, arms_differ_by_stratum
+from proxsurr.estimators.squares import with_squares
 
 # Where the arms differ on the covariates, or the two estimates do, the interval covers both.
-_CHANCES_VARY_BELOW, _GAP_OVER_ERRORS = 0.1, 0.25
 # Where both differ plainly, no interval around the additive estimate would be of use.
-_PLAIN_BELOW, _PLAIN_OVER_ERRORS = 1e-4, 2
+_GAP_OVER_ERRORS, _PLAIN_OVER_ERRORS = 0.25, 2
 _UNITS_PER_TERM, _FEW_TERMS, _MOST_TERMS = 5, 12, 400
 
 
 def interacted_regression(
     given: EffectRegression,
+    found: Imbalance | None,
     outcome: Floats,
     effects: Stage,
     variance: Variance,
@@ -37,71 +37,35 @@ def interacted_regression(
     given regression's estimates for the `outcome` (K, 1). A conventional `variance` is never
     widened, but under it too a plain gap is an error, if we are to `refuse` it.
     """
+    if found is None or (interacted := _second_regression(given, found)) is None:
+        return None
     design, rows = given.design, given.rows
-    if rows.absorbed is None and (given.covariates == CONSTANT).all():
-        return None
-    additive = np.intersect1d(design["additive"], given.covariates)
-    sloped = np.setdiff1d(additive, rows.strata)
-    stratified = len(sloped) < len(additive) or rows.absorbed is not None
-    can_miss = stratified or len(sloped) > 0
-    if given.estimand == "regression" or not (can_miss or variance.corrected):
-        return None
-    others = np.setdiff1d(given.covariates, np.r_[CONSTANT, rows.strata])
-    vary = _arms_differ_on(given, sloped, _CHANCES_VARY_BELOW)
-    settled = not vary and np.array_equal(others, sloped)  # A stricter test would not reject.
-    curved = not settled and _arms_differ_on(given, others, _PLAIN_BELOW)
-    vary = vary or curved or (stratified and _arms_differ_by_stratum(given))
-    # The weight p (1 - p) is flat at one half, so slight differences in chance do not move it.
-    even = given.arms == 2 and abs(rows.means @ rows.raw(design.combination("arms")) - 0.5) < 0.05
-    if not vary and (even or not variance.corrected or not can_miss):
-        return None
-    interacted = _with_interactions(given, sloped, stratified, curved)
-    if interacted is None:
-        return None
     same_outcome = interacted.rows.combination(np.arange(rows.factored), outcome[: rows.factored])
     theirs = interacted.effects(interacted.of_outcomes(same_outcome))
     sizes = np.abs(theirs.values - effects.values) / (variance.estimate(effects).errors + 1e-300)
-    if refuse and can_miss and vary and sizes.max() > _PLAIN_OVER_ERRORS:
+    if refuse and found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS:
         # On the same rows object, so that one pass gives the covariance of the two estimates.
         wider, count = interacted.design.raw, len(design["effect"])
         narrow = wider.recast(effect=wider["effect"][:count])
         narrow = replace(narrow, under=[columns[:count] for columns in wider.under])
         own = EffectRegression(narrow, given.estimand)
         _check_gap(given, own.effects(own.of_outcomes(same_outcome)), theirs, sizes)
-    return interacted if variance.corrected and (vary or sizes.max() > _GAP_OVER_ERRORS) else None
+    needed = found.vary or sizes.max() > _GAP_OVER_ERRORS
+    return interacted if variance.corrected and needed else None
 
 
-def _strata_count(regression: EffectRegression) -> int:
-    rows = regression.rows
-    return rows.absorbed_count or 1 + int(np.isin(regression.covariates, rows.strata).sum())
-
-
-def _arms_differ_on(regression: EffectRegression, columns: Positions, below: float) -> bool:
-    if not len(columns):
-        return False
-    both = regression.rows.combination(columns), regression.design.combination("arms")
-    left, arms = map(regression.within_strata, both)
-    return association(regression.rows, left, arms, below, _strata_count(regression))
-
-
-def _arms_differ_by_stratum(regression: EffectRegression) -> bool:
-    """Test that by Pearson's statistic, n times what the strata explain of the whitened arms."""
-    rows, arms = regression.rows, regression.design["arms"]
-    centred = rows.centred(rows.raw(rows.combination(arms)))
-    left = rows.factor @ regression.within_strata(rows.combination(arms))
-    unexplained = np.trace(np.linalg.solve(centred.T @ rows.cross_product @ centred, left.T @ left))
-    restrictions, explained = (
-        max(_strata_count(regression) - 1, 1) * len(arms),
-        len(arms) - unexplained,
-    )
-    return bool(tail(rows.nobs * explained, restrictions, np.inf) < _CHANCES_VARY_BELOW)
+def _second_regression(given: EffectRegression, found: Imbalance) -> EffectRegression | None:
+    if (squared := with_squares(given, found.bent)) is None:
+        return _with_interactions(given, found.sloped, found.stratified, found.plainly)
+    sloped = np.r_[found.sloped, np.intersect1d(squared.design["added"], squared.covariates)]
+    return _with_interactions(squared, sloped, found.stratified, found.plainly) or squared
 
 
 def _check_gap(additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats) -> None:
     """Refuse additive effects that plainly differ from the interacted, by `sizes` of their SEs."""
     differences = stack([ours, theirs]).combine(np.kron([-1, 1], np.eye(len(sizes))))
     pvalues = Variance("robust").estimate(differences).table()["pvalue"] * len(sizes)
-    plain = (pvalues < _PLAIN_BELOW) & (sizes > _PLAIN_OVER_ERRORS)
+    plain = (pvalues < PLAIN_BELOW) & (sizes > _PLAIN_OVER_ERRORS)
     if plain.any():
         worst = np.argmax(sizes * plain)
         meant = "effect on the treated" if additive.estimand == "att" else "effect"
@@ -111,7 +75,7 @@ def _check_gap(additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Fl
             f"average {meant}, which is about {theirs.values[worst]:.4g}. For the average, "
             'interact the treatment A with those covariates X, as in effect="A * (X)", or '
             '"A * C(x)" for strata. For small strata, interact it with whatever set their '
-            "chances. For the additive "
+            "chances. Where the chance falls and rises along X, add its square. For the additive "
             'coefficient as it is, pass estimand="regression".'
         )
 
@@ -124,7 +88,7 @@ def _with_interactions(
     That term is the inverse of the arm's chance. It gives the same average as any number of
     strata would, and a right one wherever the chance is right (Bang and Robins, 2005).
     """
-    uneven = stratified and _arms_differ_by_stratum(given)
+    uneven = stratified and arms_differ_by_stratum(given)
     labels = given.design.sample.cluster_labels
     units = given.rows.nobs if labels is None else len(labels)
     affordable = min(max(units / _UNITS_PER_TERM, _FEW_TERMS), _MOST_TERMS)

@@ -20,6 +20,7 @@ from proxsurr.estimators.bridge import (
 )
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import interacted_regression
+from proxsurr.estimators.imbalance import imbalance
 from proxsurr.estimators.measured import Measured, infer, measure_each
 from proxsurr.formula.design import Design
 
@@ -122,6 +123,8 @@ def estimate_each(
     pairs, found = list(zip(bridges, designs, strict=True)), []
     regressions = [_regression(bridge, design, estimand, variance) for bridge, design in pairs]
     passed = measure_each(regressions, bridges, variance)
+    by_rows = {regression.rows: regression for regression in regressions}
+    imbalances = {rows: imbalance(regression, variance) for rows, regression in by_rows.items()}
     for (bridge, design), regression, own in zip(pairs, regressions, passed, strict=True):
         measured, on_proxies = own
         index = index_combination(regression.design, bridge.coefficients.values)
@@ -135,7 +138,9 @@ def estimate_each(
                 treatment_in_bridge=len(design.parts.get("of treatment", ())) > 0,
                 proximal=len(design["proxies"]) > 0,
                 regression=regression,
-                interacted=interacted_regression(regression, index, effects, variance),
+                interacted=interacted_regression(
+                    regression, imbalances[regression.rows], index, effects, variance
+                ),
                 variance=variance,
                 measured=measured,
                 on_proxies=on_proxies,

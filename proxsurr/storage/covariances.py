@@ -8,7 +8,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats
 from proxsurr.core.meat import Meat, Source, together
 from proxsurr.core.stage import Stage
-from proxsurr.core.working import Bound, Moments, WorkingModel
+from proxsurr.core.working import Bound, Moments, Shape, WorkingModel
 from proxsurr.storage.arrays import (
     LARGEST,
     count,
@@ -33,8 +33,8 @@ def errors_to_data(stage: Stage) -> dict[str, Any]:
     assert working is not None
     correction = _moments_to_data(working.independent)
     correction["correlated"] = working.correlated and _moments_to_data(working.correlated)
-    for name in ("thin", "noise", "kurtosis"):
-        correction[name] = np.asarray(getattr(working, name)).tolist()
+    arrays = {"thin": working.thin, "noise": working.noise} | working.shape._asdict()
+    correction |= {name: values.tolist() for name, values in arrays.items()}
     modelled = working.modelled
     correction["modelled"] = None if modelled is None else writable_variances(modelled)
     correction["jackknife"] = writable_covariance(meat.corrected.matrix)
@@ -56,7 +56,11 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
         None if given["correlated"] is None else _moments_from_data(given["correlated"], size),
         numbers(given, "thin", len(given["thin"]), size),
         numbers(given, "noise", equations, low=0),
-        numbers(given, "kurtosis", equations, low=0),
+        Shape(
+            numbers(given, "kurtosis", equations, low=0),
+            numbers(given, "asymmetry", equations, low=0),
+            numbers(given, "sizes", equations, size),
+        ),
         modelled,
         held_out=False,
     )

@@ -59,9 +59,43 @@ def test_an_arm_without_events_gets_two_more_rows():
 
 def test_a_small_arm_with_a_longer_tail_than_the_rest_is_raised_from_its_own_variance():
     frame = holdout(200, quieter=0.01)
+    frame["Y"] *= np.tile([1, -1], 10_000)
+    frame.loc[:199, "Y"] = np.r_[frame.Y[:100], -frame.Y[:100]]  # No skew, only a long tail.
     result = dense.experiment_alone(frame, "A").fit()
     assert_allclose(result.bse**2, 2.5 * own_variance(frame, 1), rtol=0.02)
     assert RAISED in words(result)
+
+
+def test_skewed_rows_on_one_side_get_the_floor_of_the_manual():
+    a = 1 * (np.arange(3000) >= 100)
+    y = np.random.default_rng(0).lognormal(0, 1.5, 3000) * (1 - 0.8 * a)
+    frame, counts = pd.DataFrame({"A": a, "Y": y}), np.bincount(a)
+    e = frame.Y - frame.groupby("A").Y.transform("mean")
+    kurtosis = np.mean(e**4) / np.mean(e**2) ** 2
+    asymmetry = np.sum(e[e > 0] ** 2) / np.sum(e[e < 0] ** 2) - 1
+    rows = np.sum(1 / counts) ** 2 / np.sum(1 / counts**2 / (counts - 1))
+    gap = np.diff(e.abs().groupby(a).mean())[0] / e.abs().mean()
+    lacking, own = min(asymmetry, kurtosis / 2 - 0.8 * asymmetry) / rows, own_variance(frame, 1)
+    added = 10 * np.sqrt(lacking - 1 / 150) * min(5 * e.var() * gap**2 / rows, own)
+    assert added > 1.5 * own  # Or the floor for long tails alone would be the higher.
+    assert_allclose(dense.experiment_alone(frame, "A").fit().bse ** 2, own + added, rtol=0.02)
+
+
+def test_a_skewed_holdout_that_is_noisier_than_the_rest_is_covered():
+    index = ps.fit_index(
+        "Y ~ S",
+        observational=pd.DataFrame({"S": range(50), "Y": range(50)}).assign(
+            Y=lambda f: f.Y + 1e-3 * (-1) ** f.S
+        ),
+    )
+    rng, draws, a = np.random.default_rng(0), 600, 1 * (np.arange(1000) >= 30)
+    s = rng.lognormal(0, 1.5, (draws, 1000)) * (1 - 0.9 * a)
+    frame = pd.DataFrame(
+        {"A": np.tile(a, draws), "S": s.ravel(), "draw": np.arange(s.size) // 1000}
+    )
+    low, high = index.estimate(frame, treatment="A", by="draw").conf_int().to_numpy().T
+    truth = -0.9 * np.exp(1.5**2 / 2)
+    assert np.mean((low < truth) & (truth < high)) > 0.93
 
 
 @pytest.mark.parametrize(

@@ -34,3 +34,27 @@ def test_the_interval_covers_the_average_effect_or_is_refused(effect, curvature)
         misses += not low < 1 + curvature < high
         wald_misses += abs(fit.params.A - 1 - curvature) > 1.96 * fit.bse.A
     assert misses < 7 < wald_misses
+
+
+def u_shaped(seed, depth):
+    """The chance is higher in both tails of X, and so is the effect, whose average is 1."""
+    rng = np.random.default_rng(seed)
+    x, noise = rng.standard_normal((2, 2000))
+    a = 1 * (rng.random(2000) < 0.4 + depth * (np.abs(x) > 1))
+    return pd.DataFrame({"A": a, "X": 1e4 + x, "Y": x**2 + a * x**2 + noise})
+
+
+@pytest.mark.parametrize(("effect", "depth"), [("A + X", 0.06), ("A * X", 0.4)])
+def test_a_chance_that_falls_and_rises_is_covered(effect, depth):
+    fits = [experiment_alone(u_shaped(seed, depth), effect).fit() for seed in range(DRAWS)]
+    ends = np.array([fit.conf_int().loc["A"] for fit in fits])
+    wald_misses = sum(abs(fit.params.A - 1) > 1.96 * fit.bse.A for fit in fits)
+    assert np.sum((ends[:, 0] > 1) | (ends[:, 1] < 1)) < 7 < wald_misses
+
+
+def test_a_plain_u_is_refused_for_an_additive_effect_and_its_square_is_a_way_on():
+    frame = u_shaped(0, 0.4).assign(X=lambda f: f.X - 1e4)
+    with pytest.raises(ps.ProxsurrError, match="add its square"):
+        experiment_alone(frame, "A + X").fit()
+    fit = experiment_alone(frame, "A * (X + I(X**2))").fit()
+    assert abs(fit.params.A - 1) < 3 * fit.bse.A < 0.3

@@ -127,6 +127,21 @@ def revenue_power(rng, rows, share, lift):
     return found
 
 
+def uncertain_power(rng, history, groups, move):
+    """The index's own error, from skewed or from clustered records, has few degrees of freedom."""
+
+    def draw(size, moved):
+        arm, site = 1 * coins(rng, size), rng.integers(6, size=size)
+        s = rng.lognormal(0, 0.5 if groups else 1.2, size) + moved * arm
+        slope = 1 + rng.normal(0, 0.4, 6)[site] if groups else rng.lognormal(-0.5, 1, size)
+        return pd.DataFrame({"A": arm, "S": s, "Y": (1 + s) * slope, "site": site})
+
+    index = ps.fit_index("Y ~ S", observational=draw(history, 0), groups=groups)
+    result = index.estimate(draw(3000, move), treatment="A")
+    plan = index.power(draw(50_000, 0), move, 3000)
+    return {"predicted": plan.power, "rejects": result.pvalues["A"] < 0.05}
+
+
 def holdout(rows, lift, rng):
     arm = 1 * (np.arange(rows) >= rows // 100)
     arms = spending(rng, pd.DataFrame({"A": arm, "lift": lift})).groupby("A")[["S"]]
@@ -176,6 +191,8 @@ TABLES = {
         "Binomial": binomial_power,
         "Skewed revenue, even split": partial(revenue_power, rows=10_000, share=0.5, lift=0.18),
         "Skewed revenue, 5% holdout": partial(revenue_power, rows=20_000, share=0.95, lift=0.55),
+        "3,000 skewed records": partial(uncertain_power, history=3000, groups=None, move=0.35),
+        "Records in 6 clusters": partial(uncertain_power, history=600, groups="site", move=0.07),
     },
     "moments": {
         "1% of 10,000 rows, no effect": partial(holdout, 10_000, 0),

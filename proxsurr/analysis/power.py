@@ -22,13 +22,14 @@ from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import critical_value
 from proxsurr.core.rank import negligible
 from proxsurr.core.regression import residuals
+from proxsurr.core.sandwich import welch
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import Bridge, index_combination, index_terms, with_index
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.formula.design import Design
 
 _BINS = AsinhBins(width=0.05, per_side=150)
-_MOST_ROUNDS = 6
+_MOST_ROUNDS, _WELCH_ROUNDS = 6, 3
 _CLEAR_EFFECT = 2  # With a smaller t, the direction of a pilot's effect is mostly noise.
 
 
@@ -36,13 +37,15 @@ class Pilot(NamedTuple):
     """The index's spread in a `control` and a `treated` row, and r, its `relative_error`.
 
     That rests on the pilot's own gaps between the arms if it is `from_arms`. The floors for long
-    tails widen the test but add no noise, so `relative_noise` is r without them.
+    tails widen the test but add no noise, so `relative_noise` is r without them. r has `df` degrees
+    of freedom.
     """
 
     control: Spread
     treated: Spread
     relative_error: float
     relative_noise: float
+    df: float
     from_arms: bool
 
 
@@ -78,7 +81,7 @@ class PlannedExperiment:
             draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]))
         else:  # A trace of noise keeps the power continuous in the effect.
             spread = max(of_index, spread / 100)
-        critical = critical_value(self.alpha, draws.dfs)
+        critical = self._critical(draws.dfs)
         needed = critical * np.sqrt(ratio(draws.variances, 1 - (critical * relative) ** 2, np.inf))
         estimates = np.outer([1, -1], effect + draws.errors)
         return float(scipy.special.ndtr((estimates - needed) / spread).sum(axis=0).mean())
@@ -103,6 +106,18 @@ class PlannedExperiment:
             if np.isinf(rows) or abs(factor - 1) < 0.01:
                 break
         return float(np.ceil(rows))
+
+    def _critical(self, dfs: Floats) -> Floats:
+        """Give c for the experiment's `dfs`. At the test's edge, the index has (c r)^2 of V."""
+        both, critical = (
+            np.array([dfs, np.full(len(dfs), max(self.pilot.df, 1))]),
+            critical_value(self.alpha, dfs),
+        )
+        for _ in range(_WELCH_ROUNDS):
+            share = np.minimum((critical * self.pilot.relative_error) ** 2, 1)
+            shares = np.array([1 - share, share])
+            critical = critical_value(self.alpha, welch(shares, shares * np.sqrt(2 / both)))
+        return critical
 
     def _rehearsal(self, rows: float) -> Rehearsal | None:
         if rows not in self._rehearsals:
@@ -152,7 +167,8 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None) -> Pilot:
         gaps = _natural_gaps(bridge, design, moved)
     effect = bridge.variance.estimate(bridge.coefficients.combine(gaps[None, :-1] / gaps[-1]))
     error, raised = effect.errors[0], effect.sandwich.raised[0] if effect.sandwich else 0
-    return Pilot(spreads[0], spreads[-1], error, np.sqrt(max(error**2 - raised, 0)), from_arms)
+    noise = np.sqrt(max(error**2 - raised, 0))
+    return Pilot(spreads[0], spreads[-1], error, noise, effect.dfs[0], from_arms)
 
 
 def _natural_gaps(bridge: Bridge, design: Design, moved: Floats) -> Floats:

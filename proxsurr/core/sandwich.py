@@ -73,22 +73,17 @@ class Sandwich:
     def dfs(self) -> Floats:
         """Welch's degrees of freedom, or zero for a value that leans on a thin level.
 
-        The errors of two parts' variances add in quadrature, or in full if they share units. A
-        part with few degrees of freedom is mostly too small just when the interval misses, so
-        each part's share of the variance is taken one standard error higher.
+        The errors of two parts' variances add in quadrature, or in full if they share units.
         """
         variances, errors = np.zeros((2, len(self.meats), len(self.loadings)))
         groups = [group for group, meat in enumerate(self.meats) for _ in meat.sources]
         for group, part in zip(groups, self._parts, strict=True):
             variances[group] += part.variances.sum(axis=1)
             errors[group] += np.sum(part.variances * np.sqrt(2 / part.dfs), axis=1)
-        total = variances.sum(axis=0)
-        shares = ratio(variances + errors, total + errors)
-        relative = np.sum((shares * ratio(errors, variances, 0)) ** 2, axis=0)
         unseen = np.hstack([part.unseen for part in self._parts]).max(axis=1)
         even = sum(part.even.sum(axis=1) for part in self._parts)
-        thin = unseen > _LEANS_ON * np.minimum(total, even)
-        return np.where(thin, 0, ratio(np.full(len(total), 2.0), relative, np.inf))
+        thin = unseen > _LEANS_ON * np.minimum(variances.sum(axis=0), even)
+        return np.where(thin, 0, welch(variances, errors))
 
     @property
     def raised(self) -> Floats:
@@ -119,6 +114,18 @@ class Sandwich:
                 start += source.size
             first += start
         return parts
+
+
+def welch(variances: Floats, errors: Floats) -> Floats:
+    """Give the degrees of freedom (p,) of a sum of `variances` (parts, p) with these `errors`.
+
+    A part with few degrees of freedom is mostly too small just when the interval misses, so each
+    part's share of the sum is taken one standard error higher.
+    """
+    total = variances.sum(axis=0)
+    shares = ratio(variances + errors, total + errors)
+    relative = np.sum((shares * ratio(errors, variances, 0)) ** 2, axis=0)
+    return ratio(np.full(len(total), 2.0), relative, np.inf)
 
 
 def sandwiched(loadings: Floats, meats: list[Meat]) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 
 from proxsurr.core.arm_means import arms_meat, arms_shape
 from proxsurr.core.arrays import Floats
-from proxsurr.core.working import powers
+from proxsurr.core.working import power_sums
 
 _DRAWS = 4000
 _LONG_TAILS, _ROWS_PER_KURTOSIS = 5, 200
@@ -63,7 +63,8 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
     for (values, chances), count, sums in zip(spreads, counts, tails, strict=True):
         drawn = rng.multinomial(int(count), chances, _DRAWS)
         means.append(drawn @ values / count)
-        sums[:] = [np.sum(drawn * own, axis=1) for own in powers(values - means[-1][:, None])]
+        residuals = values - means[-1][:, None]
+        sums[:] = power_sums(residuals, np.abs(residuals), drawn)
     template = arms_meat("", counts, np.ones((2, 1, 1)), tails[:, :, :1]).corrected
     assert template is not None and template.sources[0].working is not None
     # Each draw takes the place of one of the working model's residuals.

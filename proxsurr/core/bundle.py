@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, squared_norms
+from proxsurr.core.arrays import Floats, Positions, squared_norms
 from proxsurr.core.blocks import Block
 from proxsurr.core.jackknife import FITS_ITSELF
 from proxsurr.core.meat import Factors, products
@@ -18,10 +18,10 @@ T = TypeVar("T")
 
 
 class Evaluated(NamedTuple):
-    """A block's `terms` (m, n), and the `residuals` and `fitted` of each plan in turn.
+    """A block's `terms` (m, n), and the plans' distinct `residuals` and `fitted`.
 
     `leverage` (n,) adds that of the absorbed levels to that `of_terms`. `loadings` has a
-    (d, n) array for each of the bundle's `directions`.
+    (d, n) array for each of the bundle's `directions`, or the terms if it is summed on those.
     """
 
     terms: Floats
@@ -41,11 +41,13 @@ class Bundle:
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         self.plans, self.first = plans, plans[0]
-        self.residuals = _slices([len(plan.residuals) for plan in plans])
-        self.fitted = _slices([len(plan.fitted) for plan in plans])
+        residuals, self.residuals = _distinct_rows([plan.residuals for plan in plans])
+        fitted, self.fitted = _distinct_rows([plan.fitted for plan in plans])
         self.directions, self.along = distinct([plan.directions for plan in plans])
-        stacked = np.vstack(
-            [self.first.terms, *(p.residuals for p in plans), *(p.fitted for p in plans)]
+        self.on_terms = [plans[self.along.index(i)].on_terms for i in range(len(self.directions))]
+        self.residual_count, stacked = (
+            len(residuals),
+            np.vstack([self.first.terms, *residuals, *fitted]),
         )
         used = 1 + np.flatnonzero(stacked.any(axis=0)).max(initial=0)
         self._combinations = stacked[:, :used].copy()
@@ -54,10 +56,11 @@ class Bundle:
         """Apply all the combinations in one product, which reads the block once."""
         values = self._combinations @ block.values[: self._combinations.shape[1]]
         width = len(self.first.terms)
-        terms, end = values[:width], width + self.residuals[-1].stop
+        terms, end = values[:width], width + self.residual_count
         of_terms = squared_norms(terms)
         leverage = self.first.leverage(block, of_terms)
-        loadings = [directions @ terms for directions in self.directions]
+        pairs = zip(self.directions, self.on_terms, strict=True)
+        loadings = [terms if on_terms else directions @ terms for directions, on_terms in pairs]
         return Evaluated(terms, values[width:end], values[end:], of_terms, leverage, loadings)
 
 
@@ -68,6 +71,7 @@ class Bundles:
     """
 
     def __init__(self, sets: Sequence[Sequence[Plan]]) -> None:
+        self.sets = sets
         members: dict[Hashable, list[Plan]] = {}
         self.places: list[list[tuple[int, int]]] = [[] for _ in sets]
         for plans, places in zip(sets, self.places, strict=True):
@@ -84,7 +88,7 @@ class Bundles:
         return [bundle.evaluate(block) for bundle in self.each]
 
     def factors(self, evaluated: list[Evaluated], deleted: bool) -> list[Factors]:
-        """Give each set's residuals e and loadings, with e / (1 - h) for `deleted` rows."""
+        """Give each set's residuals e and evaluated loadings, with e / (1 - h) if `deleted`."""
         by_bundle = []
         for bundle, found in zip(self.each, evaluated, strict=True):
             residuals = found.residuals
@@ -102,7 +106,15 @@ class Bundles:
     def scores(self, deleted: bool, block: Block) -> list[Floats]:
         """Give each set's scores (size, n), times the root of each row's count."""
         found, roots = self.factors(self.evaluate(block.per_copy()), deleted), np.sqrt(block.copies)
-        return [products([(left * roots, right) for left, right in own]) for own in found]
+        return [
+            products(
+                [
+                    (left * roots, plan.directions @ right if plan.on_terms else right)
+                    for plan, (left, right) in zip(plans, own, strict=True)
+                ]
+            )
+            for plans, own in zip(self.sets, found, strict=True)
+        ]
 
 
 def bundled(sets: Sequence[Sequence[Plan]]) -> dict[tuple[int, ...], Bundles]:
@@ -116,8 +128,12 @@ def bundled(sets: Sequence[Sequence[Plan]]) -> dict[tuple[int, ...], Bundles]:
 def distinct(arrays: Sequence[Floats]) -> tuple[list[Floats], list[int]]:
     """Give the distinct ones of some arrays, and each array's place among them."""
     by_content = {array.tobytes(): array for array in arrays}
-    return list(by_content.values()), [list(by_content).index(own.tobytes()) for own in arrays]
+    places = {content: place for place, content in enumerate(by_content)}
+    return list(by_content.values()), [places[array.tobytes()] for array in arrays]
 
 
-def _slices(sizes: list[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+def _distinct_rows(matrices: list[Floats]) -> tuple[list[Floats], list[Positions]]:
+    """Give the distinct rows of some matrices, and the places of each one's rows among those."""
+    rows, places = distinct([row for matrix in matrices for row in matrix])
+    edges = pairwise(accumulate(map(len, matrices), initial=0))
+    return rows, [np.array(places[start:stop], dtype=int) for start, stop in edges]

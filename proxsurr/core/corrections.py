@@ -68,7 +68,7 @@ def _jackknives(rows: Rows, bundle: Bundle, found: Survey) -> list[Jackknife]:
         if weighted:
             totals = rows.reduce(partial(_level_totals, plan, totals.shape), added)
         exact, links = with_rest_of_levels(exact, cells, totals, labels is not None)
-    batches, residuals = list(exact.batches()), bundle.residuals[-1].stop
+    batches, residuals = list(exact.batches()), bundle.residual_count
     return [Jackknife(batches, count, residuals, own, gram, links) for own in bundle.directions]
 
 

@@ -81,9 +81,9 @@ class Jackknife:
         self._given, few = batches, sum(rows.size for _, rows in batches) <= BATCH_CELLS
         self._kept = [self._delete(*batch) for batch in batches] if few else None
 
-    def scores(self, which: slice, plain: bool) -> Floats:
+    def scores(self, which: Positions, plain: bool) -> Floats:
         """Give the units' scores (count, r * d) for some of the residuals."""
-        scores = np.zeros((self._count, (which.stop - which.start) * len(self._directions)))
+        scores = np.zeros((self._count, len(which) * len(self._directions)))
         for batch in self._batches():
             loadings = batch.plain if plain else batch.loadings
             own = _outer(batch.rows.residuals[:, :, which], loadings)

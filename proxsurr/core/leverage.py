@@ -15,6 +15,7 @@ from proxsurr.core.corrections import corrections
 from proxsurr.core.meat import Meat, meat_of
 from proxsurr.core.ordinary import Ordinary
 from proxsurr.core.plan import Plan
+from proxsurr.core.rotations import rotations
 from proxsurr.core.rows import Rows, added, each_added
 from proxsurr.core.stage import Scores
 from proxsurr.core.survey import EXACT_CLUSTER, EXACT_ROW, Request, Surveyed, survey
@@ -41,13 +42,16 @@ def corrected(rows: Rows, sets: Sequence[Mapping[Scores, Floats]]) -> list[Meat]
 def _requests(rows: Rows, alike: list[Bundles]) -> list[Request]:
     labels = rows.cluster_labels
     if (rows.nobs if labels is None else len(labels)) <= ALL_EXACT:
-        return [Request(bundles, None, None, labels is None) for bundles in alike]
+        return [
+            Request(own, rotations(rows, own.sets), None, None, labels is None) for own in alike
+        ]
     requests = []
     for bundles in alike:
         plans = [bundle.first for bundle in bundles.each]
         shares = None if labels is None else _leverages(rows, plans)
         deleted = labels is None and any(plan.divided for plan in plans)
-        requests.append(Request(bundles, list(map(Ordinary, bundles.each)), shares, deleted))
+        ordinary = [Ordinary(bundle, rows.nobs) for bundle in bundles.each]
+        requests.append(Request(bundles, rotations(rows, bundles.sets), ordinary, shares, deleted))
     return requests
 
 

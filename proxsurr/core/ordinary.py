@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from proxsurr.core.jackknife import FITS_ITSELF
 from proxsurr.core.working import Moments
 
 _NONE = np.zeros(0)
+_BOUND_FROM = (
+    100_000  # With so many rows, the bound leaves a coefficient degrees of freedom enough.
+)
 
 
 class OrdinarySums(NamedTuple):
@@ -36,10 +40,10 @@ class Ordinary:
     terms themselves.
     """
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, nobs: int) -> None:
         self._bundle, width = bundle, len(bundle.first.terms)
         self._on_terms = len(bundle.directions) > 1 or len(bundle.directions[0]) >= width
-        whole = np.eye(width)
+        self._bounded, whole = nobs >= _BOUND_FROM, np.eye(width)
         bases = [whole if len(own) == width else own for plan in bundle.plans for own in plan.bases]
         self._bases, places = distinct(bases)
         left = iter(places)
@@ -57,7 +61,7 @@ class Ordinary:
         weights[chosen] = 0
         if shares is not None:
             shrunk = gram(axes, weights * shares)
-            squares = np.zeros(sum(map(len, evaluated.loadings)))
+            squares = np.zeros(sum(map(len, self._bundle.directions)))
             return OrdinarySums(covered, shrunk, np.array([shrunk] * len(self._bases)), squares)
         if plan.divided:
             # A level's rows then count as an arm's do in `arm_means`.
@@ -70,8 +74,18 @@ class Ordinary:
             whole = len(basis) == len(terms)
             along = evaluated.of_terms if whole else squared_norms(basis @ terms)
             quartics.append(shrunk if whole and not plan.absorbed else gram(axes, weights * along))
-        squares = np.concatenate([_fourths(own, weights * given) for own in evaluated.loadings])
+        squares = np.concatenate(list(self._squares(evaluated, weights * given)))
         return OrdinarySums(covered, shrunk, np.array(quartics), squares)
+
+    def _squares(self, evaluated: Evaluated, weights: Floats) -> Iterator[Floats]:
+        bundle = self._bundle
+        given = zip(bundle.directions, bundle.on_terms, evaluated.loadings, strict=True)
+        for directions, on_terms, loadings in given:
+            if on_terms and self._bounded:
+                yield np.zeros(len(directions))
+            else:
+                squares = np.square(directions @ loadings if on_terms else loadings)
+                yield inner(np.square(squares, out=squares), weights)
 
     def joined(self, number: int, sums: OrdinarySums, exact: Moments, divided: bool) -> Moments:
         """Add to a plan's `exact` units the others, whose scores are plain unless `divided`."""
@@ -83,15 +97,10 @@ class Ordinary:
         expected = true - covered + (shrunk if divided else -shrunk) if shrunk.any() else 0
         start = sum(map(len, bundle.directions[: bundle.along[number]]))
         squares = sums.squares[start : start + len(directions)]
-        if not squares.any():  # Clusters' squares are not sums over rows, so the bound stands in.
+        if not squares.any():  # The bound stands in, as it must for clusters.
             squares = np.diag(true) * np.diag(shrunk)
         bounds = [
             bound._replace(quartic=bound.quartic + quartic)
             for bound, quartic in zip(exact.bounds, quartics, strict=True)
         ]
         return Moments(true, expected + exact.expected, squares + exact.squares, bounds)
-
-
-def _fourths(loadings: Floats, weights: Floats) -> Floats:
-    squares = np.square(loadings)
-    return inner(np.square(squares, out=squares), weights)

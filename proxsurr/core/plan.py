@@ -63,6 +63,16 @@ class Plan(NamedTuple):
         return self.terms.tobytes(), self.absorbed is None, self.held_out
 
     @property
+    def on_terms(self) -> bool:
+        """Whether the scores are summed on the terms, which the directions are no fewer than."""
+        return len(self.directions) >= len(self.terms) > 1
+
+    @property
+    def summed(self) -> int:
+        """The number of scores that are summed for each residual."""
+        return len(self.terms if self.on_terms else self.directions)
+
+    @property
     def crossed(self) -> Absorbed | None:
         """What was absorbed, if deleting a unit can move a level's mean."""
         return None if self.absorbed is None or self.absorbed.nested else self.absorbed

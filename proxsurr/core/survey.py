@@ -17,8 +17,9 @@ from proxsurr.core.jackknife import FITS_ITSELF
 from proxsurr.core.meat import Sums, Tally, merged_sums
 from proxsurr.core.ordinary import Ordinary, OrdinarySums
 from proxsurr.core.plan import Plan
+from proxsurr.core.rotations import Rotation
 from proxsurr.core.rows import Rows, added
-from proxsurr.core.working import powers
+from proxsurr.core.working import power_sums
 
 # Rows with this much leverage are deleted exactly, and so are clusters with more than the second.
 EXACT_ROW, EXACT_CLUSTER = 0.05, 0.01
@@ -34,7 +35,7 @@ class Survey(NamedTuple):
     `exact` holds (q, residuals, the root of w, w q) for the units to delete exactly, and `cells`
     their sums by absorbed level. `rare` has the rows that may make a level by themselves, and
     `ordinary` the sums over the other units. `gram` is sum(w q q'), or zero if unweighted. `tails`
-    has the weighted sums of the residuals' `powers`, `sizes` is sum(|e| q'), and `spread` has the
+    has the residuals' `power_sums`, `sizes` is sum(|e| q'), and `spread` has the
     fit's second and fourth moments. `weights` is the weight of all rows, that of the rows which
     have a residual, and sum(w (1 - h)) for the leverage h.
     """
@@ -51,7 +52,7 @@ class Survey(NamedTuple):
 
 
 class Request(NamedTuple):
-    """Some `bundles` to survey, and which units are deleted exactly.
+    """Some `bundles` to survey, their `rotations`, and which units are deleted exactly.
 
     That is all of them if none are `ordinary`. Otherwise it goes by the rows' leverage in any of
     the bundles, or by the clusters' `shares` of it. Rows that are known to be `deleted` also
@@ -59,9 +60,15 @@ class Request(NamedTuple):
     """
 
     bundles: Bundles
+    rotations: list[Rotation]
     ordinary: list[Ordinary] | None
     shares: Floats | None
     deleted: bool
+
+    @property
+    def summed(self) -> list[int]:
+        """The numbers of the sets whose scores are summed."""
+        return sorted({rotation.source for rotation in self.rotations})
 
 
 class Surveyed(NamedTuple):
@@ -75,7 +82,17 @@ class Surveyed(NamedTuple):
 def survey(rows: Rows, requests: list[Request]) -> list[Surveyed]:
     """Meet some requests in one pass."""
     labels = rows.cluster_labels
-    return rows.reduce(partial(_partition, requests, labels), partial(_each, labels is not None))
+    found = rows.reduce(partial(_partition, requests, labels), partial(_each, labels is not None))
+    return [
+        Surveyed(_rotated(request, own.plain), _rotated(request, own.deleted), own.surveys)
+        for request, own in zip(requests, found, strict=True)
+    ]
+
+
+def _rotated(request: Request, sums: list[Sums]) -> list[Sums]:
+    """Give every set's sums, from those of the sets that are summed, if there are any."""
+    by_source = dict(zip(request.summed, sums, strict=False))
+    return [own.of(by_source[own.source]) for own in request.rotations] if sums else []
 
 
 def _partition(
@@ -93,19 +110,21 @@ class _Collector:
     """Meets a request on a partition, whose clusters have some `places` among the sample's."""
 
     def __init__(self, request: Request, labels: pd.Index | None, places: Floats | None) -> None:
-        self._request, self._places, sizes = request, places, request.bundles.sizes
+        self._request, self._places, self._summed = request, places, request.summed
+        sets = [request.bundles.sets[number] for number in self._summed]
+        sizes = [sum(len(plan.residuals) * plan.summed for plan in plans) for plans in sets]
         self._plain = [Tally(size, labels) for size in sizes]
         self._deleted = [Tally(size, None) for size in sizes if request.deleted]
         self._surveys: list[list[Survey]] = []
 
     def add(self, block: Block) -> None:
         """Add the values of one copy of each of a block's rows."""
-        bundles, ordinary, by_cluster, _ = self._request
+        bundles, _, ordinary, by_cluster, _ = self._request
         evaluated = bundles.evaluate(block)
         for tallies, deleted in (self._plain, False), (self._deleted, True):
             found = bundles.factors(evaluated, deleted) if tallies else []
-            for tally, factors in zip(tallies, found, strict=True):
-                tally.add(factors, block)
+            for tally, number in zip(tallies, self._summed, strict=False):
+                tally.add(found[number], block)
         if self._places is not None:
             block = block._replace(clusters=self._places[block.clusters])
         shares = None if by_cluster is None else by_cluster[block.clusters]
@@ -145,18 +164,19 @@ def _survey_block(
     )
     weights = copies if given is None else copies * given
     total, with_residual = weights.sum(), inner(weights, leverage < 1 - FITS_ITSELF)
-    roots = None if given is None else np.sqrt(given)
-    of_residuals = powers(evaluated.residuals if roots is None else evaluated.residuals / roots)
-    unweighted = given is None and block.counts is None
-    sizes = of_residuals[0] if unweighted else np.abs(evaluated.residuals) * copies
+    residuals, unweighted = evaluated.residuals, given is None and block.counts is None
+    sizes = np.abs(residuals)
+    on_terms = inner(sizes if block.counts is None else sizes * copies, terms)
+    if given is not None:
+        residuals, sizes = residuals / np.sqrt(given), sizes / np.sqrt(given)
     return Survey(
         *_exact_rows(block, exact, bundle.first, evaluated),
         _rare_rows(block, bundle.first, evaluated),
         ordinary,
         np.zeros((len(terms),) * 2) if given is None else gram(terms, weights),
         np.array([total, with_residual, total - inner(weights, leverage)]),
-        np.array([inner(power, weights) for power in of_residuals]),
-        inner(sizes, terms),
+        power_sums(residuals, sizes, None if unweighted else weights),
+        on_terms,
         _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),
     )
 

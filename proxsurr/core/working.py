@@ -75,7 +75,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, weight: float, total: float, sums: Floats, sizes: Floats) -> "Shape":
-        """Take the weighted `sums` (4, r) of `powers`, and the estimates with |e| as the outcome.
+        """Take the `sums` (4, r) of `power_sums`, and the estimates with |e| as the outcome.
 
         The rows have a `total` weight, and those with a residual this `weight`.
         """
@@ -85,10 +85,21 @@ class Shape(NamedTuple):
         return cls(ratio(weight * fourth, second**2, 0), 2 * longer / (1 - longer), relative)
 
 
-def powers(residuals: Floats) -> list[Floats]:
-    """Give |e|, e^2, e |e| and e^4."""
-    sizes, squares = np.abs(residuals), np.square(residuals)
-    return [sizes, squares, residuals * sizes, np.square(squares)]
+def power_sums(residuals: Floats, sizes: Floats, weights: Floats | None) -> Floats:
+    """Give the weighted sums (4, r) of |e|, e^2, e |e| and e^4, from e (r, n) and its `sizes` |e|.
+
+    The sizes are overwritten, since a new array for each power would double the time.
+    """
+    weighted = sizes if weights is None else sizes * weights
+    sums = [weighted.sum(axis=1), _dots(weighted, sizes), _dots(weighted, residuals)]
+    if weights is not None:
+        weighted *= sizes
+    sizes *= sizes
+    return np.array([*sums, _dots(weighted, sizes)])
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.einsum("rn,rn->r", left, right)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,6 @@ from proxsurr.core.stage import Stage, each
 from proxsurr.core.survey import EXACT_ROW
 from proxsurr.core.tails import HEAVY_KURTOSIS
 from proxsurr.core.variance import Variance
-from proxsurr.core.working import powers
 from proxsurr.estimators.bridge import Bridge, index_combination, index_terms, with_index
 from proxsurr.estimators.measured import Measured, index_stages, infer
 from proxsurr.formula.design import Design
@@ -84,13 +83,13 @@ def cell_moments(bridge: Bridge, design: Design, stages: list[Stage]) -> IndexMo
 
 
 def _residual_sums(indices: Floats, means: Floats, block: Block) -> Floats:
-    """Give each cell's upper triangle of e e', and beside it the other `powers`."""
+    """Give each cell's upper triangle of e e', and beside it the rest of its `power_sums`."""
     cells, count = block.levels[-1], len(indices)
     residuals = indices @ block.per_copy().values - means.take(cells, axis=1)
     sums = np.zeros((count, count + 3, means.shape[1]))
     for i, (own, total) in enumerate(zip(residuals, sums, strict=True)):
-        sizes, squares, *others = powers(own)
-        columns = [squares, *(own * residuals[i + 1 :]), sizes, *others]
+        sizes, squares = np.abs(own), own * own
+        columns = [squares, *(own * residuals[i + 1 :]), sizes, own * sizes, squares * squares]
         add_by_code(total[i:], cells, columns if block.counts is None else columns * block.counts)
     return sums
 

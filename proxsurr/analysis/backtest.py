@@ -62,11 +62,15 @@ def backtest(experiments: Experiments) -> Backtest:
     """Compare the effects on the index with those on the outcome, in the same rows."""
     (index,), past = experiments.indices.each, {}
     reasons = {case: own.reason for case, own in enumerate(experiments.cases) if own.reason}
-    for case in experiments.measured:
-        try:
-            past[case] = _past(index.bridge, experiments.fit(case).experiment, experiments.variance)
-        except ProxsurrError as error:
-            reasons[case] = str(error)
+
+    def compared(case: int) -> Past:
+        return _past(index.bridge, experiments.fit(case).experiment, experiments.variance)
+
+    for case, found in experiments.attempt_each(compared, list(experiments.measured)).items():
+        if isinstance(found, ProxsurrError):
+            reasons[case] = str(found)
+        else:
+            past[case] = found
     if len(past) < _FEWEST:
         raise ProxsurrError(
             f"A back-test needs at least {_FEWEST} experiments with the outcome, and there are "

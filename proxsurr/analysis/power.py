@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from proxsurr.analysis.rehearsal import Rehearsal, Spread, rehearse
 from proxsurr.core.arrays import Floats, ratio
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import critical_value
 from proxsurr.core.rank import negligible
 from proxsurr.core.regression import residuals

@@ -9,11 +9,12 @@ import numpy as np
 from proxsurr.core.arrays import Positions
 from proxsurr.core.association import MOVED_BELOW, association
 from proxsurr.core.inference import Inference
+from proxsurr.core.lockstep import attempt_each
 from proxsurr.errors import ProxsurrError, counted
 from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.index_effects import estimate_effects
+from proxsurr.estimators.index_effects import IndexEffects, estimate_effects
 from proxsurr.estimators.linear import LinearFit
-from proxsurr.estimators.measured import infer_groups, without_controls
+from proxsurr.estimators.measured import Measured, infer_groups, without_controls
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.frames import check_column_name
@@ -43,8 +44,7 @@ def subgroup_effects(fit: LinearFit, by: str) -> Subgroups:
     surrogates = own_columns(terms.shared, fit.experiment.effect)
     if check_column_name("by", by) in (arms.column, *terms.outcome.columns) or [by] == surrogates:
         raise ProxsurrError(f"Subgroups must be fixed before treatment, and {by!r} is not.")
-    experiment, fits, names = fit.experiment.reread([by]), [], []
-    reasons: dict[str, str] = {}
+    experiment = fit.experiment.reread([by])
     counts = level_counts(experiment.sample, by, "subgroup column")
     moved = _differs_between_arms(experiment, by, tuple(counts))
     if moved and by in surrogates:
@@ -54,22 +54,29 @@ def subgroup_effects(fit: LinearFit, by: str) -> Subgroups:
         )
     coder = partial(_codes, Factor(column_expression(by), {}, levels=tuple(counts)))
     samples = experiment.sample.split(coder, len(counts))
-    for level, sample in zip(counts, samples, strict=True):
-        subgroup = replace(experiment, sample=sample, fixed=(by,))
+    subgroups = [replace(experiment, sample=sample, fixed=(by,)) for sample in samples]
+    attempts = attempt_each(partial(_fit, effects), subgroups, experiment.sample.parts.lazy)
+    fits, names = [], []
+    reasons: dict[str, str] = {}
+    for level, subgroup, found in zip(counts, subgroups, attempts, strict=True):
         names += (own := [f"{name}:{by}[{level}]" for name in arms.names])
-        try:
-            subgroup.check_replicated()
-            given = subgroup.design(), subgroup.estimand, effects.variance
-            fits.append(estimate_effects(effects.bridge, *given))
-        except ProxsurrError as error:
-            reasons |= dict.fromkeys(own, _thin(subgroup) or str(error))
+        if isinstance(found, ProxsurrError):
+            reasons |= dict.fromkeys(own, _thin(subgroup) or str(found))
+        else:
+            fits.append(found)
     if not fits:
         raise ProxsurrError(f"No subgroup of {by!r} can be estimated. {reasons[names[0]]}")
     known = np.array([name not in reasons for name in names])
-    joint = infer_groups(effects.bridge, [each.each_measured for each in fits], effects.variance)
+    joint = infer_groups(effects.bridge, fits, effects.variance)
     inference = joint.take(without_controls([len(arms.levels)] * len(fits)))
     inference = inference.embedded(known) if reasons else inference
     return Subgroups(names, inference, reasons, experiment.sample.nobs, moved)
+
+
+def _fit(whole: IndexEffects, subgroup: Experiment) -> list[Measured]:
+    subgroup.check_replicated()
+    given = subgroup.design(), subgroup.estimand, whole.variance
+    return estimate_effects(whole.bridge, *given).each_measured
 
 
 def _codes(factor: Factor, partition: Partition) -> Positions:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import scipy
 
 from proxsurr.core.arrays import Floats, Positions, add_by_code, ratio
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource
+from proxsurr.core.cached import cached_property
 from proxsurr.core.parallel import on_threads
 from proxsurr.errors import ProxsurrError
 

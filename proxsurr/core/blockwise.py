@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate, Marginals
 from proxsurr.core.inference import Inference, Test
 from proxsurr.core.inversion import Intervals

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 import scipy
 
 from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate, Wald
 from proxsurr.core.inversion import WHOLE_LINE, Intervals, hulls, union
 from proxsurr.errors import check_share

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.blocks import Block, Category, searchable, stretches
+from proxsurr.core.cached import cached_property
 from proxsurr.core.partitions import Partitions
 from proxsurr.core.rows import Rows
 

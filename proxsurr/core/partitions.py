@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from proxsurr.core.lockstep import computed
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -48,7 +50,7 @@ class Partitions(Generic[T]):
         task = _delayed(combine) if self.lazy else combine
         while len(results) > 1:
             results = [task(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
-        return results[0].compute() if self.lazy else results[0]
+        return computed(results[0]) if self.lazy else results[0]
 
 
 def zipped(samples: list[Partitions[T]]) -> Partitions[list[T]]:
@@ -59,7 +61,7 @@ def zipped(samples: list[Partitions[T]]) -> Partitions[list[T]]:
 
 
 def _computed(parts: list[Any]) -> list[Any]:
-    return list(_delayed(list)(parts).compute())
+    return list(computed(_delayed(list)(parts)))
 
 
 def _delayed(function: Callable[..., Any]) -> Any:

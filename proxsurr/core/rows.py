@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ import scipy
 from proxsurr.core.absorbed import Absorbed, LevelSums, UnitSums
 from proxsurr.core.arrays import Floats, Positions, add_by_code
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource, Category
+from proxsurr.core.cached import cached_property
 from proxsurr.core.parallel import on_threads, one_blas_thread
 from proxsurr.core.partitions import Partitions
 from proxsurr.errors import ProxsurrError, listing

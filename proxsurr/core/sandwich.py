@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions, ratio
+from proxsurr.core.cached import cached_property
 from proxsurr.core.meat import Meat, Source
 from proxsurr.core.working import quadratic
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions, block_diagonal
 from proxsurr.core.blocks import CONSTANT
+from proxsurr.core.cached import cached_property
 from proxsurr.core.matrix import BLOCK_ROWS, Matrix
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.rows import Rows

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, inner, ratio
 from proxsurr.core.blocks import CONSTANT
+from proxsurr.core.cached import cached_property
 from proxsurr.core.partitions import Partitions
 from proxsurr.core.rows import Rows, triangle
 from proxsurr.core.split import Batch, Split

@@ -6,11 +6,11 @@ The proxies' coefficients b enter as a direction a = (1, -b), so that their rang
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, block_diagonal
+from proxsurr.core.cached import cached_property
 from proxsurr.core.continuous_updating import Criterion, symmetrised
 from proxsurr.core.estimate import Estimate, Wald, critical_value, tail
 from proxsurr.core.inversion import Intervals, invert

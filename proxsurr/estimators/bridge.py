@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import quadratic_form
 from proxsurr.core.family import GAUSSIAN, tangent_columns
 from proxsurr.core.meat import measure

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.blockwise import Cases
+from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import tail
 from proxsurr.core.inference import Inference
+from proxsurr.core.lockstep import attempt_each
 from proxsurr.core.parallel import one_blas_thread
 from proxsurr.core.variance import Variance, variance_shares
 from proxsurr.errors import ProxsurrError, listing
@@ -34,6 +35,8 @@ from proxsurr.formula.sample import Input, Sample
 from proxsurr.formula.syntax import MAX_COLUMNS
 from proxsurr.formula.treatment import MAX_LEVELS, Arms
 
+R = TypeVar("R")
+
 _SEGMENT_MOVED_BELOW = 1e-4
 _MOST_CELLS = 200_000
 _BATCH = 25  # Experiments share the work of their tests, until the covariance's size outweighs it.
@@ -49,7 +52,7 @@ class Case(NamedTuple):
     reason: str | None
 
 
-_Summarised = tuple[Arms, list[int], Measured]
+_Summarised = tuple[Arms, list[int], list[Measured]]
 
 
 class Experiments:
@@ -79,8 +82,7 @@ class Experiments:
         with one_blas_thread(lend=True):
             for outcome, index in enumerate(indices.each):
                 summarised = _from_moments(index, self._groups, effect, variance)
-                for number in range(len(self.labels)):
-                    self._add(outcome, number, summarised.get(number))
+                self._add(outcome, summarised)
         in_index = own_columns(indices.each[0].terms.shared, effect.part)
         self.by_in_index = [column for column in self.by if column in in_index]
         for column in self.by_in_index:
@@ -108,6 +110,14 @@ class Experiments:
             experiment = replace(Experiment.of(sample, index.terms, effect), fixed=self.by)
             self._fits[case] = apply_index(index, experiment, self.variance)
         return self._fits[case]
+
+    def attempt_each(
+        self, function: Callable[[int], R], cases: Sequence[int]
+    ) -> dict[int, R | ProxsurrError]:
+        """Give what a function makes of each case's rows, or its refusal, in shared passes."""
+        assert self._groups is not None
+        lazy = bool(cases) and self._groups.samples[0].parts.lazy  # The groups are cut only once.
+        return dict(zip(cases, attempt_each(function, cases, lazy), strict=True))
 
     @property
     def batches(self) -> list[Cases]:
@@ -151,23 +161,26 @@ class Experiments:
             [self.indices.bridges[key] for key in outcomes], found, self.variance
         )
 
-    def _add(self, outcome: int, number: int, summarised: _Summarised | None) -> None:
-        case, group = len(self.cases), self.labels[number]
-        if summarised is not None:
-            arms, rows, measured = summarised
-            self.measured[case] = [measured]
-            self.cases.append(Case(outcome, group, arms, rows, None))
-            return
-        try:
-            fit = self.fit(case)
-            self.measured[case] = fit.effects.each_measured
-            sample, arms, reason = fit.experiment.sample, fit.experiment.arms, None
-        except ProxsurrError as error:
-            assert self._groups is not None
-            sample, reason = self._groups.samples[number], str(error)
-            arms = _apparent_arms(sample, _with_control(self._effect, group))
-        counts = sample.count_levels(arms.column)
-        self.cases.append(Case(outcome, group, arms, [counts[a] for a in arms.levels], reason))
+    def _add(self, outcome: int, summarised: dict[int, _Summarised]) -> None:
+        """Add an outcome's cases, and fit those whose groups are not `summarised`."""
+        first = len(self.cases)
+        left = [first + number for number in range(len(self.labels)) if number not in summarised]
+        fitted = self.attempt_each(self._fitted, left)
+        for number, group in enumerate(self.labels):
+            found = summarised.get(number) or fitted[first + number]
+            if isinstance(found, ProxsurrError):
+                assert self._groups is not None
+                sample = self._groups.samples[number]
+                arms = _apparent_arms(sample, _with_control(self._effect, group))
+                self.cases.append(Case(outcome, group, arms, _rows(sample, arms), str(found)))
+            else:
+                arms, rows, self.measured[first + number] = found
+                self.cases.append(Case(outcome, group, arms, rows, None))
+
+    def _fitted(self, case: int) -> _Summarised:
+        fit = self.fit(case)
+        arms = fit.experiment.arms
+        return arms, _rows(fit.experiment.sample, arms), fit.effects.each_measured
 
     def _batches(self) -> list[Cases]:
         # Clusters that experiments share would change each one's degrees of freedom.
@@ -224,8 +237,13 @@ def _from_moments(
             arms = Arms.read(sample, column, control, counts)
             own = moments.take(number * len(levels) + np.array([places[a] for a in arms.levels]))
             if own.ordinary:
-                found[number] = arms, [counts[arm] for arm in arms.levels], own.measured(stages)
+                found[number] = arms, [counts[arm] for arm in arms.levels], [own.measured(stages)]
     return found
+
+
+def _rows(sample: Sample, arms: Arms) -> list[int]:
+    counts = sample.count_levels(arms.column)
+    return [counts[arm] for arm in arms.levels]
 
 
 def label(by: Sequence[str], group: Group) -> str:

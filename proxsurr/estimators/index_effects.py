@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.inference import Inference

@@ -1,10 +1,9 @@
 """The bridge's moment equations: which columns count, and whether they identify it."""
 
-from functools import cached_property
-
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.cached import cached_property
 from proxsurr.core.family import GAUSSIAN, working_rows
 from proxsurr.core.rank import check_varies, find_collinear
 from proxsurr.core.regression import LinearIV

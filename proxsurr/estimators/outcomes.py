@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from proxsurr.core.cached import cached_property
 from proxsurr.core.inference import Inference
 from proxsurr.core.meat import Meat
 from proxsurr.core.stacked_weak import Member, StackedTest

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.blocks import CONSTANT
+from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Borrowed, Inference, Unbounded
 from proxsurr.core.rows import added

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions, squared_norms
 from proxsurr.core.blocks import BlockSource
+from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate, tail
 from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.inference import Unbounded

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.blocks import Block, Category, stretches
+from proxsurr.core.cached import cached_property
 from proxsurr.formula.labels import Level
 from proxsurr.formula.partition import Chunk, Partition
 from proxsurr.formula.terms import Product

@@ -3,7 +3,7 @@
 import ast
 import warnings
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import CodeType
 from typing import Any
 
@@ -13,6 +13,7 @@ import pandas as pd
 import patsy
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.cached import cached_property
 from proxsurr.errors import ProxsurrError, counted
 from proxsurr.formula.fixed import FIXED
 from proxsurr.formula.partition import Chunk, Partition

@@ -4,13 +4,14 @@ import ast
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Positions
+from proxsurr.core.cached import cached_property
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.allowlist import forbidden
 from proxsurr.formula.comparisons import check_compared, compared_labels

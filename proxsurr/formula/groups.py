@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 
 from proxsurr.core.arrays import Mask, Positions
 from proxsurr.core.blocks import Category, searchable, united
+from proxsurr.core.cached import cached_property
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.columns import surely_finite
 from proxsurr.formula.factors import Factor

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from proxsurr.core.arrays import Mask, Positions
 from proxsurr.core.blocks import Category, united
+from proxsurr.core.cached import cached_property
 from proxsurr.core.partitions import Partitions, zipped
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.columns import Description, normalise, surely_finite
@@ -211,14 +212,10 @@ class Sample:
 
     def split(self, coder: Callable[[Partition], Positions], count: int) -> "list[Sample]":
         """Divide the rows into so many groups, by the number that a `coder` gives each."""
-        if not self.parts.whole:
-            pieces = [self.parts.map(partial(_in_group, coder, group)) for group in range(count)]
-            sizes = np.sum(self.parts.collect(partial(_sizes, coder, count)), axis=0).tolist()
-        else:
-            whole, names = self.parts.only, (*self.source.absorb, *self.source.tracked)
-            levels = {name: whole.levels[name] for name in names}  # Only the coder reads others.
-            found = replace(whole, levels=levels).split(coder(whole), count)
-            pieces, sizes = [Partitions([own]) for own in found], [own.nobs for own in found]
+        names = *self.source.absorb, *self.source.tracked
+        divided = self.parts.map(partial(_divided, coder, count, names))
+        pieces = [divided.map(itemgetter(group)) for group in range(count)]
+        sizes = np.sum(divided.collect(_sizes), axis=0).tolist()
         return [
             replace(self, parts=parts, nobs=size, total=size, dropped={})
             for parts, size in zip(pieces, sizes, strict=True)
@@ -383,16 +380,16 @@ def _marked(name: str, partitions: list[Partition]) -> Partition:
     return replace(ours, columns=ours.columns | {name: used})
 
 
-def _in_group(
-    coder: Callable[[Partition], Positions], group: int, partition: Partition
-) -> Partition:
-    return partition.keeping(coder(partition) == group) if partition.size else partition
+def _divided(
+    coder: Callable[[Partition], Positions], count: int, names: Sequence[str], partition: Partition
+) -> list[Partition]:
+    groups = coder(partition) if partition.size else np.zeros(0, dtype=int)
+    levels = {name: partition.levels[name] for name in names}  # Only the coder reads others.
+    return replace(partition, levels=levels).split(groups, count)
 
 
-def _sizes(coder: Callable[[Partition], Positions], count: int, partition: Partition) -> Positions:
-    if not partition.size:
-        return np.zeros(count, dtype=int)
-    return np.bincount(coder(partition), partition.counts(), count).astype(int)
+def _sizes(partitions: list[Partition]) -> list[int]:
+    return [partition.nobs for partition in partitions]
 
 
 def _used_clusters(partition: Partition) -> pd.Index:

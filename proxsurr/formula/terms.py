@@ -4,13 +4,14 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import patsy
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.cached import cached_property
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.expressions import Expression
 from proxsurr.formula.factors import Factor, learn_factors

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.cached import cached_property
 from proxsurr.core.influence import HeldOutScores
 from proxsurr.core.split import Batch, Given, Linear, Outputs, Predictor, Split, ranks
 from proxsurr.core.stage import Stage, each

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.blocks import CONSTANT
+from proxsurr.core.cached import cached_property
 from proxsurr.core.partitions import Partitions
 from proxsurr.core.rank import find_collinear, orthonormal
 from proxsurr.core.split import Batch, Split

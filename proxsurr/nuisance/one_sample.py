@@ -1,12 +1,13 @@
 """The cross-fitted nuisances of a sample that has the treatment and the outcome."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.cached import cached_property
 from proxsurr.core.influence import RowInfluence
 from proxsurr.core.matrix import Matrix
 from proxsurr.core.rank import check_varies

@@ -6,7 +6,7 @@ from proxsurr.core.stage import Stage
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import interacted_regression
-from proxsurr.estimators.imbalance import imbalance
+from proxsurr.estimators.imbalance import imbalances
 from proxsurr.formula.design import Design
 
 
@@ -21,7 +21,8 @@ def benchmark_effects(design: Design, estimand: str, variance: Variance) -> Infe
     check_varies(design.rows, design["outcome"])
     additive = EffectRegression(design, estimand)
     stage = measured(additive)
-    found, outcome = imbalance(additive, variance), design.combination("outcome")
+    outcome = design.combination("outcome")
+    (found,) = imbalances(additive, outcome, variance)
     interacted = interacted_regression(additive, found, outcome, stage, variance)
     effects = variance.estimate(stage)
     if interacted is None:

@@ -21,7 +21,7 @@ from proxsurr.core.stage import Stage, each
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import interacted_regression
-from proxsurr.estimators.imbalance import imbalance
+from proxsurr.estimators.imbalance import imbalances
 from proxsurr.estimators.levels import LevelValues
 from proxsurr.estimators.linear import LinearFit
 
@@ -95,7 +95,7 @@ class _Trimmer:
         regressions, variance = [regression], effects.variance
         outcome = regression.rows.combination(regression.index, self._coefficients[:, None])
         plain = regression.effects(regression.of_outcomes(outcome))
-        given = regression, imbalance(regression, variance), outcome, plain, variance
+        given = regression, imbalances(regression, outcome, variance)[0], outcome, plain, variance
         if interacted := interacted_regression(*given, refuse=False):
             regressions.append(interacted)
         both = effects.default_inference(

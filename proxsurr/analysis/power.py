@@ -30,7 +30,7 @@ from proxsurr.estimators.effect import EffectRegression
 from proxsurr.formula.design import Design
 
 _BINS = AsinhBins(width=0.05, per_side=150)
-_MOST_ROUNDS, _WELCH_ROUNDS = 6, 3
+_MOST_ROUNDS = 6
 _CLEAR_EFFECT = 2  # With a smaller t, the direction of a pilot's effect is mostly noise.
 
 
@@ -79,11 +79,13 @@ class PlannedExperiment:
         own, of_index = self.experiment_error(rows), self.pilot.relative_noise * abs(effect)
         spread = np.hypot(own, of_index)
         if draws is None:
-            draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]))
+            draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]), np.zeros(1))
         else:  # A trace of noise keeps the power continuous in the effect.
             spread = max(of_index, spread / 100)
-        critical = self._critical(draws.dfs)
-        needed = critical * np.sqrt(ratio(draws.variances, 1 - (critical * relative) ** 2, np.inf))
+        critical = self._critical(draws, effect)
+        # A positive estimate is tested against a null below it, and a negative one the reverse.
+        variances = draws.variances + np.maximum(np.outer([-1, 1], draws.skew), 0)
+        needed = critical * np.sqrt(ratio(variances, 1 - (critical * relative) ** 2, np.inf))
         estimates = np.outer([1, -1], effect + draws.errors)
         return float(scipy.special.ndtr((estimates - needed) / spread).sum(axis=0).mean())
 
@@ -108,17 +110,14 @@ class PlannedExperiment:
                 break
         return float(np.ceil(rows))
 
-    def _critical(self, dfs: Floats) -> Floats:
-        """Give c for the experiment's `dfs`. At the test's edge, the index has (c r)^2 of V."""
-        both, critical = (
-            np.array([dfs, np.full(len(dfs), max(self.pilot.df, 1))]),
-            critical_value(self.alpha, dfs),
+    def _critical(self, draws: Rehearsal, effect: float) -> Floats:
+        """Give c, with the degrees of freedom of both samples at an estimate of this size."""
+        of_index = (self.pilot.relative_error * effect) ** 2, max(self.pilot.df, 1)
+        variances, dfs = (
+            np.array(np.broadcast_arrays(*both))
+            for both in zip((draws.variances, draws.dfs), of_index, strict=True)
         )
-        for _ in range(_WELCH_ROUNDS):
-            share = np.minimum((critical * self.pilot.relative_error) ** 2, 1)
-            shares = np.array([1 - share, share])
-            critical = critical_value(self.alpha, welch(shares, shares * np.sqrt(2 / both)))
-        return critical
+        return critical_value(self.alpha, welch(variances, variances * np.sqrt(2 / dfs)))
 
     def _rehearsal(self, rows: float) -> Rehearsal | None:
         if rows not in self._rehearsals:

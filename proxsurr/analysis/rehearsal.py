@@ -43,11 +43,12 @@ class Spread(NamedTuple):
 
 
 class Rehearsal(NamedTuple):
-    """Each draw's `errors` of the effect, and the `variances` and `dfs` that its test would use."""
+    """Each draw's `errors` of the effect, and what `WorkingModel.supported` gives its test."""
 
     errors: Floats
     variances: Floats
     dfs: Floats
+    skew: Floats
 
 
 def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
@@ -59,19 +60,18 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
         or counts.max() > 1e15
     ):
         return None
-    rng, means, tails = np.random.default_rng(0), [], np.empty((2, 4, _DRAWS))
+    rng, means, tails = np.random.default_rng(0), [], np.empty((2, 3, _DRAWS))
     for (values, chances), count, sums in zip(spreads, counts, tails, strict=True):
         drawn = rng.multinomial(int(count), chances, _DRAWS)
         means.append(drawn @ values / count)
-        residuals = values - means[-1][:, None]
-        sums[:] = power_sums(residuals, np.abs(residuals), drawn)
+        sums[:] = power_sums(values - means[-1][:, None], drawn)
     template = arms_meat("", counts, np.ones((2, 1, 1)), tails[:, :, :1]).corrected
     assert template is not None and template.sources[0].working is not None
     # Each draw takes the place of one of the working model's residuals.
-    squares = tails[:, 1]
+    squares = tails[:, 0]
     noise = squares.sum(axis=0) / (counts.sum() - 2)
     working = replace(template.sources[0].working, noise=noise, shape=arms_shape(counts, tails))
     effect = np.tile([0.0, 1.0], (1, _DRAWS, 1))
     unbiased = (1 / (counts * (counts - 1)) @ squares)[None]
-    variances, dfs = working.supported(effect, unbiased, 1, 1)
-    return Rehearsal(means[1] - means[0], variances[0], dfs[0])
+    variances, dfs, skew = working.supported(effect, unbiased, 1, 1)
+    return Rehearsal(means[1] - means[0], variances[0], dfs[0], skew[0])

@@ -9,9 +9,10 @@ import pandas as pd
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.estimate import Estimate
-from proxsurr.core.inference import Inference, Test
+from proxsurr.core.inference import Inference
 from proxsurr.core.inversion import invert
 from proxsurr.core.stage import Stage
+from proxsurr.core.testing import Test
 from proxsurr.core.weak import WeakProxyTest
 from proxsurr.errors import ProxsurrError, check_share, listing
 from proxsurr.estimators.index_effects import IndexEffects

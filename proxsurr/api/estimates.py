@@ -20,7 +20,7 @@ from proxsurr.formula.syntax import parse_restrictions
 from proxsurr.formula.treatment import Arms
 from proxsurr.report.footer import CLUSTERS, ROWS, STRENGTH, Control, samples_of
 from proxsurr.report.maketables_column import MaketablesColumn
-from proxsurr.report.notes import gap_notes, interval_notes, reason_notes
+from proxsurr.report.notes import SKEWED, gap_notes, interval_notes, reason_notes
 from proxsurr.report.options import listed
 from proxsurr.report.sections import coefficient_table
 from proxsurr.report.table import Table
@@ -325,7 +325,8 @@ class Estimates:
         frame, outcome = pd.DataFrame(inference.table(alpha), names), self._heading.outcome
         sets = dict(zip(names, inference.sets(alpha), strict=True)) if inference.tests else {}
         about = inference.estimate.dfs, self.weak_robust, self._heading.unbounded
-        notes = [*interval_notes(frame, *about), *gap_notes(sets), *notes]
+        skewed = [SKEWED] if inference.skewed.any() else []
+        notes = [*interval_notes(frame, *about), *skewed, *gap_notes(sets), *notes]
         notes += [*reason_notes(self._heading.reasons), *self._heading.notes]
         return coefficient_table(title or self.title, outcome, frame, alpha, self.use_t, notes)
 

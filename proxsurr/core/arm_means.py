@@ -21,16 +21,16 @@ def contrasts(arms: int) -> Floats:
 
 
 def arms_shape(counts: Floats, tails: Floats) -> Shape:
-    """Give the shape of r residuals, from each arm's `power_sums` (arms, 4, r)."""
-    sizes = contrasts(len(counts)) @ (tails[:, 0] / counts[:, None])
-    return Shape.of(counts.sum(), counts.sum(), tails.sum(axis=0), sizes.T)
+    """Give the shape of r residuals, from each arm's `power_sums` (arms, 3, r)."""
+    rows, leaning = counts.sum(), contrasts(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2)
+    return Shape.of(rows, tails.sum(axis=0), leaning.T, (len(counts) - 1) / rows)
 
 
 def arms_meat(label: str, counts: Floats, products: Floats, tails: Floats) -> Meat:
     """Give the meat of r outcomes' contrasts in turn, as a pass over the rows would.
 
     `products` (arms, r, r) has each arm's sum of e e' for the residuals e, and `tails`
-    (arms, 4, r) their `power_sums`, or zeros if those are not known.
+    (arms, 3, r) their `power_sums`, or zeros if those are not known.
     """
     rows, of_means = counts.sum(), contrasts(len(counts))
     pairs = of_means.T[:, :, None] * of_means.T[:, None]

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate, Marginals
-from proxsurr.core.inference import Inference, Test
+from proxsurr.core.inference import Inference
 from proxsurr.core.inversion import Intervals
+from proxsurr.core.testing import Test
 
 Cases = tuple[int, ...]
 
@@ -39,6 +40,11 @@ class Blockwise:
     def tests(self) -> list[Test]:
         """The tests of all batches."""
         return [test for block in self._blocks for test in block.tests]
+
+    @property
+    def skewed(self) -> Mask:
+        """Which values have sets that are stretched."""
+        return self._spread([block.skewed for block in self._blocks]) == 1
 
     @cached_property
     def pvalues(self) -> Floats:

@@ -49,7 +49,7 @@ def corrections(
             correlated = jackknife.correlated(plan.masks) if clustered and all_exact else None
             known[along] = moments, correlated
         tails, spread = found.tails[:, own], found.spread[:, bundle.fitted[number]]
-        about = found._replace(tails=tails, sizes=found.sizes[own], spread=spread)
+        about = found._replace(tails=tails, leaning=found.leaning[own], spread=spread)
         working = _working_model(rows, plan, about, *known[along], thin)
         yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
 
@@ -82,8 +82,9 @@ def _working_model(
 ) -> WorkingModel:
     left = 1.0 if plan.absorbed is None else plan.absorbed.left
     least = 1e-9 * found.weights.max() + np.finfo(float).tiny
-    total, with_residual, residual_df = np.maximum(found.weights, least)
-    shape = Shape.of(with_residual, total, found.tails, found.sizes @ plan.directions.T)
+    with_residual, residual_df = np.maximum(found.weights, least)
+    leverage = (len(plan.terms) - (plan.absorbed is None)) / rows.nobs
+    shape = Shape.of(with_residual, found.tails, found.leaning @ plan.directions.T, leverage)
     modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
@@ -96,7 +97,7 @@ def _working_model(
         ),
         correlated,
         thin @ plan.directions.T,
-        found.tails[1] / residual_df / left,
+        found.tails[0] / residual_df / left,
         shape,
         modelled,
         plan.held_out,

@@ -39,18 +39,20 @@ class Estimate:
     """Values (p,), their covariance, and each one's degrees of freedom.
 
     Those are infinite for the normal, and zero where the data support no finite interval. With a
-    `sandwich`, each combination gets its own correction.
+    `sandwich`, each combination gets its own correction. Where tails are heavy, `skews` (p, 2) has
+    the variance to add for a null below each value, and for one above it.
     """
 
     values: Floats
     covariance: Floats
     dfs: Floats
     sandwich: Sandwich | None = None
+    skews: Floats | None = None
 
     @classmethod
     def of(cls, values: Floats, sandwich: Sandwich) -> Estimate:
         """Take the covariance and degrees of freedom from a corrected sandwich."""
-        return cls(values, sandwich.covariance, sandwich.dfs, sandwich)
+        return cls(values, sandwich.covariance, sandwich.dfs, sandwich, sandwich.skews)
 
     @property
     def best(self) -> Floats:
@@ -83,7 +85,8 @@ class Estimate:
             self.covariance[which][:, which],
             self.sandwich and self.sandwich.take(which),
         )
-        return Estimate(self.values[which], covariance, self.dfs[which], sandwich)
+        skews = None if self.skews is None else self.skews[which]
+        return Estimate(self.values[which], covariance, self.dfs[which], sandwich, skews)
 
     def without_errors(self, which: slice | Floats) -> Estimate:
         """Mark the standard errors of some values as unknown."""

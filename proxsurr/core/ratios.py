@@ -8,8 +8,9 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.estimate import Estimate
-from proxsurr.core.inference import Inference, Test
+from proxsurr.core.inference import Inference
 from proxsurr.core.inversion import Intervals, invert
+from proxsurr.core.testing import Test
 
 _FIRM_T_SQUARED = 10
 
@@ -21,8 +22,8 @@ def ratios(given: Inference, over: Positions, fieller: bool) -> Inference:
     """
     linear = _Ratios(given.estimate, given.estimate, over, np.eye(len(over)))
     estimate = replace(given.estimate.combine(linear.gradient), values=linear.best)
-    tests = given.tests or [given.estimate]
-    return Inference(estimate, [replace(linear, test=test) for test in tests] if fieller else [])
+    tests = [replace(linear, test=test) for test in given.stretched] if fieller else []
+    return Inference(estimate, tests, allowed_for_skew=fieller)
 
 
 @dataclass(frozen=True, eq=False)

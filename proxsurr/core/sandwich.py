@@ -21,7 +21,8 @@ class _Part(NamedTuple):
     """What one source gives p values: each array is (p, r), for its r residuals.
 
     `even` is the variance if all rows were equally noisy, of which a thin level has `unseen`.
-    The floors have `raised` the variances by so much.
+    The floors have `raised` the variances by so much. `skew` is what to add to them above the
+    value, or if negative below it.
     """
 
     scales: Floats
@@ -30,6 +31,7 @@ class _Part(NamedTuple):
     even: Floats
     unseen: Floats
     raised: Floats
+    skew: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,14 @@ class Sandwich:
         even = sum(part.even.sum(axis=1) for part in self._parts)
         thin = unseen > _LEANS_ON * np.minimum(variances.sum(axis=0), even)
         return np.where(thin, 0, welch(variances, errors))
+
+    @property
+    def skews(self) -> Floats | None:
+        """What to add to each variance below the value and above it, if any tails are heavy."""
+        if not any(source.working and source.working.heavy.any() for source in self.sources):
+            return None
+        signed = np.hstack([part.skew for part in self._parts])
+        return np.column_stack([np.maximum(side * signed, 0).sum(axis=1) for side in (-1, 1)])
 
     @property
     def raised(self) -> Floats:
@@ -148,14 +158,14 @@ def _part(source: Source, loadings: Floats, meat: Floats, jointly: int) -> _Part
     if working is None:  # An index that holds the conventional covariance alone.
         df = source.clusters - 1 if source.clusters else np.inf
         variances = (1 + 1 / df) * quadratic(loadings, meat)[:, None]
-        return _Part((1 + 1 / df) * ones, variances, df * ones, variances, 0 * ones, 0 * ones)
+        return _Part((1 + 1 / df) * ones, variances, df * ones, variances, *[0 * ones] * 3)
     shape = len(working.noise), len(working.independent.true)
     weights = loadings.reshape(-1, *shape)
     blocks = np.einsum("rirj->rij", meat.reshape(*shape, *shape))
     jackknife = np.maximum(quadratic(weights.swapaxes(0, 1), blocks).T, 0)
     unbiased = working.scales(weights) * jackknife
     rows_per_unit = source.nobs / (source.clusters or source.nobs)
-    variances, dfs = working.supported(weights, unbiased, jointly, rows_per_unit)
+    variances, dfs, skew = working.supported(weights, unbiased, jointly, rows_per_unit)
     scales = ratio(variances, jackknife) * (jackknife >= _ROUNDING * variances)
-    raised = variances - unbiased
-    return _Part(scales, variances, dfs, working.even(weights), working.unseen(weights), raised)
+    even, unseen = working.even(weights), working.unseen(weights)
+    return _Part(scales, variances, dfs, even, unseen, variances - unbiased, skew)

@@ -13,8 +13,8 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.estimate import Estimate
-from proxsurr.core.inference import Test, Unbounded
 from proxsurr.core.inversion import Intervals
+from proxsurr.core.testing import Test, Unbounded
 from proxsurr.core.weak import WeakProxyTest
 
 

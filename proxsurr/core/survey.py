@@ -35,9 +35,9 @@ class Survey(NamedTuple):
     `exact` holds (q, residuals, the root of w, w q) for the units to delete exactly, and `cells`
     their sums by absorbed level. `rare` has the rows that may make a level by themselves, and
     `ordinary` the sums over the other units. `gram` is sum(w q q'), or zero if unweighted. `tails`
-    has the residuals' `power_sums`, `sizes` is sum(|e| q'), and `spread` has the
-    fit's second and fourth moments. `weights` is the weight of all rows, that of the rows which
-    have a residual, and sum(w (1 - h)) for the leverage h.
+    has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the terms' leverage
+    h, and `spread` has the fit's second and fourth moments. `weights` is the weight of the rows
+    that have a residual, and sum(w (1 - h)) for the whole leverage.
     """
 
     exact: UnitRows
@@ -47,7 +47,7 @@ class Survey(NamedTuple):
     gram: Floats
     weights: Floats
     tails: Floats
-    sizes: Floats
+    leaning: Floats
     spread: Floats
 
 
@@ -163,20 +163,18 @@ def _survey_block(
         block.weights,
     )
     weights = copies if given is None else copies * given
-    total, with_residual = weights.sum(), inner(weights, leverage < 1 - FITS_ITSELF)
-    residuals, unweighted = evaluated.residuals, given is None and block.counts is None
-    sizes = np.abs(residuals)
-    on_terms = inner(sizes if block.counts is None else sizes * copies, terms)
-    if given is not None:
-        residuals, sizes = residuals / np.sqrt(given), sizes / np.sqrt(given)
+    with_residual = inner(weights, leverage < 1 - FITS_ITSELF)
+    residuals = evaluated.residuals if given is None else evaluated.residuals / np.sqrt(given)
+    leaning = np.square(evaluated.residuals)
+    leaning *= evaluated.of_terms * (copies if given is None else copies / np.sqrt(given))
     return Survey(
         *_exact_rows(block, exact, bundle.first, evaluated),
         _rare_rows(block, bundle.first, evaluated),
         ordinary,
         np.zeros((len(terms),) * 2) if given is None else gram(terms, weights),
-        np.array([total, with_residual, total - inner(weights, leverage)]),
-        power_sums(residuals, sizes, None if unweighted else weights),
-        on_terms,
+        np.array([with_residual, weights.sum() - inner(weights, leverage)]),
+        power_sums(residuals, None if given is None and block.counts is None else weights),
+        inner(leaning, terms),
         _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),
     )
 

@@ -13,7 +13,7 @@ _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack 
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
 # For skewed rows on one side of a contrast. Simulations of two arms set these.
-_ROWS_PER_SKEW, _SKEW_FACTOR, _MOST_FOR_SKEW, _ONE_SIDED = 150, 10, 12, 5
+_ROWS_PER_SKEW, _MOST_FOR_SKEW, _ONE_SIDED = 150, 12, 1.7
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
 _LEAST_HELD_OUT_SCALE = 2 / 3
@@ -66,36 +66,33 @@ class Shape(NamedTuple):
     """What r residuals e show of their tails, over all rows.
 
     `asymmetry` (r,) is sum(e^2) on the longer side of zero over that on the other, less one.
-    `sizes` (r, d) is the estimate along each direction with |e| / mean |e| as the outcome.
+    `leaning` (r, d) is sum(a h e^2) for the loadings a and the leverage h, with the sign of that
+    side. `leverage` is the mean h of the terms beyond a constant.
     """
 
     kurtosis: Floats
     asymmetry: Floats
-    sizes: Floats
+    leaning: Floats
+    leverage: float
 
     @classmethod
-    def of(cls, weight: float, total: float, sums: Floats, sizes: Floats) -> "Shape":
-        """Take the `sums` (4, r) of `power_sums`, and the estimates with |e| as the outcome.
-
-        The rows have a `total` weight, and those with a residual this `weight`.
-        """
-        first, second, signed, fourth = sums
+    def of(cls, weight: float, sums: Floats, leaning: Floats, leverage: float) -> "Shape":
+        """Take the `power_sums` (3, r) of rows with this `weight`, and the unsigned `leaning`."""
+        second, signed, fourth = sums
         longer = np.minimum(ratio(np.abs(signed), second, 0), 1 - _HIDDEN)
-        relative = ratio(sizes * total, first[:, None], 0)
-        return cls(ratio(weight * fourth, second**2, 0), 2 * longer / (1 - longer), relative)
+        kurtosis, asymmetry = ratio(weight * fourth, second**2, 0), 2 * longer / (1 - longer)
+        return cls(kurtosis, asymmetry, leaning * np.sign(signed)[:, None], leverage)
 
 
-def power_sums(residuals: Floats, sizes: Floats, weights: Floats | None) -> Floats:
-    """Give the weighted sums (4, r) of |e|, e^2, e |e| and e^4, from e (r, n) and its `sizes` |e|.
-
-    The sizes are overwritten, since a new array for each power would double the time.
-    """
+def power_sums(residuals: Floats, weights: Floats | None) -> Floats:
+    """Give the weighted sums (3, r) of e^2, e |e| and e^4, for residuals (r, n)."""
+    sizes = np.abs(residuals)
     weighted = sizes if weights is None else sizes * weights
-    sums = [weighted.sum(axis=1), _dots(weighted, sizes), _dots(weighted, residuals)]
+    second, signed = _dots(weighted, sizes), _dots(weighted, residuals)
     if weights is not None:
         weighted *= sizes
-    sizes *= sizes
-    return np.array([*sums, _dots(weighted, sizes)])
+    sizes *= sizes  # In place, since a new array for each power would double the time.
+    return np.array([second, signed, _dots(weighted, sizes)])
 
 
 def _dots(left: Floats, right: Floats) -> Floats:
@@ -141,26 +138,36 @@ class WorkingModel:
 
     def supported(
         self, weights: Floats, unbiased: Floats, jointly: int, rows_per_unit: float
-    ) -> tuple[Floats, Floats]:
-        """Give the variances and degrees of freedom (p, r) that the tails support."""
+    ) -> tuple[Floats, Floats, Floats]:
+        """Give the variances and degrees of freedom (p, r) that the tails support, and the skew.
+
+        That is what to add to a variance for a null above the value or, if negative, below it.
+        """
         dfs = self.dfs(weights, jointly)
-        variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased, rows_per_unit))
-        return variances, self.under_tails(dfs, rows_per_unit)
+        variances, skew = np.maximum(unbiased, self.floors(weights, dfs, unbiased)), 0 * unbiased
+        if self.heavy.any():
+            signed = self._short_by(weights, dfs, unbiased, rows_per_unit)
+            skew = np.sign(signed) * np.maximum(unbiased + np.abs(signed) - variances, 0)
+        return variances, self.under_tails(dfs, rows_per_unit), skew
+
+    @property
+    def heavy(self) -> Mask:
+        """Which residuals have heavy tails."""
+        return self.shape.kurtosis > _HEAVY_KURTOSIS
 
     def under_tails(self, dfs: Floats, rows_per_unit: float) -> Floats:
         """Lower the degrees of freedom (p, r) for heavy tails, which make a variance noisier.
 
         A unit with excess kurtosis k has a square whose variance is 2 + k, not 2.
         """
-        kurtosis = self.shape.kurtosis
-        excess = np.where(kurtosis > _HEAVY_KURTOSIS, kurtosis - 3, 0) / rows_per_unit
+        excess = np.where(self.heavy, self.shape.kurtosis - 3, 0) / rows_per_unit
         return np.maximum(dfs * 2 / (2 + excess), np.minimum(dfs, _FEWEST_DF_FOR_TAILS))
 
     def even(self, weights: Floats) -> Floats:
         """Give the variance (p, r) if every row had the sample's average noise."""
         return self.noise * quadratic(weights, self.independent.true)
 
-    def floors(self, weights: Floats, dfs: Floats, own: Floats, rows_per_unit: float) -> Floats:
+    def floors(self, weights: Floats, dfs: Floats, own: Floats) -> Floats:
         """Give the variance (p, r) that heavy tails support, where a few rows would carry it.
 
         That is the pooled variance, or the rows' `own` with two more rows from the tail, as in
@@ -171,34 +178,38 @@ class WorkingModel:
         """
         kurtosis, floor = self.shape.kurtosis, np.zeros(own.shape)
         lacking = np.maximum(kurtosis / dfs - 1 / _ROWS_PER_KURTOSIS, 0)
-        if (heavy := (kurtosis > _HEAVY_KURTOSIS) & (lacking > 0)).any():
+        if (heavy := self.heavy & (lacking > 0)).any():
             even = self.even(weights)
             most = np.clip(ratio(even / 10, own, np.inf), *_MOST_ADDED)
             full = np.maximum(even, even + _EXCESS_UNSEEN * (own - even))
-            # A cluster counts for as many rows as its design effect leaves.
-            rows = dfs * np.clip(rows_per_unit * ratio(even, own), 1, rows_per_unit)
-            added = np.maximum(np.minimum(2 * lacking, most) * full, self._skew(weights, rows, own))
-            floor = heavy * np.maximum(even, own + added)
+            floor = heavy * np.maximum(even, own + np.minimum(2 * lacking, most) * full)
         if self.modelled is None:
             return floor
         return np.maximum(floor, quadratic(weights.swapaxes(0, 1), self.modelled).T)
 
-    def _skew(self, weights: Floats, rows: Floats, own: Floats) -> Floats:
-        """Give what to add to the `own` variance (p, r) of an estimate from so many skewed `rows`.
+    def _short_by(self, weights: Floats, dfs: Floats, own: Floats, rows_per_unit: float) -> Floats:
+        """Give what the `own` variance (p, r) may lack, with the sign of the side that it is on.
 
         Rows that lack their tail have too low a mean and too low a variance at once. Between
-        equal arms that cancels. It does not in one arm's mean, or where one arm is the noisier,
-        which the same contrast of the residuals' sizes shows.
+        equal arms that cancels. It does not in one arm's mean, or where one arm is the smaller or
+        the noisier: where the loadings of one sign have most of the variance.
         """
-        kurtosis, asymmetry, sizes = self.shape
+        kurtosis, asymmetry, leaning, leverage = self.shape
+        true = quadratic(weights, self.independent.true)
+        relative = ratio(own, self.noise * true)
+        design_effect = np.clip(relative, 1, rows_per_unit)
+        rows = dfs * rows_per_unit / design_effect
         # A rare event's kurtosis is near its asymmetry, and one event shows all its tail.
-        tail = np.minimum(asymmetry, (kurtosis - 1.6 * asymmetry) / 2)
+        tail = np.minimum(asymmetry, (kurtosis - 1.6 * asymmetry) / 2) * self.heavy
         if self.modelled is not None:  # That model speaks for the tail.
             tail = tail * ~self.modelled.any(axis=(1, 2))
-        lacking = tail / rows - 1 / _ROWS_PER_SKEW
-        one_sided = _ONE_SIDED * self.noise * np.sum(weights * sizes, axis=-1) ** 2 / rows
-        factor = np.minimum(_SKEW_FACTOR * np.sqrt(np.maximum(lacking, 0)), _MOST_FOR_SKEW)
-        return factor * np.minimum(one_sided, own)
+        lacking = np.clip(tail / rows - 1 / _ROWS_PER_SKEW, 0, 1)
+        # sum(a |a| e^2), where |a| is taken to be in proportion to the leverage.
+        signed = np.sum(weights * leaning, axis=-1) * np.sqrt(true / rows) / (1 / rows + leverage)
+        share = np.clip(_ONE_SIDED * ratio(signed * design_effect, own, 0), -1, 1)
+        factor = _MOST_FOR_SKEW * np.sqrt(lacking)
+        # Rows that look quieter than the rest have most of what they lack from the pooled floor.
+        return factor * own * np.minimum(relative, 1) * share * np.abs(share)
 
     def unseen(self, weights: Floats) -> Floats:
         """Give the variance (p, r) of one thin level, or all of it if no residual shows any."""

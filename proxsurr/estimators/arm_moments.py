@@ -32,7 +32,7 @@ _MOST_SCALED = 3
 class IndexMoments(NamedTuple):
     """Some cells' rows, and their means of the bridge's k `terms` and of its r `indices`.
 
-    `products` (cells, r, r) and `tails` (cells, 4, r) are the sums that `arms_meat` takes.
+    `products` (cells, r, r) and `tails` (cells, 3, r) are the sums that `arms_meat` takes.
     """
 
     counts: Floats
@@ -74,10 +74,10 @@ def cell_moments(bridge: Bridge, design: Design, stages: list[Stage]) -> IndexMo
     sums = rows.level_sums(len(rows.categories) - 1)
     means, count = ratio(sums, sums[:, [CONSTANT]], 0), indices.shape[1]
     statistic = partial(_residual_sums, indices.T, (means @ indices).T)
-    found = rows.total(statistic, np.zeros((count, count + 3, len(means)))).transpose(2, 0, 1)
-    upper, (sizes, signed, fourths) = found[:, :, :count], found[:, :, count:].transpose(2, 0, 1)
+    found = rows.total(statistic, np.zeros((count, count + 2, len(means)))).transpose(2, 0, 1)
+    upper, (signed, fourths) = found[:, :, :count], found[:, :, count:].transpose(2, 0, 1)
     products = np.triu(upper) + np.triu(upper, 1).swapaxes(1, 2)
-    tails = np.stack([sizes, np.einsum("crr->cr", upper), signed, fourths], axis=1)
+    tails = np.stack([np.einsum("crr->cr", upper), signed, fourths], axis=1)
     counts = np.rint(sums[:, CONSTANT])
     return IndexMoments(counts, means[:, terms], means @ indices, products, tails)
 
@@ -86,10 +86,10 @@ def _residual_sums(indices: Floats, means: Floats, block: Block) -> Floats:
     """Give each cell's upper triangle of e e', and beside it the rest of its `power_sums`."""
     cells, count = block.levels[-1], len(indices)
     residuals = indices @ block.per_copy().values - means.take(cells, axis=1)
-    sums = np.zeros((count, count + 3, means.shape[1]))
+    sums = np.zeros((count, count + 2, means.shape[1]))
     for i, (own, total) in enumerate(zip(residuals, sums, strict=True)):
-        sizes, squares = np.abs(own), own * own
-        columns = [squares, *(own * residuals[i + 1 :]), sizes, own * sizes, squares * squares]
+        squares = own * own
+        columns = [squares, *(own * residuals[i + 1 :]), own * np.abs(own), squares * squares]
         add_by_code(total[i:], cells, columns if block.counts is None else columns * block.counts)
     return sums
 
@@ -111,7 +111,7 @@ def effects_from_moments(bridge: Bridge, given: ArmMoments, variance: Variance) 
     small = (counts < min(_SMALL_SHARE * counts.max(), _ENOUGH_ROWS)) & variance.corrected
     pooled = np.flatnonzero(small & (noises[:, 0, 0] < common[0, 0])).tolist()
     noises[pooled] = common
-    products, tails = noises * (counts - 1)[:, None, None], np.zeros((len(counts), 4, len(indices)))
+    products, tails = noises * (counts - 1)[:, None, None], np.zeros((len(counts), 3, len(indices)))
     moments = IndexMoments(counts, means, means @ indices.T, products, tails)
     found = [moments.measured(stages)]
     if small.any() and bridge.outcome_range[0] == 0:

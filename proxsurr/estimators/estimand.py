@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.association import PLAIN_BELOW
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.stage import Stage, stack
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.chances import Chances
 from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.imbalance import PLAIN_BELOW, Imbalance, arms_differ_by_stratum
-from proxsurr.estimators.squares import with_squares
+from proxsurr.estimators.imbalance import Imbalance, arms_differ_by_stratum
 
 # Where the arms differ on the covariates, or the two estimates do, the interval covers both.
 # Where both differ plainly, no interval around the additive estimate would be of use.
@@ -55,10 +55,10 @@ def interacted_regression(
 
 
 def _second_regression(given: EffectRegression, found: Imbalance) -> EffectRegression | None:
-    if (squared := with_squares(given, found.bent)) is None:
+    if found.bends is None or (bent := found.bends.added_to(given)) is None:
         return _with_interactions(given, found.sloped, found.stratified, found.plainly)
-    sloped = np.r_[found.sloped, np.intersect1d(squared.design["added"], squared.covariates)]
-    return _with_interactions(squared, sloped, found.stratified, found.plainly) or squared
+    sloped = np.r_[found.sloped, np.intersect1d(bent.design["added"], bent.covariates)]
+    return _with_interactions(bent, sloped, found.stratified, found.plainly) or bent
 
 
 def _check_gap(additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats) -> None:

@@ -1,30 +1,28 @@
-"""Whether the chance of treatment varies with the covariates, whatever the outcome."""
+"""Whether the chance of treatment varies with the covariates."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Positions
-from proxsurr.core.association import association
+from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import tail
 from proxsurr.core.variance import Variance
+from proxsurr.estimators.bends import Bends
 from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.squares import arms_differ_on_squares
-
-_CHANCES_VARY_BELOW, PLAIN_BELOW = 0.1, 1e-4
 
 
 class Imbalance(NamedTuple):
     """Why a regression may miss the average effect.
 
     Its additive covariates are some `sloped` ones, and strata if it is `stratified`. The arms may
-    differ on those, so that the chances `vary`, or on the squares of the covariates `bent`. They
-    differ `plainly` where a second regression needs the chance's shape.
+    differ on those, so that the chances `vary`, or on the squares of the `bends`. They differ
+    `plainly` where a second regression needs the chance's shape.
     """
 
     sloped: Positions
-    bent: Positions
+    bends: Bends | None
     stratified: bool
     vary: bool
     plainly: bool
@@ -35,30 +33,38 @@ class Imbalance(NamedTuple):
         return self.stratified or len(self.sloped) > 0
 
 
-def imbalance(given: EffectRegression, variance: Variance) -> Imbalance | None:
-    """Test the arms against the covariates. None says that the regression needs no second one."""
+def imbalances(
+    given: EffectRegression, outcomes: Floats, variance: Variance
+) -> list[Imbalance | None]:
+    """Test the arms against the covariates, for each of some outcomes (K, r).
+
+    None says that its regression needs no second one.
+    """
     design, rows = given.design, given.rows
+    none: list[Imbalance | None] = [None] * outcomes.shape[1]
     if rows.absorbed is None and (given.covariates == CONSTANT).all():
-        return None
+        return none
     additive = np.intersect1d(design["additive"], given.covariates)
     sloped = np.setdiff1d(additive, rows.strata)
     stratified = len(sloped) < len(additive) or rows.absorbed is not None
     can_miss = stratified or len(sloped) > 0
     if given.estimand == "regression" or not (can_miss or variance.corrected):
-        return None
+        return none
     others = np.setdiff1d(given.covariates, np.r_[CONSTANT, rows.strata])
-    vary = _arms_differ_on(given, sloped, _CHANCES_VARY_BELOW)
+    vary = _arms_differ_on(given, sloped, VARY_BELOW)
     settled = not vary and np.array_equal(others, sloped)  # A stricter test would not reject.
     plainly = not settled and _arms_differ_on(given, others, PLAIN_BELOW)
     vary = vary or plainly or (stratified and arms_differ_by_stratum(given))
-    if variance.corrected and arms_differ_on_squares(given, others, _CHANCES_VARY_BELOW):
-        plainly = plainly or arms_differ_on_squares(given, others, PLAIN_BELOW)
-        return Imbalance(sloped, others, stratified, vary or plainly, plainly)
     # The weight p (1 - p) is flat at one half, so slight differences in chance do not move it.
     even = given.arms == 2 and abs(rows.means @ rows.raw(design.combination("arms")) - 0.5) < 0.05
-    if not vary and (even or not variance.corrected or not can_miss):
-        return None
-    return Imbalance(sloped, others[:0], stratified, vary, plainly)
+    straight = None
+    if vary or (not even and variance.corrected and can_miss):
+        straight = Imbalance(sloped, None, stratified, vary, plainly)
+    if not variance.corrected:
+        return [straight] * len(none)
+    bends = Bends.find(given, others, outcomes)
+    bent = Imbalance(sloped, bends, stratified, vary or bends.plainly, plainly or bends.plainly)
+    return [bent if affected else straight for affected in bends.affected]
 
 
 def _strata_count(regression: EffectRegression) -> int:
@@ -84,4 +90,4 @@ def arms_differ_by_stratum(regression: EffectRegression) -> bool:
         max(_strata_count(regression) - 1, 1) * len(arms),
         len(arms) - unexplained,
     )
-    return bool(tail(rows.nobs * explained, restrictions, np.inf) < _CHANCES_VARY_BELOW)
+    return bool(tail(rows.nobs * explained, restrictions, np.inf) < VARY_BELOW)

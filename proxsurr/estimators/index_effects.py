@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from proxsurr.core.arrays import Floats
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.family import GAUSSIAN
@@ -20,7 +23,7 @@ from proxsurr.estimators.bridge import (
 )
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import interacted_regression
-from proxsurr.estimators.imbalance import imbalance
+from proxsurr.estimators.imbalance import Imbalance, imbalances
 from proxsurr.estimators.measured import Measured, infer, measure_each
 from proxsurr.formula.design import Design
 
@@ -123,11 +126,17 @@ def estimate_each(
     pairs, found = list(zip(bridges, designs, strict=True)), []
     regressions = [_regression(bridge, design, estimand, variance) for bridge, design in pairs]
     passed = measure_each(regressions, bridges, variance)
-    by_rows = {regression.rows: regression for regression in regressions}
-    imbalances = {rows: imbalance(regression, variance) for rows, regression in by_rows.items()}
-    for (bridge, design), regression, own in zip(pairs, regressions, passed, strict=True):
-        measured, on_proxies = own
-        index = index_combination(regression.design, bridge.coefficients.values)
+    indices = [
+        index_combination(regression.design, bridge.coefficients.values)
+        for regression, bridge in zip(regressions, bridges, strict=True)
+    ]
+    tested = _imbalances(regressions, indices, variance)
+    for number, (bridge, design) in enumerate(pairs):
+        regression, index, (measured, on_proxies) = (
+            regressions[number],
+            indices[number],
+            passed[number],
+        )
         effects = regression.effects(measured.own)
         if variance.corrected and bridge.family == GAUSSIAN:
             regression.check_events_seen(bridge.coefficients.values, effects, variance)
@@ -139,13 +148,25 @@ def estimate_each(
                 proximal=len(design["proxies"]) > 0,
                 regression=regression,
                 interacted=interacted_regression(
-                    regression, imbalances[regression.rows], index, effects, variance
+                    regression, tested[number], index, effects, variance
                 ),
                 variance=variance,
                 measured=measured,
                 on_proxies=on_proxies,
             )
         )
+    return found
+
+
+def _imbalances(
+    regressions: list[EffectRegression], indices: list[Floats], variance: Variance
+) -> dict[int, Imbalance | None]:
+    """Test the regressions that have the same rows, and so the same terms, together."""
+    found: dict[int, Imbalance | None] = {}
+    for rows, regression in {own.rows: own for own in regressions}.items():
+        numbers = [number for number, own in enumerate(regressions) if own.rows is rows]
+        outcomes = np.hstack([indices[number] for number in numbers])
+        found.update(zip(numbers, imbalances(regression, outcomes, variance), strict=True))
     return found
 
 

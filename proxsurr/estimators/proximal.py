@@ -11,10 +11,11 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate
-from proxsurr.core.inference import Borrowed, Inference, Unbounded
+from proxsurr.core.inference import Inference
 from proxsurr.core.rows import added
 from proxsurr.core.split import Batch, HeldOut, Outputs
 from proxsurr.core.stage import Stage
+from proxsurr.core.testing import Borrowed, Unbounded
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.index_effects import IndexEffects

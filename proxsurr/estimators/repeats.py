@@ -58,7 +58,10 @@ def combined(repeats: list[Repeat], centre: str, variance: Variance) -> CrossFit
     scale = np.sqrt(np.where(np.diag(pooled) == 0, 0, ratio))
     covariance = pooled * np.outer(scale, scale)
     dfs = np.quantile([repeat.estimate.dfs for repeat in repeats], 0.5, axis=0, method="lower")
-    return CrossFit(Estimate(middle(values, axis=0), covariance, dfs), repeats, centre, variance)
+    skews = [repeat.estimate.skews for repeat in repeats if repeat.estimate.skews is not None]
+    skew = middle(skews, axis=0) if skews else None
+    estimate = Estimate(middle(values, axis=0), covariance, dfs, skews=skew)
+    return CrossFit(estimate, repeats, centre, variance)
 
 
 def by_arm(levels: Sequence[Any], found: Mapping[str, Floats], *names: str) -> dict[str, Floats]:

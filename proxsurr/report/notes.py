@@ -39,6 +39,8 @@ UNBOUNDED_CROSSFIT = (
     "where the linear model has none. That of fit() survives weak proxies."
 )
 
+SKEWED = "An interval is longer on one side, where skewed rows may lack their tail."
+
 ESTIMANDS = {
     "att": "the average effect on the treated",
     "regression": "the regression's own contrast",

@@ -34,7 +34,7 @@ def errors_to_data(stage: Stage) -> dict[str, Any]:
     correction = _moments_to_data(working.independent)
     correction["correlated"] = working.correlated and _moments_to_data(working.correlated)
     arrays = {"thin": working.thin, "noise": working.noise} | working.shape._asdict()
-    correction |= {name: values.tolist() for name, values in arrays.items()}
+    correction |= {name: np.asarray(values).tolist() for name, values in arrays.items()}
     modelled = working.modelled
     correction["modelled"] = None if modelled is None else writable_variances(modelled)
     correction["jackknife"] = writable_covariance(meat.corrected.matrix)
@@ -59,7 +59,8 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
         Shape(
             numbers(given, "kurtosis", equations, low=0),
             numbers(given, "asymmetry", equations, low=0),
-            numbers(given, "sizes", equations, size),
+            numbers(given, "leaning", equations, size),
+            float(numbers(given, "leverage", low=0)),
         ),
         modelled,
         held_out=False,

@@ -76,12 +76,23 @@ def test_a_nonlinear_floor_is_relative_to_the_effect_on_the_outcomes_scale():
 
 
 def test_power_is_the_chance_that_an_estimate_exceeds_its_own_margin():
-    plan = index_of("Y ~ S", observational=history[:12]).power(pilot, 0.5, 1000, alpha=0.1)
+    plan = index_of("Y ~ S", observational=history[:12], cov_type="HC0").power(
+        pilot, 0.5, 1000, alpha=0.1
+    )
     estimates = stats.norm.ppf((np.arange(10**5) + 0.5) / 10**5, 0.5, plan.se)
     errors = np.sqrt(plan.se**2 - plan.floor**2 + (plan.floor * estimates / 0.5) ** 2)
     assert plan.floor > 0.3 * plan.se
     assert plan.power == pytest.approx(np.mean(abs(estimates) > 1.644854 * errors), abs=1e-4)
     assert index.power(pilot, 0).power == pytest.approx(0.05, abs=0.001)
+
+
+def test_an_index_with_few_degrees_of_freedom_needs_a_larger_estimate():
+    """With endless rows, the default test is the index's own t test."""
+    few = index_of("Y ~ S", observational=history[:7])
+    level = few.pvalues["S"]
+    assert 2 * stats.norm.sf(abs(few.tvalues["S"])) < level / 3
+    under, over = (few.power(pilot, 0.5, 10**12, alpha=level * k).power for k in (0.8, 1.2))
+    assert under == 0 and over > 0.9
 
 
 def test_the_smallest_effect_and_the_rows_needed_have_the_target_power():

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from models import model
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import proxsurr as ps
 
@@ -59,35 +60,66 @@ def test_an_arm_without_events_gets_two_more_rows():
 
 def test_a_small_arm_with_a_longer_tail_than_the_rest_is_raised_from_its_own_variance():
     frame = holdout(200, quieter=0.01)
-    frame["Y"] *= np.tile([1, -1], 10_000)
-    frame.loc[:199, "Y"] = np.r_[frame.Y[:100], -frame.Y[:100]]  # No skew, only a long tail.
     result = dense.experiment_alone(frame, "A").fit()
     assert_allclose(result.bse**2, 2.5 * own_variance(frame, 1), rtol=0.02)
     assert RAISED in words(result)
 
 
-def test_skewed_rows_on_one_side_get_the_floor_of_the_manual():
+def skewed_holdout(sign=1):
     a = 1 * (np.arange(3000) >= 100)
-    y = np.random.default_rng(0).lognormal(0, 1.5, 3000) * (1 - 0.8 * a)
-    frame, counts = pd.DataFrame({"A": a, "Y": y}), np.bincount(a)
-    e = frame.Y - frame.groupby("A").Y.transform("mean")
+    y = sign * np.random.default_rng(0).lognormal(0, 1.5, 3000) * (1 - 0.8 * a)
+    return pd.DataFrame({"A": a, "Y": y})
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_interval_is_longer_where_a_skewed_arm_may_have_fallen_short(sign):
+    frame = skewed_holdout(sign)
+    result, counts = dense.experiment_alone(frame, "A").fit(), np.bincount(frame.A)
+    e = sign * (frame.Y - frame.groupby("A").Y.transform("mean"))
     kurtosis = np.mean(e**4) / np.mean(e**2) ** 2
     asymmetry = np.sum(e[e > 0] ** 2) / np.sum(e[e < 0] ** 2) - 1
     rows = np.sum(1 / counts) ** 2 / np.sum(1 / counts**2 / (counts - 1))
-    gap = np.diff(e.abs().groupby(a).mean())[0] / e.abs().mean()
-    lacking, own = min(asymmetry, kurtosis / 2 - 0.8 * asymmetry) / rows, own_variance(frame, 1)
-    added = 10 * np.sqrt(lacking - 1 / 150) * min(5 * e.var() * gap**2 / rows, own)
-    assert added > 1.5 * own  # Or the floor for long tails alone would be the higher.
-    assert_allclose(dense.experiment_alone(frame, "A").fit().bse ** 2, own + added, rtol=0.02)
+    lacking = min(asymmetry, kurtosis / 2 - 0.8 * asymmetry) / rows - 1 / 150
+    longer = np.sqrt(own_variance(frame, 1) * (1 + 12 * np.sqrt(lacking)))
+    margins = np.abs(result.conf_int().loc["A"] - result.params.A)[::sign]
+    assert longer > 1.1 * result.bse.A
+    assert_allclose(margins / stats.t.ppf(0.975, result.dfs.A), [longer, result.bse.A], rtol=1e-3)
+    assert "longer on one side" in words(result)
+
+
+def test_tests_agree_with_a_stretched_interval():
+    result = dense.experiment_alone(skewed_holdout(), "A").fit()
+    for found in (result, result.arm_means, result.lift):
+        name = found.params.index[0]
+        for end in found.conf_int().loc[name]:
+            assert_allclose(found.confidence_set(name).pvalue_at(end), 0.05, rtol=1e-5)
+    low, high = result.conf_int().loc["A"]
+    assert_allclose(result.t_test("-2 * A = 0").conf_int()[0], [-2 * high, -2 * low])
+    assert_allclose(result.wald_test(f"A = {low}").pvalue, 0.05, rtol=1e-5)
+
+
+def test_skew_that_cancels_between_equal_arms_stretches_only_their_means():
+    y = np.random.default_rng(0).lognormal(0, 1.5, 100)
+    frame = pd.DataFrame({"A": np.arange(200) // 100, "Y": np.tile(y, 2)})
+    result = dense.experiment_alone(frame, "A").fit()
+    assert_allclose(result.conf_int().loc["A"].sum(), 0, atol=1e-6)
+    below, above = np.abs(result.arm_means.conf_int().iloc[0] - y.mean())
+    assert above > 1.2 * below
+
+
+def test_a_weak_proxy_set_is_stretched_like_the_wald_interval():
+    rng, exp = np.random.default_rng(1), skewed_holdout().rename(columns={"Y": "S"})
+    u, s, *noise = rng.standard_normal((5, 20_000))
+    obs = pd.DataFrame({"S": s, "W": u + noise[0], "Z": u + noise[1], "Y": s + noise[2] / 100})
+    proximal = model(exp.assign(W=obs.W), obs, "Y ~ S | W", effect="A").fit()
+    alone = dense.experiment_alone(skewed_holdout(), "A").fit()
+    assert_allclose(proximal.conf_int(), alone.conf_int(), rtol=0.01)
 
 
 def test_a_skewed_holdout_that_is_noisier_than_the_rest_is_covered():
-    index = ps.fit_index(
-        "Y ~ S",
-        observational=pd.DataFrame({"S": range(50), "Y": range(50)}).assign(
-            Y=lambda f: f.Y + 1e-3 * (-1) ** f.S
-        ),
-    )
+    steps = np.arange(50)
+    exact = pd.DataFrame({"S": steps, "Y": steps + (-1) ** steps / 1000})
+    index = ps.fit_index("Y ~ S", observational=exact)
     rng, draws, a = np.random.default_rng(0), 600, 1 * (np.arange(1000) >= 30)
     s = rng.lognormal(0, 1.5, (draws, 1000)) * (1 - 0.9 * a)
     frame = pd.DataFrame(

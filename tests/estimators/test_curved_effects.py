@@ -58,3 +58,24 @@ def test_a_plain_u_is_refused_for_an_additive_effect_and_its_square_is_a_way_on(
         experiment_alone(frame, "A + X").fit()
     fit = experiment_alone(frame, "A * (X + I(X**2))").fit()
     assert abs(fit.params.A - 1) < 3 * fit.bse.A < 0.3
+
+
+def test_idle_covariates_do_not_hide_a_mild_u():
+    noted = 0
+    for seed in range(DRAWS):
+        idle = np.random.default_rng([1, seed]).standard_normal((20, 2000))
+        frame = u_shaped(seed, 0.07).assign(**{f"V{k}": own for k, own in enumerate(idle)})
+        fit = experiment_alone(frame, "A * (X) + " + " + ".join(frame.filter(like="V"))).fit()
+        low, high = fit.conf_int().loc["A"] - fit.params.A
+        noted += -low > 1.2 * high
+    assert noted > 0.6 * DRAWS  # The square's own test has a power near 0.8, and the joint 0.3.
+
+
+def test_a_hump_in_a_skewed_covariate_is_followed():
+    rng = np.random.default_rng(0)
+    logs, noise = rng.standard_normal((2, 100_000))
+    a = 1 * (rng.random(len(logs)) < expit(-0.3 * logs**2))
+    frame = pd.DataFrame({"A": a, "X": np.exp(0.7 * logs), "Y": logs + a + noise / 2})
+    fit = experiment_alone(frame, "A * X").fit()
+    assert fit.params.A > 1 + 20 * fit.bse.A
+    assert 0.97 < fit.conf_int().loc["A", 0] < 1.005

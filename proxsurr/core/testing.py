@@ -1,0 +1,124 @@
+"""What a test of some values offers, and the tests that are made from others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, ratio
+from proxsurr.core.estimate import Estimate
+from proxsurr.core.inversion import WHOLE_LINE, Intervals, union
+
+
+class Test(Protocol):
+    """A test of linear restrictions on p values. An `Estimate` is its own Wald test."""
+
+    @property
+    def best(self) -> Floats:
+        """The values (p,) that it favours most."""
+
+    def combine(self, weights: Floats) -> Test:
+        """Give the test of linear combinations (q, p) of the values."""
+
+    def pvalues(self, weights: Floats, nulls: Floats) -> Floats:
+        """Test n nulls, each that `weights` (q, p) @ values equals its `nulls` (q,)."""
+
+    def sets(self, alpha: float, hints: Floats) -> list[Intervals]:
+        """Collect what it does not reject of each value. `hints` (p, 2) are Wald's intervals."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unbounded:
+    """The test that rejects nothing, where the data support no other."""
+
+    best: Floats
+
+    def combine(self, weights: Floats) -> Test:  # noqa: D102
+        return Unbounded(weights @ self.best)
+
+    def pvalues(self, weights: Floats, nulls: Floats) -> Floats:  # noqa: D102
+        return np.ones(len(nulls))
+
+    def sets(self, alpha: float, hints: Floats) -> list[Intervals]:  # noqa: D102
+        return [WHOLE_LINE] * len(hints)
+
+
+@dataclass(frozen=True, eq=False)
+class Borrowed:
+    """The shape of another estimator's test, in standard errors around an `estimate` of our own."""
+
+    estimate: Estimate
+    other: Estimate
+    test: Test
+
+    @property
+    def best(self) -> Floats:  # noqa: D102
+        return self.estimate.values
+
+    def combine(self, weights: Floats) -> Test:  # noqa: D102
+        parts = self.estimate.combine(weights), self.other.combine(weights)
+        return Borrowed(*parts, self.test.combine(weights))
+
+    def pvalues(self, weights: Floats, nulls: Floats) -> Floats:  # noqa: D102
+        flat = weights.reshape(nulls.size, -1)
+        ours, theirs = self.estimate.combine(flat), self.other.combine(flat)
+        moved = theirs.values + (nulls.ravel() - ours.values) * theirs.errors / ours.errors
+        return self.test.pvalues(weights, moved.reshape(nulls.shape))
+
+    def sets(self, alpha: float, hints: Floats) -> list[Intervals]:  # noqa: D102
+        ours, theirs = self.estimate.values, self.other.values
+        ratios = self.estimate.errors / self.other.errors
+        found = self.test.sets(alpha, theirs[:, None] + (hints - ours[:, None]) / ratios[:, None])
+        return [
+            tuple(map(tuple, (centre + (np.array(pieces) - other) * ratio).tolist()))
+            for pieces, centre, other, ratio in zip(found, ours, theirs, ratios, strict=True)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Stretched:
+    """A `test` that also accepts its sets as stretched away from the `estimate`.
+
+    On each side, the factor is sqrt(1 + s / V), for the estimate's variance V and its `skews` s.
+    A test of several restrictions at once is left as it is.
+    """
+
+    test: Test
+    estimate: Estimate
+
+    @property
+    def best(self) -> Floats:  # noqa: D102
+        return self.test.best
+
+    def combine(self, weights: Floats) -> Test:  # noqa: D102
+        return Stretched(self.test.combine(weights), self.estimate.combine(weights))
+
+    def pvalues(self, weights: Floats, nulls: Floats) -> Floats:  # noqa: D102
+        found = self.test.pvalues(weights, nulls)
+        if nulls.shape[1] > 1:
+            return found
+        estimate = self.estimate.combine(weights[:, 0])
+        gaps = nulls[:, 0] - estimate.values
+        factors = _factors(estimate)[np.arange(len(gaps)), 1 * (gaps > 0)]
+        if (moved := factors > 1).any():
+            nearer = (estimate.values + gaps / factors)[moved, None]
+            found[moved] = np.maximum(found[moved], self.test.pvalues(weights[moved], nearer))
+        return found
+
+    def sets(self, alpha: float, hints: Floats) -> list[Intervals]:  # noqa: D102
+        sets = self.test.sets(alpha, hints)
+        for which, factors in enumerate(_factors(self.estimate)):
+            if factors.max() > 1:
+                centre = self.estimate.values[which]
+                gaps = np.array(sets[which]) - centre
+                ends = centre + gaps * factors[1 * (gaps > 0)]
+                sets[which] = union([sets[which], tuple(map(tuple, ends.tolist()))])
+        return sets
+
+
+def _factors(estimate: Estimate) -> Floats:
+    """Give each value's factor below it and above it, (p, 2)."""
+    skews = np.zeros((len(estimate.values), 2)) if estimate.skews is None else estimate.skews
+    return np.sqrt(1 + ratio(skews, estimate.errors[:, None] ** 2, 0))

@@ -35,7 +35,9 @@ nav:
       - paper.md
       - layouts.md
       - crossfit.md
+      - treatment-effects.md
       - sensitivity.md
+      - validation.md
       - reporting.md
       - saved-index.md
       - experiments.md
@@ -45,5 +47,6 @@ nav:
       - method.md
       - conventions.md
       - replication.md
+      - real-data.md
       - simulations.md
   - reference.md

@@ -49,7 +49,7 @@ from proxsurr.report.table import Table
 if TYPE_CHECKING:
     from proxsurr.report.summary import Summary
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "ArmResults",

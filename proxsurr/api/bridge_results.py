@@ -1,4 +1,4 @@
-"""The fitted linear bridge, as results of its own."""
+"""The fitted outcome bridge, as results of its own."""
 
 import os
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ _MOST_SETS = 50  # Each takes some milliseconds, which a long table is not worth
 
 
 class BridgeResults(Results[Index]):
-    """The linear outcome bridge.
+    """The outcome bridge.
 
     `params` holds its coefficients. A term omitted for collinearity has coefficient zero and no
     standard error.
@@ -119,7 +119,9 @@ class BridgeResults(Results[Index]):
         return predicted(data, parts, index, self._heading.outcome, absorbed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the index to a JSON file that holds no row of the data.
+        """Write the index to a JSON file that has no entry for a single row.
+
+        Rare levels and spline knots can still reveal one: see the manual's page on saved indices.
 
         Parameters
         ----------

@@ -29,7 +29,7 @@ from proxsurr.report.programme import FROM_ARMS, FROM_SPREAD, SAME_SPREAD, UNCLE
 
 
 class FittedIndex(BridgeResults, BaseIndex):
-    """The linear outcome bridge: `res.bridge`, or the result of `fit_index` or `load_index`.
+    """The outcome bridge: `res.bridge`, or the result of `fit_index` or `load_index`.
 
     The attributes of `Estimates`, `Results`, `BridgeResults` and `BaseIndex` apply.
     """
@@ -169,7 +169,8 @@ class FittedIndex(BridgeResults, BaseIndex):
 
         Every row must have had the same chances. Without rows the tails are unknown, so by default
         an arm with under half the rows of the largest, and under 100,000, takes the larger of its
-        own and the pooled variance.
+        own and the pooled variance. With a skewed index, the interval also allows for a spread that
+        grows with the arm's mean.
 
         Parameters
         ----------

@@ -34,7 +34,7 @@ from proxsurr.report.table import Table
 
 
 class IndexResults(ArmResults[LinearFit]):
-    """Long-term effects, with the linear bridge that was fitted on the same rows."""
+    """Long-term effects, with the formula's bridge that was fitted on the same rows."""
 
     def __init__(
         self, method: str, estimate: Estimate, fit: LinearFit, bridge: BridgeResults, model: Any
@@ -56,7 +56,7 @@ class IndexResults(ArmResults[LinearFit]):
 
     @property
     def bridge(self) -> Any:
-        """The linear outcome bridge, a `FittedIndex`."""
+        """The formula's outcome bridge, a `FittedIndex`."""
         return self._bridge
 
     @property

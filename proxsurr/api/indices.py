@@ -82,7 +82,7 @@ def fit_index(
     groups: str | None = None,
     weak_robust: bool = True,
 ) -> Any:
-    """Fit the linear bridge from the observational sample alone.
+    """Fit the outcome bridge from the observational sample alone.
 
     Parameters
     ----------

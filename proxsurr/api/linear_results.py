@@ -46,7 +46,7 @@ from proxsurr.report.table import Table
 
 
 class LinearResults(IndexResults):
-    """The long-term effects from the linear bridge, with joint GMM standard errors.
+    """The long-term effects from the outcome bridge, with joint GMM standard errors.
 
     `params` has one row for each treated arm. The other attributes of `Estimates`, `Results`,
     `ArmResults` and `IndexResults` apply.

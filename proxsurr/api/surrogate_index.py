@@ -131,7 +131,7 @@ class ProximalSurrogateIndex(Model):
         groups: ColumnChoice = None,
         weak_robust: bool = True,
     ) -> Any:
-        """Estimate the linear bridge and the effects by joint GMM.
+        """Estimate the outcome bridge and the effects by joint GMM.
 
         Parameters
         ----------

@@ -22,6 +22,7 @@ from proxsurr.api.seen_outcome_results import SeenOutcomeResults
 from proxsurr.core.inference import Inference
 from proxsurr.core.variance import variance_shares
 from proxsurr.errors import ProxsurrError
+from proxsurr.estimators.bridge import FittedBridge
 from proxsurr.estimators.levels import with_control_mean
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.seen_outcomes import SeenOutcomes
@@ -375,6 +376,8 @@ class LinearResults(IndexResults):
         return [*notes, *range_notes(fit.effects), *seen_outcome_notes(fit)]
 
     def _sections(self, alpha: float) -> list[Table]:
+        if self._with_rows and isinstance(bridge := self._with_rows.index.bridge, FittedBridge):
+            bridge.catch_up()
         sections = [*self.opening_sections(), self._table(alpha, "Long-term effect", self._notes)]
         if self._proximal or self._inference.tests:
             others = (

@@ -31,8 +31,7 @@ class UnitRows(NamedTuple):
         if not len(self.units):
             return
         if (np.diff(self.units) > 0).all():  # Single rows need no gathering, and so no copy.
-            most = max(BATCH_CELLS // self.values.shape[1], 1)
-            edges = range(most, len(self.units), most)
+            edges = self._edges(len(self.units), 1)
             yield from zip(
                 np.split(self.units, edges), np.split(self.values[:, None], edges), strict=True
             )
@@ -44,13 +43,17 @@ class UnitRows(NamedTuple):
         for size_class in np.unique(classes):
             alike = present[classes == size_class]
             steps = np.arange(sizes[alike].max())
-            most = max(BATCH_CELLS // (len(steps) * self.values.shape[1]), 1)
-            for units in np.split(alike, range(most, len(alike), most)):
+            for units in np.split(alike, self._edges(len(alike), len(steps))):
                 rows = self.values.take(
                     order.take(starts[units, None] + steps, mode="clip"), axis=0
                 )
                 rows[steps >= sizes[units, None]] = 0
                 yield units, rows if len(steps) == 1 else _orthogonal(rows, self.width)
+
+    def _edges(self, units: int, rows: int) -> range:
+        """Give where to cut so many units, each of so many rows, into batches."""
+        most = max(BATCH_CELLS // (rows * self.values.shape[1]), 1)
+        return range(most, units, most)
 
     def compressed(self) -> UnitRows:
         """Keep at most `width` rows a unit, with the same products of terms and columns."""

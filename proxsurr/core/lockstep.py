@@ -1,7 +1,7 @@
-"""Fit many groups of one Dask frame in step, so that each pass reads the frame once for all.
+"""Run independent steps on one Dask frame in step, so that a pass reads the frame once for all.
 
-Every group's fit runs on a thread of its own, and waits whenever it needs a pass. Once all are
-waiting or done, the calling thread hands their passes to Dask as one computation.
+Each call, such as one group's fit, runs on a thread of its own and waits whenever it needs a pass.
+Once all are waiting or done, the calling thread hands their passes to Dask as one computation.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ _WAITING: ContextVar[SimpleQueue[_Pass | None] | None] = ContextVar("waiting", d
 
 
 def computed(delayed: Any) -> Any:
-    """Compute one of Dask's delayed objects, with those of any other groups that are in step."""
+    """Compute one of Dask's delayed objects, with those of any other calls that are in step."""
     if (waiting := _WAITING.get()) is None:
         return delayed.compute()
     answer: Future[Any] = Future()
@@ -31,13 +31,17 @@ def computed(delayed: Any) -> Any:
     return answer.result()
 
 
-def attempt_each(fit: Callable[[T], R], groups: Sequence[T], lazy: bool) -> list[R | ProxsurrError]:
-    """Give each group's result, or its refusal. Those of a `lazy` frame share their passes."""
-    attempt = partial(_attempt, fit)
+def in_step(calls: Sequence[Callable[[], Any]], lazy: bool) -> list[Any]:
+    """Give each call's result. On a `lazy` frame, they share their passes."""
     if not lazy:
-        return list(map(attempt, groups))
-    batches = (groups[start : start + _IN_STEP] for start in range(0, len(groups), _IN_STEP))
-    return [found for batch in batches for found in _in_step(attempt, batch)]
+        return [call() for call in calls]
+    batches = (calls[start : start + _IN_STEP] for start in range(0, len(calls), _IN_STEP))
+    return [found for batch in batches for found in _on_threads(batch)]
+
+
+def attempt_each(fit: Callable[[T], R], groups: Sequence[T], lazy: bool) -> list[R | ProxsurrError]:
+    """Give each group's result, or its refusal."""
+    return in_step([partial(_attempt, fit, group) for group in groups], lazy)
 
 
 def _attempt(fit: Callable[[T], R], group: T) -> R | ProxsurrError:
@@ -47,18 +51,18 @@ def _attempt(fit: Callable[[T], R], group: T) -> R | ProxsurrError:
         return error
 
 
-def _in_step(fit: Callable[[T], R], groups: Sequence[T]) -> list[R]:
+def _on_threads(calls: Sequence[Callable[[], R]]) -> list[R]:
     waiting: SimpleQueue[_Pass | None] = SimpleQueue()
 
-    def run(group: T) -> R:
+    def run(call: Callable[[], R]) -> R:
         _WAITING.set(waiting)
         try:
-            return fit(group)
+            return call()
         finally:
             waiting.put(None)
 
-    with ThreadPoolExecutor(len(groups)) as pool:
-        results, active = [pool.submit(run, group) for group in groups], len(groups)
+    with ThreadPoolExecutor(len(calls)) as pool:
+        results, active = [pool.submit(run, call) for call in calls], len(calls)
         passes: list[_Pass] = []
         try:
             while active:
@@ -78,11 +82,11 @@ def _in_step(fit: Callable[[T], R], groups: Sequence[T]) -> list[R]:
 
 
 def _answer(passes: list[_Pass]) -> None:
-    """Compute some passes. If one is refused, halve them until its group is found."""
-    from dask.base import compute
+    """Compute some passes. If one is refused, halve them until its call is found."""
+    from dask.delayed import delayed
 
     try:
-        values = compute(*(delayed for delayed, _ in passes))
+        values = computed(delayed(list)([own for own, _ in passes]))
     except ProxsurrError as error:
         if len(passes) == 1:
             passes[0][1].set_exception(error)

@@ -99,10 +99,11 @@ class Rows:
 
     def level_sums(self, category: int, combination: Floats | None = None) -> Floats:
         """Sum a combination (K, m), or every column, in each level of a category: (levels, m)."""
-        chosen = np.eye(len(self.names)) if combination is None else combination
         if self.absorbed and category in self.absorbed.which:
+            chosen = np.eye(len(self.names)) if combination is None else combination
             return self.absorbed.level_sums(list(self.absorbed.which).index(category), chosen)
-        shape = len(self.categories[category].labels), chosen.shape[1]
+        width = len(self.names) if combination is None else combination.shape[1]
+        shape = len(self.categories[category].labels), width
         return self.reduce(partial(_level_sums, category, shape, combination), added)
 
     def cells(self, category: int, column: Floats) -> UnitSums:

@@ -10,6 +10,7 @@ from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import quadratic_form
 from proxsurr.core.family import GAUSSIAN, tangent_columns
+from proxsurr.core.lockstep import in_step
 from proxsurr.core.meat import measure
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.regression import LinearIV
@@ -88,8 +89,18 @@ class FittedBridge(_Bridge):
             return ReducedForm(self.coefficients, 0, np.zeros(0), 0.0)
         if self.measured_form is not None:
             return self.measured_form
-        reduced = fit_reduced_form(self.moments)
-        return replace(reduced, stage=self.variance.measured(reduced.stage))
+        passes = (
+            partial(fit_reduced_form, self.moments),
+            partial(self.variance.measured, equations_of(self.moments).stage),
+        )
+        reduced, stage = in_step(passes, self.design.rows.parts.lazy)
+        return replace(reduced, stage=stage)
+
+    def catch_up(self) -> None:
+        """On Dask, make the passes that have waited, in one read."""
+        if self.design.rows.parts.lazy:
+            waiting = lambda: self.j_statistic, lambda: self.outcome_range, lambda: self.reduced
+            in_step(waiting, lazy=True)
 
     def stage(self, outcomes: Floats) -> Stage:
         """Give the coefficients of some outcomes, for a joint covariance with other stages."""
@@ -97,6 +108,7 @@ class FittedBridge(_Bridge):
 
     def stored(self) -> StoredBridge:
         """Let go of the rows and clusters."""
+        self.catch_up()
         shared = {field.name: getattr(self, field.name) for field in fields(_Bridge)}
         shared["coefficients"] = without_clusters(self.coefficients)
         shared |= {"j_statistic": self.j_statistic, "outcome_range": self.outcome_range}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.inference import Inference
+from proxsurr.core.lockstep import in_step
 from proxsurr.core.stage import Stage
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
@@ -125,18 +127,17 @@ def estimate_each(
     """Do so for several bridges. Those whose designs have the same rows share their passes."""
     pairs, found = list(zip(bridges, designs, strict=True)), []
     regressions = [_regression(bridge, design, estimand, variance) for bridge, design in pairs]
-    passed = measure_each(regressions, bridges, variance)
     indices = [
         index_combination(regression.design, bridge.coefficients.values)
         for regression, bridge in zip(regressions, bridges, strict=True)
     ]
-    tested = _imbalances(regressions, indices, variance)
-    for number, (bridge, design) in enumerate(pairs):
-        regression, index, (measured, on_proxies) = (
-            regressions[number],
-            indices[number],
-            passed[number],
-        )
+    passes = (
+        partial(measure_each, regressions, bridges, variance),
+        partial(_imbalances, regressions, indices, variance),
+    )
+    passed, tested = in_step(passes, designs[0].rows.parts.lazy)
+    for number, ((bridge, design), regression) in enumerate(zip(pairs, regressions, strict=True)):
+        index, (measured, on_proxies) = indices[number], passed[number]
         effects = regression.effects(measured.own)
         if variance.corrected and bridge.family == GAUSSIAN:
             regression.check_events_seen(bridge.coefficients.values, effects, variance)

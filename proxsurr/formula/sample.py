@@ -13,6 +13,7 @@ import pandas as pd
 from proxsurr.core.arrays import Mask, Positions
 from proxsurr.core.blocks import Category, united
 from proxsurr.core.cached import cached_property
+from proxsurr.core.lockstep import in_step
 from proxsurr.core.partitions import Partitions, zipped
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.columns import Description, normalise, surely_finite
@@ -156,16 +157,21 @@ class Sample:
         return {}
 
     @cached_property
+    def used_labels(self) -> dict[str, pd.Index]:
+        """The labels that have rows, of the cluster column and of each category."""
+        return _used_labels(self.source, self.parts)
+
+    @property
     def cluster_labels(self) -> pd.Index | None:
         """The labels of the clusters that have rows."""
-        return None if self.groups is None else united([self.parts.reduce(_used_clusters, united)])
+        return None if self.groups is None else self.used_labels[self.groups]
 
     @cached_property
     def categories(self) -> tuple[Category, ...]:
         """The absorbed columns and then the tracked ones, with the labels that have rows."""
         found = []
         for name in (*self.source.absorb, *self.source.tracked):
-            labels = self.parts.reduce(partial(_used_levels, name), united)
+            labels = self.used_labels[name]
             if labels.dtype.kind not in "iM":
                 check_spellings("level", {f"column {name!r} of {self.label}": labels})
             found.append(Category(name, labels, name in self.source.absorb))
@@ -238,7 +244,9 @@ def _read_sample(source: Input, columns: Iterable[str], allow_empty: bool) -> Sa
     # The frame stays behind, since a worker needs only its partition.
     options = source._replace(frame=None)  # type: ignore[arg-type]
     pairs = frame.partitions(needed).map(partial(_read, label, names, options))
-    parts, facts = pairs.map(itemgetter(0)), pairs.collect(itemgetter(1))
+    parts = pairs.map(itemgetter(0))
+    passes = partial(pairs.collect, itemgetter(1)), partial(_used_labels, source, parts)
+    facts, labels = in_step(passes, frame.lazy)
 
     faults: Faults = sum((own.faults for own in facts), Counter())
     if faults:
@@ -259,6 +267,7 @@ def _read_sample(source: Input, columns: Iterable[str], allow_empty: bool) -> Sa
     }
     kinds = frozenset(kind for own in facts for kind in own.cluster_kinds)
     sample = Sample(source, parts, nobs, total, dropped, descriptions, kinds)
+    vars(sample).update(used_labels=labels)
     for name in names:
         found = [own.counts.get(name) for own in facts if own.nobs]
         if found and None not in found:
@@ -392,11 +401,18 @@ def _sizes(partitions: list[Partition]) -> list[int]:
     return [partition.nobs for partition in partitions]
 
 
-def _used_clusters(partition: Partition) -> pd.Index:
-    assert partition.cluster_labels is not None
-    return partition.cluster_labels[np.flatnonzero(np.bincount(partition.kept(partition.clusters)))]
+def _used_labels(source: Input, parts: Partitions[Partition]) -> dict[str, pd.Index]:
+    if not (names := _ids(source)):
+        return {}
+    found = parts.reduce(partial(_partition_labels, names, source.groups), _each_united)
+    return dict(zip(names, _each_united([found]), strict=True))
 
 
-def _used_levels(name: str, partition: Partition) -> pd.Index:
-    codes, labels = partition.levels[name]
-    return labels[np.flatnonzero(np.bincount(partition.kept(codes) + 1)[1:])]
+def _partition_labels(names: list[str], groups: str | None, partition: Partition) -> list[pd.Index]:
+    clusters: Any = partition.clusters, partition.cluster_labels
+    coded = (clusters if name == groups else partition.levels[name] for name in names)
+    return [own[np.flatnonzero(np.bincount(partition.kept(codes) + 1)[1:])] for codes, own in coded]
+
+
+def _each_united(parts: list[list[pd.Index]]) -> list[pd.Index]:
+    return [united(list(own)) for own in zip(*parts, strict=True)]

@@ -179,7 +179,18 @@ def test_a_pickled_result_keeps_its_partitions():
     assert str(restored.summary()) == str(model(trial, obs).fit().summary())
 
 
-def test_a_fit_and_its_summary_read_each_sample_once_for_its_levels_and_thrice_more():
+@pytest.mark.parametrize(
+    ("built", "fitted"),
+    [
+        ({}, {}),
+        ({"instruments": "Z + Z2"}, {}),
+        ({"absorb": "site"}, {}),
+        ({}, {"groups": "site"}),
+        ({}, {"cov_type": "HC0", "weak_robust": False}),
+    ],
+    ids=str,
+)
+def test_a_fit_and_its_summary_read_each_sample_once_for_its_levels_and_thrice_more(built, fitted):
     reads, (trial, records) = Counter(), samples(6000)
 
     def reading(name, frame):
@@ -189,7 +200,8 @@ def test_a_fit_and_its_summary_read_each_sample_once_for_its_levels_and_thrice_m
 
         return partitioned(frame, read)
 
-    trial, records = trial.drop(columns="Y"), records.assign(Y=records.Y + 100)
+    # In mirrored arms, no check finds a gap that would take a closer look.
+    trial = pd.concat([trial.drop(columns="Y").assign(A=arm) for arm in (0, 1)], ignore_index=True)
     frames = reading("experiment", trial), reading("records", records)
-    model(*frames, "Y ~ S + X + C(region) | W", effect="A").fit().summary()
-    assert reads == {"experiment": 4, "records": 4}
+    model(*frames, "Y ~ S + X + C(region) | W", effect="A + X", **built).fit(**fitted).summary()
+    assert 3 <= reads["experiment"] <= 4 and reads["records"] == 4

@@ -18,7 +18,7 @@ from proxsurr.core.meat import Sums
 from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows
 
-_SAME, _MOST_CANCELLED = 1e-22, 1e3  # Both are ratios of sums of squares.
+_SAME = 1e-22  # Of the residual's sum of squares.
 
 
 class Rotation(NamedTuple):
@@ -62,14 +62,13 @@ def rotations(rows: Rows, sets: Sequence[Sequence[Plan]]) -> list[Rotation]:
 
 
 def _mix(rows: Rows, plan: Plan, source: Plan) -> Floats | None:
-    """Give C (1, r), if C @ the source's residuals is the plan's, without much cancelling."""
+    """Give C (1, r), if C @ the source's residuals is the plan's."""
     ours, theirs, product = plan.residuals, source.residuals, rows.cross_product
     if not (plan.on_terms and source.on_terms and len(ours) == 1 < len(theirs)):
         return None
-    if not rows.well_conditioned:
+    if not rows.well_conditioned:  # Too much could cancel.
         return None
     among = theirs @ product @ theirs.T
     mix = np.linalg.lstsq(among, theirs @ product @ ours.T, rcond=None)[0].T
     left, size = ((own @ product @ own.T).item() for own in (ours - mix @ theirs, ours))
-    sound = abs(left) <= _SAME * size and mix[0] ** 2 @ np.diag(among) <= _MOST_CANCELLED * size
-    return mix if sound else None
+    return mix if abs(left) <= _SAME * size else None

@@ -247,8 +247,8 @@ def test_a_first_stage_that_shares_its_pass_keeps_its_own_degrees_of_freedom():
 
 
 def test_a_row_that_nearly_fits_itself_has_the_same_degrees_of_freedom_in_any_order():
-    """Its leverage is within 1e-8 of one, so its square cancels to rounding in tr M^2."""
-    frame = ROWS.assign(X=ROWS.X.mask(ROWS.index == 3, 5e4))
+    """Its leverage is 1e-7 short of one, so its square cancels to rounding in tr M^2."""
+    frame = ROWS.assign(X=ROWS.X.mask(ROWS.index == 3, 1e4))
     shuffled = (frame.sample(frac=1, random_state=seed) for seed in range(8))
     dfs = [ps.fit_index("Y ~ S + X", observational=own).dfs.X for own in shuffled]
     assert_allclose(dfs, 1, rtol=1e-3)

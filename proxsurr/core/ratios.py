@@ -68,13 +68,28 @@ class _Ratios:
         weights, finite = np.eye(len(self.weights))[:, None], np.isfinite(hints).all(axis=1)
         scales = np.ones(len(hints))
         scales[finite] = np.ptp(hints[finite], axis=1) / 2
-        return invert(
+        sets = invert(
             lambda which, nulls: self.pvalues(weights[which], nulls[:, None]),
             alpha,
             self.best,
             scales,
             hints,
         )
+        # At zero the numerator stands alone, and has its exact degrees of freedom, not a bound.
+        rejected = self.pvalues(weights, np.zeros((len(weights), 1))) < alpha
+        given = zip(sets, self.best, rejected, strict=True)
+        return [_short_of_zero(own, best) if cut else own for own, best, cut in given]
 
     def _ratios(self, values: Floats) -> Floats:
         return values[-len(self.over) :] / values[self.over]
+
+
+def _short_of_zero(pieces: Intervals, best: float) -> Intervals:
+    """End the piece that holds `best` just before zero, if it runs past that."""
+    end = 1e-6 * best
+    return tuple(
+        ((end, high) if best > 0 else (low, end))
+        if low < min(best, 0) and max(best, 0) < high and np.isfinite(low if best > 0 else high)
+        else (low, high)
+        for low, high in pieces
+    )

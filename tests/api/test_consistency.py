@@ -1,6 +1,8 @@
 """Results do not depend on later fits, on the route to a test, or on another fit's control."""
 
+import dense
 import numpy as np
+import pandas as pd
 import pytest
 from models import conventional, model, samples
 from scipy import stats
@@ -76,3 +78,17 @@ def test_compare_refuses_mixed_controls(kind):
         ps.compare([usual, reverse])
     panels = ps.compare({"usual": [usual, usual], "reverse": [reverse]}).as_frame()
     assert set(panels["panel"]) == {"usual", "reverse"}
+
+
+def test_a_lift_that_is_just_significant_has_an_interval_without_zero():
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(16), np.arange(5, 85, 5))
+    a = 1 * (site % 4 == 0)
+    y = 3 + a + rng.normal(size=16)[site] + rng.normal(size=len(site))
+    frame = pd.DataFrame({"A": a, "X": rng.normal(size=16)[site], "Y": y, "site": site})
+    result = dense.experiment_alone(frame, "A + X", estimand="regression").fit(
+        groups={"experimental": "site"}
+    )
+    level = result.pvalues.A
+    assert result.lift.pvalues.iloc[0] == pytest.approx(level)
+    assert 0 in result.lift.confidence_set(alpha=0.999 * level)
+    assert 0 not in result.lift.confidence_set(alpha=1.001 * level)

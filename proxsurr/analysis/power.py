@@ -8,7 +8,7 @@ second is l'Vl, for the bridge's covariance V and the gaps l in its terms that m
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -88,6 +88,15 @@ class PlannedExperiment:
         needed = critical * np.sqrt(ratio(variances, 1 - (critical * relative) ** 2, np.inf))
         estimates = np.outer([1, -1], effect + draws.errors)
         return float(scipy.special.ndtr((estimates - needed) / spread).sum(axis=0).mean())
+
+    def power_range(self, effect: float, rows: float) -> tuple[float, float]:
+        """Give the power if the pilot's variances are two standard errors too low, or too high."""
+        control, treated = self.pilot.control, self.pilot.treated
+        pilots = (
+            self.pilot._replace(control=control.moved(z), treated=treated.moved(z)) for z in (2, -2)
+        )
+        low, high = (replace(self, pilot=pilot).power(effect, rows) for pilot in pilots)
+        return low, high
 
     def detectable(self, power: float, rows: float, sign: float = 1) -> float:
         """Give the smallest size of effect that has some power, which is infinite if none has."""

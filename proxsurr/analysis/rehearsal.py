@@ -19,17 +19,20 @@ _LONG_TAILS, _ROWS_PER_KURTOSIS = 5, 200
 
 
 class Spread(NamedTuple):
-    """The `values` that a row's residual takes, with mean zero, and their `chances`."""
+    """The `values` that some `rows`' residuals take, with mean zero, and their `chances`."""
 
     values: Floats
     chances: Floats
+    rows: float
 
     @classmethod
     def of(cls, counts: Floats, sums: Floats, variance: float) -> Spread:
         """Take each bin's mean from its rows and their sum, and restore the `variance`."""
         chances, values = counts[counts > 0] / counts.sum(), sums[counts > 0] / counts[counts > 0]
         values = values - chances @ values
-        return cls(values * np.sqrt(variance / max(chances @ values**2, 1e-300)), chances)
+        return cls(
+            values * np.sqrt(variance / max(chances @ values**2, 1e-300)), chances, counts.sum()
+        )
 
     @property
     def variance(self) -> float:
@@ -40,6 +43,11 @@ class Spread(NamedTuple):
     def kurtosis(self) -> float:
         """Its kurtosis."""
         return float(self.chances @ self.values**4) / max(self.variance**2, 1e-300)
+
+    def moved(self, errors: float) -> Spread:
+        """Move the log of the variance by so many of its standard errors, sqrt((k - 1) / n)."""
+        error = np.sqrt(max(self.kurtosis - 1, 0) / self.rows)
+        return self._replace(values=self.values * np.exp(errors * error / 2))
 
 
 class Rehearsal(NamedTuple):
@@ -61,7 +69,7 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
     ):
         return None
     rng, means, tails = np.random.default_rng(0), [], np.empty((2, 3, _DRAWS))
-    for (values, chances), count, sums in zip(spreads, counts, tails, strict=True):
+    for (values, chances, _), count, sums in zip(spreads, counts, tails, strict=True):
         drawn = rng.multinomial(int(count), chances, _DRAWS)
         means.append(drawn @ values / count)
         sums[:] = power_sums(values - means[-1][:, None], drawn)

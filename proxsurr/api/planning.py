@@ -125,6 +125,13 @@ class PowerAnalysis(Displayed):
             np.nan if np.isnan(self.effect_size) else self._plan.power(self.effect_size, self.rows)
         )
 
+    @cached_property
+    def power_range(self) -> tuple[float, float]:
+        """The power if the pilot's variances are off by two standard errors, either way."""
+        if np.isnan(self.effect_size):
+            return np.nan, np.nan
+        return self._plan.power_range(self.effect_size, self.rows)
+
     @property
     def se(self) -> float:
         """The estimate's standard deviation. With long tails, `bse` is mostly larger."""
@@ -156,4 +163,4 @@ class PowerAnalysis(Displayed):
         }
         found = {"power": self.power, "se": self.se, "floor": self.floor, "mde": self.mde}
         figures = given | found | {"rows_needed": self.rows_needed}
-        return plan_table(self._outcome, self._plan, figures, self.assumption)
+        return plan_table(self._outcome, self._plan, figures, self.power_range, self.assumption)

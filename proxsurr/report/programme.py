@@ -87,7 +87,11 @@ def backtest_section(figures: Mapping[str, float], decisions: pd.DataFrame) -> T
 
 
 def plan_table(
-    outcome: str, plan: PlannedExperiment, figures: Mapping[str, float], assumption: str
+    outcome: str,
+    plan: PlannedExperiment,
+    figures: Mapping[str, float],
+    power_range: tuple[float, float],
+    assumption: str,
 ) -> Table:
     """Show a plan. Figures that need an effect size are NaN without one."""
 
@@ -98,11 +102,13 @@ def plan_table(
         return "" if np.isnan(value) else count(int(value)) if whole else significant(value, 4)
 
     target = f"{figures['target_power']:.0%} power"
+    low, high = power_range
     roles = {
         "Rows": f"{shown('rows', whole=True)}, {100 * plan.treated_share:g}% treated",
         "Test": f"two-sided, at {100 * plan.alpha:g}%",
         "Effect size": shown("effect_size"),
         "Power": shown("power"),
+        "Within the pilot's noise": "" if np.isnan(low) else f"{low:.2f} to {high:.2f}",
         "Standard error": shown("se"),
         "Its floor": shown("floor"),
         f"Rows for {target}": shown("rows_needed", whole=True),

@@ -168,3 +168,11 @@ def test_an_index_widened_for_long_tails_raises_the_margin_and_not_the_noise():
     own = np.sqrt(plan.se**2 - plan.floor**2)
     needed = 1.959964 * own / np.sqrt(1 - (1.959964 * plan.floor) ** 2)
     assert plan.power == pytest.approx(stats.norm.sf(needed, 1, np.hypot(own, noise)), abs=0.003)
+
+
+def test_the_range_of_power_is_that_of_the_pilots_variance():
+    plan = index.power(pilot, 0.1, 2000)
+    error = np.sqrt((stats.kurtosis(pilot.P, fisher=False) - 1) / len(pilot))
+    rescaled = [index.power(pilot, 0.1, round(2000 * np.exp(z * error))).power for z in (-2, 2)]
+    assert plan.power_range == pytest.approx(rescaled, abs=1e-3)
+    assert f"{plan.power_range[0]:.2f} to" in str(plan.summary())

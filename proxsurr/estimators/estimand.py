@@ -49,7 +49,8 @@ def interacted_regression(
         narrow = wider.recast(effect=wider["effect"][:count])
         narrow = replace(narrow, under=[columns[:count] for columns in wider.under])
         own = EffectRegression(narrow, given.estimand)
-        _check_gap(given, own.effects(own.of_outcomes(same_outcome)), theirs, sizes)
+        bent = found.bends is not None and found.bends.plainly
+        _check_gap(given, own.effects(own.of_outcomes(same_outcome)), theirs, sizes, bent)
     needed = found.vary or sizes.max() > _GAP_OVER_ERRORS
     return interacted if variance.corrected and needed else None
 
@@ -61,7 +62,9 @@ def _second_regression(given: EffectRegression, found: Imbalance) -> EffectRegre
     return _with_interactions(bent, sloped, found.stratified, found.plainly) or bent
 
 
-def _check_gap(additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats) -> None:
+def _check_gap(
+    additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats, bent: bool
+) -> None:
     """Refuse additive effects that plainly differ from the interacted, by `sizes` of their SEs."""
     differences = stack([ours, theirs]).combine(np.kron([-1, 1], np.eye(len(sizes))))
     pvalues = Variance("robust").estimate(differences).table()["pvalue"] * len(sizes)
@@ -69,13 +72,21 @@ def _check_gap(additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Fl
     if plain.any():
         worst = np.argmax(sizes * plain)
         meant = "effect on the treated" if additive.estimand == "att" else "effect"
-        raise ProxsurrError(
-            f"In {additive.rows.label}, the chance of treatment and the effect both vary with the "
-            f"covariates, so the additive regression's {ours.values[worst]:.4g} is not the "
-            f"average {meant}, which is about {theirs.values[worst]:.4g}. For the average, "
+        cause = "the chance of treatment and the effect both vary with the covariates"
+        remedy = (
             'interact the treatment A with those covariates X, as in effect="A * (X)", or '
-            '"A * C(x)" for strata. For small strata, interact it with whatever set their '
-            "chances. Where the chance falls and rises along X, add its square. For the additive "
+            '"A * C(x)" for strata. For small strata, interact it with whatever set their chances'
+        )
+        if bent:
+            cause = "the chance of treatment and the outcome are both curved in a covariate"
+            remedy = (
+                'give that covariate X its shape, as in effect="A * (X + I(X**2))" or '
+                '"A * bs(X, df=5)". With "A * (X)" alone, the interval covers but is long'
+            )
+        raise ProxsurrError(
+            f"In {additive.rows.label}, {cause}, so the additive regression's "
+            f"{ours.values[worst]:.4g} is not the average {meant}, which is about "
+            f"{theirs.values[worst]:.4g}. For the average, {remedy}. For the additive "
             'coefficient as it is, pass estimand="regression".'
         )
 

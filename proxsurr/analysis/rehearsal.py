@@ -12,7 +12,7 @@ import numpy as np
 
 from proxsurr.core.arm_means import arms_meat, arms_shape
 from proxsurr.core.arrays import Floats
-from proxsurr.core.working import power_sums
+from proxsurr.core.shape import power_sums
 
 _DRAWS = 4000
 _LONG_TAILS, _ROWS_PER_KURTOSIS = 5, 200

@@ -9,8 +9,9 @@ import numpy as np
 from proxsurr.core.arrays import Floats
 from proxsurr.core.leverage import ALL_EXACT
 from proxsurr.core.meat import Meat, Source
+from proxsurr.core.shape import Shape
 from proxsurr.core.survey import EXACT_ROW
-from proxsurr.core.working import Bound, Moments, Shape, WorkingModel
+from proxsurr.core.working import Bound, Moments, WorkingModel
 
 
 def contrasts(arms: int) -> Floats:

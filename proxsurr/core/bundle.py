@@ -45,10 +45,8 @@ class Bundle:
         fitted, self.fitted = _distinct_rows([plan.fitted for plan in plans])
         self.directions, self.along = distinct([plan.directions for plan in plans])
         self.on_terms = [plans[self.along.index(i)].on_terms for i in range(len(self.directions))]
-        self.residual_count, stacked = (
-            len(residuals),
-            np.vstack([self.first.terms, *residuals, *fitted]),
-        )
+        self.residual_count = len(residuals)
+        stacked = np.vstack([self.first.terms, *residuals, *fitted])
         used = 1 + np.flatnonzero(stacked.any(axis=0)).max(initial=0)
         self._combinations = stacked[:, :used].copy()
 
@@ -106,15 +104,12 @@ class Bundles:
     def scores(self, deleted: bool, block: Block) -> list[Floats]:
         """Give each set's scores (size, n), times the root of each row's count."""
         found, roots = self.factors(self.evaluate(block.per_copy()), deleted), np.sqrt(block.copies)
-        return [
-            products(
-                [
-                    (left * roots, plan.directions @ right if plan.on_terms else right)
-                    for plan, (left, right) in zip(plans, own, strict=True)
-                ]
-            )
-            for plans, own in zip(self.sets, found, strict=True)
-        ]
+        scores = []
+        for plans, factors in zip(self.sets, found, strict=True):
+            pairs = zip(plans, factors, strict=True)
+            turned = [(e * roots, p.directions @ a if p.on_terms else a) for p, (e, a) in pairs]
+            scores.append(products(turned))
+        return scores
 
 
 def bundled(sets: Sequence[Sequence[Plan]]) -> dict[tuple[int, ...], Bundles]:

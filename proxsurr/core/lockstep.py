@@ -62,9 +62,11 @@ def _on_threads(calls: Sequence[Callable[[], R]]) -> list[R]:
             waiting.put(None)
 
     with ThreadPoolExecutor(len(calls)) as pool:
-        results, active = [pool.submit(run, call) for call in calls], len(calls)
+        results: list[Future[R]] = []
         passes: list[_Pass] = []
         try:
+            results.extend(pool.submit(run, call) for call in calls)
+            active = len(calls)
             while active:
                 if len(passes) == active:
                     _answer(passes)

@@ -7,8 +7,9 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.meat import Meat, Source, together
+from proxsurr.core.shape import Shape
 from proxsurr.core.stage import Stage
-from proxsurr.core.working import Bound, Moments, Shape, WorkingModel
+from proxsurr.core.working import Bound, Moments, WorkingModel
 from proxsurr.storage.arrays import (
     LARGEST,
     count,

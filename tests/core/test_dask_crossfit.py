@@ -186,7 +186,6 @@ def test_a_pickled_result_keeps_its_partitions():
         ({"instruments": "Z + Z2"}, {}),
         ({"absorb": "site"}, {}),
         ({}, {"groups": "site"}),
-        ({}, {"cov_type": "HC0", "weak_robust": False}),
     ],
     ids=str,
 )

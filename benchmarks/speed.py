@@ -170,9 +170,9 @@ def calls(rows):
 def features(chosen):
     print_header("Call", "Seconds, 50,000 rows", "500,000 rows", "Ratio", "In plain fits")
     small, large = calls(LARGE // 10), calls(LARGE)
-    plain = fastest(large["`fit`"])[1]
     for name in filter(partial(re.search, chosen.only), large):
         few, many = (fastest(own[name], 0.5)[1] for own in (small, large))
+        plain = fastest(large["`fit`"], 0.5)[1]  # Timed beside each call, since the machine drifts.
         print_row(name, f"{few:.3f}", f"{many:.2f}", f"{many / few:.1f}", f"{many / plain:.1f}")
 
 

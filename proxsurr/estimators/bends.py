@@ -22,12 +22,13 @@ _ROWS_PER_SQUARE, _ROWS_PER_HINGE = 10, 100
 
 
 class Bends(NamedTuple):
-    """Some `standardised` covariates (K, m), whose squares the arms may differ on.
+    """Some `columns`, also as `standardised` (K, m), whose squares the arms may differ on.
 
     That may bias the estimates for the outcomes that are `affected` (r,). The arms may differ
     `plainly`, and then do so clearly on the squares of those `alone` (m,).
     """
 
+    columns: Positions
     standardised: Floats
     affected: Mask
     plainly: bool
@@ -40,10 +41,10 @@ class Bends(NamedTuple):
         A test of all the squares has little power among many covariates. What biases an estimate
         is the arms' gap on the outcome's own regression on them, so that is tested too.
         """
-        standardised = _standardised(given, columns)
+        columns, standardised = _standardised(given, columns)
         count, none = standardised.shape[1], np.zeros(outcomes.shape[1], dtype=bool)
         if not count:
-            return cls(standardised, none, False, none[:0])
+            return cls(columns, standardised, none, False, none[:0])
         arms = given.beyond_covariates(given.design.combination("arms"))
         linear = np.hstack([given.rows.constant, standardised, arms])
         factored = linear.shape[1] + count
@@ -74,7 +75,12 @@ class Bends(NamedTuple):
             affected = none | differ(squares, VARY_BELOW)
         plainly = bool(affected.all()) and differ(squares, PLAIN_BELOW)
         alone = [plainly and differ(own, _CLEAR_BELOW) for own in squares.T[:, :, None]]
-        return cls(standardised, affected, plainly, np.array(alone))
+        return cls(columns, standardised, affected, plainly, np.array(alone))
+
+    @property
+    def curved(self) -> Positions:
+        """The columns along which the chance plainly bends, as far as that can be told."""
+        return self.columns[self.alone if self.alone.any() else self.alone | self.plainly]
 
     def added_to(self, given: EffectRegression) -> EffectRegression | None:
         """Give the regression the part "added", if there are rows enough.
@@ -99,12 +105,12 @@ class Bends(NamedTuple):
         return EffectRegression(wider, given.estimand, strict=False)
 
 
-def _standardised(given: EffectRegression, columns: Positions) -> Floats:
-    """Standardise those that are not dummies, as they were before any absorbing: (K, m)."""
+def _standardised(given: EffectRegression, columns: Positions) -> tuple[Positions, Floats]:
+    """Give those that are not dummies, and standardise them as they were before absorbing."""
     rows, before = given.rows, given.design.raw.rows
     squares, sums = np.diag(before.cross_product)[columns], before.cross_product[CONSTANT, columns]
     numbers = columns[np.abs(squares - sums) > 1e-12 * squares]
-    return rows.centred(rows.raw(rows.combination(numbers))) / before.deviations[numbers]
+    return numbers, rows.centred(rows.raw(rows.combination(numbers))) / before.deviations[numbers]
 
 
 def _at_knots(given: EffectRegression, standardised: Floats) -> Floats:

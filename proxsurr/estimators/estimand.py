@@ -10,7 +10,7 @@ from proxsurr.core.association import PLAIN_BELOW
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.stage import Stage, stack
 from proxsurr.core.variance import Variance
-from proxsurr.errors import ProxsurrError
+from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.chances import Chances
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.imbalance import Imbalance, arms_differ_by_stratum
@@ -49,8 +49,8 @@ def interacted_regression(
         narrow = wider.recast(effect=wider["effect"][:count])
         narrow = replace(narrow, under=[columns[:count] for columns in wider.under])
         own = EffectRegression(narrow, given.estimand)
-        bent = found.bends is not None and found.bends.plainly
-        _check_gap(given, own.effects(own.of_outcomes(same_outcome)), theirs, sizes, bent)
+        curved = rows.named(found.bends.curved) if found.bends else []
+        _check_gap(given, own.effects(own.of_outcomes(same_outcome)), theirs, sizes, curved)
     needed = found.vary or sizes.max() > _GAP_OVER_ERRORS
     return interacted if variance.corrected and needed else None
 
@@ -63,7 +63,7 @@ def _second_regression(given: EffectRegression, found: Imbalance) -> EffectRegre
 
 
 def _check_gap(
-    additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats, bent: bool
+    additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats, curved: list[str]
 ) -> None:
     """Refuse additive effects that plainly differ from the interacted, by `sizes` of their SEs."""
     differences = stack([ours, theirs]).combine(np.kron([-1, 1], np.eye(len(sizes))))
@@ -77,11 +77,11 @@ def _check_gap(
             'interact the treatment A with those covariates X, as in effect="A * (X)", or '
             '"A * C(x)" for strata. For small strata, interact it with whatever set their chances'
         )
-        if bent:
-            cause = "the chance of treatment and the outcome are both curved in a covariate"
+        if curved:
+            cause = f"the chance of treatment and the outcome are both curved in {listing(curved)}"
             remedy = (
-                'give that covariate X its shape, as in effect="A * (X + I(X**2))" or '
-                '"A * bs(X, df=5)". With "A * (X)" alone, the interval covers but is long'
+                f"keep the terms of effect=, add I({curved[0]}**2) or bs({curved[0]}, df=5), and "
+                "interact the treatment with them all"
             )
         raise ProxsurrError(
             f"In {additive.rows.label}, {cause}, so the additive regression's "

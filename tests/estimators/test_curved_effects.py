@@ -54,9 +54,10 @@ def test_a_chance_that_falls_and_rises_is_covered(effect, depth):
 
 def test_a_plain_u_is_refused_for_an_additive_effect_and_its_square_is_a_way_on():
     frame = u_shaped(0, 0.4).assign(X=lambda f: f.X - 1e4)
-    with pytest.raises(ps.ProxsurrError, match="both curved in a covariate"):
-        experiment_alone(frame, "A + X").fit()
-    fit = experiment_alone(frame, "A * (X + I(X**2))").fit()
+    frame["V"] = np.random.default_rng(1).standard_normal(len(frame))
+    with pytest.raises(ps.ProxsurrError, match=r"curved in 'X', .* add I\(X\*\*2\)"):
+        experiment_alone(frame, "A + V + X").fit()
+    fit = experiment_alone(frame, "A * (V + X + I(X**2))").fit()
     assert abs(fit.params.A - 1) < 3 * fit.bse.A < 0.3
 
 

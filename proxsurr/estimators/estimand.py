@@ -58,7 +58,9 @@ def interacted_regression(
 def _second_regression(given: EffectRegression, found: Imbalance) -> EffectRegression | None:
     if found.bends is None or (bent := found.bends.added_to(given)) is None:
         return _with_interactions(given, found.sloped, found.stratified, found.plainly)
-    sloped = np.r_[found.sloped, np.intersect1d(bent.design["added"], bent.covariates)]
+    # An arm may have only a row or two beyond a hinge, so all arms share its slope.
+    squares = bent.design["added"][: len(found.bends.columns)]
+    sloped = np.r_[found.sloped, np.intersect1d(squares, bent.covariates)]
     return _with_interactions(bent, sloped, found.stratified, found.plainly) or bent
 
 

@@ -151,7 +151,7 @@ class Experiment:
             raise ProxsurrError(
                 f"The bridge's terms in the treatment {name!r} do not tell its arms apart. It must "
                 f"vary in the observational sample, within any absorbed levels, and with "
-                f" several arms be written C({name})."
+                f"several arms be written C({name})."
             )
         if as_number and not isinstance(records, Sample) and set(known) != {0, 1}:
             raise ProxsurrError(

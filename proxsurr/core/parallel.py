@@ -17,7 +17,7 @@ R = TypeVar("R")
 
 _QUIET_SECONDS = 2
 _LIMITING = Lock()
-_LENT = ContextVar("lent", default=1)
+_LENT: ContextVar[ThreadPoolExecutor | None] = ContextVar("lent", default=None)
 
 
 @contextmanager
@@ -30,18 +30,17 @@ def one_blas_thread(lend: bool = False) -> Iterator[None]:
         if _LIMITING.acquire(blocking=False):
             stack.callback(_LIMITING.release)
             limit = stack.enter_context(_thread_pools(len(sys.modules)).limit(limits=1))
-            threads = limit.get_original_num_threads().get("blas") if lend else None
-            stack.callback(_LENT.reset, _LENT.set(threads or 1))
+            threads = (limit.get_original_num_threads().get("blas") or 1) if lend else 1
+            pool = stack.enter_context(ThreadPoolExecutor(threads)) if threads > 1 else None
+            stack.callback(_LENT.reset, _LENT.set(pool))
         yield
 
 
 def on_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Apply a function to some items, on as many threads as BLAS would use."""
     with one_blas_thread(lend=True):
-        if min(_LENT.get(), len(items)) == 1:
-            return list(map(function, items))
-        with ThreadPoolExecutor(_LENT.get()) as pool:
-            return list(pool.map(function, items))
+        pool = _LENT.get() if len(items) > 1 else None
+        return list(pool.map(function, items) if pool else map(function, items))
 
 
 @lru_cache(maxsize=1)

@@ -130,13 +130,14 @@ def fit_bridges(
 ) -> list[FittedBridge]:
     """Fit several bridges. Those whose designs have the same rows share their passes."""
     check_choice("method", method, METHODS)
-    solved = [_solve(own, method, family) for own, family in zip(designs, families, strict=True)]
-    forms = {m: equations_of(m) for m, _ in solved if len(m.proxies) and variance.corrected}
-    stages = []
-    for moments, solver in solved:
-        stages.append(moments.expanded(solver.stage(moments.outcome)))
-        stages += [forms[moments].stage] if moments in forms else []
-    bridges, measured = [], iter(variance.measured_each(stages))
+    with designs[0].rows.passing():
+        solved = list(map(partial(_solve, method), designs, families))
+        forms = {m: equations_of(m) for m, _ in solved if len(m.proxies) and variance.corrected}
+        stages = []
+        for moments, solver in solved:
+            stages.append(moments.expanded(solver.stage(moments.outcome)))
+            stages += [forms[moments].stage] if moments in forms else []
+        bridges, measured = [], iter(variance.measured_each(stages))
     for design, (moments, solver) in zip(designs, solved, strict=True):
         coefficients, form = next(measured), forms.get(moments)
         form = form and with_measured(form, next(measured), moments)
@@ -148,7 +149,7 @@ def fit_bridges(
     return bridges
 
 
-def _solve(design: Design, method: str, family: str) -> tuple[BridgeMoments, LinearIV]:
+def _solve(method: str, design: Design, family: str) -> tuple[BridgeMoments, LinearIV]:
     if method == "fgls" and family != GAUSSIAN:
         raise ProxsurrError(f'family={family!r} has its own weights. Drop method="fgls".')
     moments = BridgeMoments(design, family)

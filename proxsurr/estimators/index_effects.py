@@ -126,16 +126,17 @@ def estimate_each(
 ) -> list[IndexEffects]:
     """Do so for several bridges. Those whose designs have the same rows share their passes."""
     pairs, found = list(zip(bridges, designs, strict=True)), []
-    regressions = [_regression(bridge, design, estimand, variance) for bridge, design in pairs]
-    indices = [
-        index_combination(regression.design, bridge.coefficients.values)
-        for regression, bridge in zip(regressions, bridges, strict=True)
-    ]
-    passes = (
-        partial(measure_each, regressions, bridges, variance),
-        partial(_imbalances, regressions, indices, variance),
-    )
-    passed, tested = in_step(passes, designs[0].rows.parts.lazy)
+    with designs[0].rows.passing():
+        regressions = [_regression(bridge, design, estimand, variance) for bridge, design in pairs]
+        indices = [
+            index_combination(regression.design, bridge.coefficients.values)
+            for regression, bridge in zip(regressions, bridges, strict=True)
+        ]
+        passes = (
+            partial(measure_each, regressions, bridges, variance),
+            partial(_imbalances, regressions, indices, variance),
+        )
+        passed, tested = in_step(passes, designs[0].rows.parts.lazy)
     for number, ((bridge, design), regression) in enumerate(zip(pairs, regressions, strict=True)):
         index, (measured, on_proxies) = indices[number], passed[number]
         effects = regression.effects(measured.own)

@@ -1,16 +1,17 @@
 """The joint GMM estimator, against linearmodels, statsmodels and known truths."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from linearmodels.iv import IVGMM
 from models import model, samples, wald
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from oracles import columns, m_estimator_covariance, stacked_iv
 from scipy import stats
 from scipy.linalg import block_diag
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import proxsurr as ps
 
@@ -214,3 +215,13 @@ def test_fits_on_threads_leave_the_blas_threads_as_they_were():
         found = list(pool.map(lambda _: model(exp, obs).fit().params, range(16)))
     assert_allclose(found, [expected] * 16)
     assert threadpool_info() == before
+
+
+def test_a_large_fit_has_the_same_digits_on_any_threads_and_leaves_none_running():
+    frames = samples(250_000)
+    before, found = set(threading.enumerate()), []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            found.append(model(*frames).fit().summary_frame())
+    assert_array_equal(*found)
+    assert set(threading.enumerate()) <= before

@@ -9,7 +9,7 @@ import pandas as pd
 
 from proxsurr.analysis.first_stage import first_stage, weakest
 from proxsurr.api.estimates import Estimates, Heading
-from proxsurr.core.arrays import Floats
+from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.blockwise import Blockwise, Cases
 from proxsurr.core.inference import Inference
 from proxsurr.core.ratios import ratios
@@ -98,7 +98,7 @@ class ExperimentResults(Estimates):
         table.loc[cases >= 0] = np.vstack([found[case] for case in cases[cases >= 0].unique()])
         return table
 
-    def total(self, terms: Sequence[str] | None = None) -> Estimates:
+    def total(self, terms: Sequence[str] | pd.Series | None = None) -> Estimates:
         """Add up some effects, such as those of the launches, with the error that they share.
 
         Effects that were chosen for their size add up to too much, and the interval does not allow
@@ -106,30 +106,31 @@ class ExperimentResults(Estimates):
 
         Parameters
         ----------
-        terms : sequence of str, optional
-            Rows of `params`. By default, all that have an estimate.
+        terms : sequence of str or boolean Series, optional
+            Rows of `params`, or a condition on `table`. By default, all that have an estimate,
+            if each experiment has one treated arm.
 
         Returns
         -------
         Estimates
             The row "total", or with several outcomes one for each, such as ``"Y1:total"``.
         """
-        chosen = self._rows["reason"].isna().to_numpy()
+        chosen, notes = self._rows["reason"].isna().to_numpy(), list(self._heading.notes)
         if terms is not None:
-            named = np.isin(np.arange(len(chosen)), self._positions(listed(terms)))
-            if not named.any() or not chosen[named].all():
-                raise ProxsurrError(
-                    "total() needs at least one row of params, and an estimate in each. These have "
-                    f"none: {listing(self._rows.index[named & ~chosen])}."
-                )
-            chosen = named
+            chosen = self._named(terms)
+        elif (several := self._rows["case"].duplicated(keep=False) & chosen).any():
+            raise ProxsurrError(
+                f"Some experiments have several arms: {listing(self._rows.index[several])}. "
+                "Pass total() the rows of the arms that were launched."
+            )
+        elif not chosen.all():
+            notes += [f"Left out, for lack of an estimate: {listing(self._rows.index[~chosen])}."]
         outcomes = self._rows["outcome"].to_numpy()
         present = list(dict.fromkeys(outcomes[chosen]))
         weights = np.array([chosen & (outcomes == name) for name in present], dtype=float)
         names = [f"{name}:total" for name in present] if len(self._outcomes) > 1 else ["total"]
-        return self._derived(
-            names, self._given.combine(weights), title="Sum of effects", reasons={}
-        )
+        total = self._given.combine(weights)
+        return self._derived(names, total, title="Sum of effects", reasons={}, notes=notes)
 
     def outcome(self, name: str) -> "ExperimentResults":
         """Give one outcome's results."""
@@ -143,6 +144,19 @@ class ExperimentResults(Estimates):
         self._experiments = self._experiments.without_rows()
         vars(self).pop("lift", None)
         self._given = self._view(_effects, self._rows["case"])
+
+    def _named(self, terms: Sequence[str] | pd.Series) -> Mask:
+        """Mark the rows that are asked for, each of which must have an estimate."""
+        if isinstance(terms, pd.Series) and pd.api.types.is_bool_dtype(terms):
+            terms = terms[terms].index
+        named = np.isin(np.arange(len(self._rows)), self._positions(listed(terms)))
+        if not named.any():
+            raise ProxsurrError("total() needs at least one row of params, and was given none.")
+        if len(lacking := self._rows.index[named & self._rows["reason"].notna()]):
+            raise ProxsurrError(
+                f"total() needs an estimate in each row. These have none: {listing(lacking)}."
+            )
+        return named
 
     def _view(self, view: Any, cases: pd.Series) -> Blockwise:
         """Give a function of each case's control mean and effects, with a value for each effect."""

@@ -104,7 +104,8 @@ class Experiments:
             outcome, number = divmod(case, len(self.labels))
             index, sample = self.indices.each[outcome], self._groups.samples[number]
             if not sample.nobs:
-                lacking = "Each of its rows lacks a column that the model needs."
+                causes = " or ".join(self._groups.sample.dropped)
+                lacking = f"None of its rows can be used, because {causes}."
                 raise ProxsurrError(self._groups.faults.get(number, lacking))
             effect = _with_control(self._effect, self.labels[number])
             experiment = replace(Experiment.of(sample, index.terms, effect), fixed=self.by)

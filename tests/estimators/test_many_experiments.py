@@ -128,6 +128,21 @@ def test_the_joint_covariance_carries_the_shared_error():
     assert_same(joint.t_test("A:test[0] = A:test[1]").sd ** 2, gap @ (shared + own) @ gap)
 
 
+def test_a_total_takes_a_condition_and_says_if_that_chooses_nothing():
+    joint = together()
+    better = joint.table["estimate"].sort_values() > joint.params.min()
+    assert_same(joint.total(better).params["total"], joint.params.sum() - joint.params.min())
+    with pytest.raises(ps.ProxsurrError, match="was given none"):
+        joint.total(joint.params > joint.params.max())
+
+
+def test_arms_of_one_experiment_are_added_only_on_request():
+    joint = together(data=frame.assign(A=frame.A * (1 + frame.index % 2)), control=0)
+    with pytest.raises(ps.ProxsurrError, match="arms that were launched"):
+        joint.total()
+    assert_same(joint.total(joint.params.index).params["total"], joint.params.sum())
+
+
 @pytest.mark.parametrize("saved", [False, True])
 def test_outcomes_covary_in_both_samples(saved, tmp_path):
     effects, shared, own = by_hand(["Y", "V"])
@@ -222,12 +237,14 @@ def test_what_cannot_be_estimated_is_nan_with_its_reason():
     joint, sound = together(data=pd.concat([frame, *broken])), together()
     lacking = ["A:test[3]", "A:test[4]"]
     assert list(joint.reasons.index) == lacking
-    assert "lacks a column" in joint.reasons.iloc[1]
+    assert "because S is missing" in joint.reasons.iloc[1]
     assert joint.table.loc[lacking, ["estimate", "adjusted_pvalue", "lift"]].isna().all(axis=None)
     assert_same(joint.table[:3].select_dtypes(float), sound.table.select_dtypes(float))
     assert_same(joint.cov_params().iloc[:3, :3], sound.cov_params())
     assert_same(figures(joint.total()), figures(sound.total()))
     assert "test[3]" in str(joint.summary())
+    assert "test[3]" in str(joint.total().summary())
+    assert "Left out" not in str(sound.total().summary())
     with pytest.raises(ps.ProxsurrError, match="an estimate in each"):
         joint.total(lacking)
     with pytest.raises(ps.ProxsurrError, match="No group of test can be estimated"):

@@ -8,7 +8,7 @@ second is l'Vl, for the bridge's covariance V and the gaps l in its terms that m
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -70,33 +70,25 @@ class PlannedExperiment:
         )
 
     def power(self, effect: float, rows: float) -> float:
-        """Give the chance of a rejection.
+        """Give the chance of a rejection, over the errors of the experiment and of the index.
 
-        The standard error grows with the estimate, which must so exceed c e / sqrt(1 - (c r)^2),
-        for the critical value c and the experiment's error e.
+        The variance v that the floors add to the index comes from rare rows. So the index is mostly
+        too flat, by exp(-v / 2): the median of a lognormal with mean one.
         """
-        draws, relative = self._rehearsal(rows), self.pilot.relative_error
-        own, of_index = self.experiment_error(rows), self.pilot.relative_noise * abs(effect)
-        spread = np.hypot(own, of_index)
-        if draws is None:
-            draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]), np.zeros(1))
-        else:  # A trace of noise keeps the power continuous in the effect.
-            spread = max(of_index, spread / 100)
-        critical = self._critical(draws, effect)
-        # A positive estimate is tested against a null below it, and a negative one the reverse.
-        variances = draws.variances + np.maximum(np.outer([-1, 1], draws.skew), 0)
-        needed = critical * np.sqrt(ratio(variances, 1 - (critical * relative) ** 2, np.inf))
-        estimates = np.outer([1, -1], effect + draws.errors)
-        return float(scipy.special.ndtr((estimates - needed) / spread).sum(axis=0).mean())
+        noise = self.pilot.relative_noise
+        typical = effect * np.exp((noise**2 - self.pilot.relative_error**2) / 2)
+        return self._power(typical, noise * abs(typical), rows)
 
     def power_range(self, effect: float, rows: float) -> tuple[float, float]:
-        """Give the power if the pilot's variances are two standard errors too low, or too high."""
-        control, treated = self.pilot.control, self.pilot.treated
-        pilots = (
-            self.pilot._replace(control=control.moved(z), treated=treated.moved(z)) for z in (2, -2)
-        )
-        low, high = (replace(self, pilot=pilot).power(effect, rows) for pilot in pilots)
-        return low, high
+        """Give the power if the effect over the noise is two standard errors lower, or higher.
+
+        That ratio errs by the index's scale and by the pilot's standard deviations.
+        """
+        of_pilot = (self.pilot.control.relative_error + self.pilot.treated.relative_error) / 2
+        margin = 2 * np.hypot(self.pilot.relative_noise, of_pilot)
+        found = [self._power(effect * np.exp(side), 0, rows) for side in (-margin, margin)]
+        found.append(self.power(effect, rows))
+        return min(found), max(found)
 
     def detectable(self, power: float, rows: float, sign: float = 1) -> float:
         """Give the smallest size of effect that has some power, which is infinite if none has."""
@@ -118,6 +110,34 @@ class PlannedExperiment:
             if np.isinf(rows) or abs(factor - 1) < 0.01:
                 break
         return float(np.ceil(rows))
+
+    def _power(self, effect: float, of_index: float, rows: float) -> float:
+        """Interpolate between the rehearsals at two sizes, so that their noise makes no jumps."""
+        doublings, share = divmod(np.log2(rows), 1)
+        below, above = (
+            self._rejects(effect, of_index, rows, 2 ** (doublings + step)) for step in (0, 1)
+        )
+        return float(below + share * (above - below))
+
+    def _rejects(self, effect: float, of_index: float, rows: float, rehearsed: float) -> float:
+        """Give the power with the tails of so many `rehearsed` rows, and the index's noise.
+
+        The standard error grows with the estimate, which must so exceed c e / sqrt(1 - (c r)^2),
+        for the critical value c and the experiment's error e.
+        """
+        draws, relative = self._rehearsal(rehearsed), self.pilot.relative_error
+        own = self.experiment_error(rows)
+        spread = np.hypot(own, of_index)
+        if draws is None:
+            draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]), np.zeros(1))
+        else:  # A trace of noise keeps the power continuous in the effect.
+            draws, spread = draws.scaled(own**2), max(of_index, spread / 100)
+        critical = self._critical(draws, effect)
+        # A positive estimate is tested against a null below it, and a negative one the reverse.
+        variances = draws.variances + np.maximum(np.outer([-1, 1], draws.skew), 0)
+        needed = critical * np.sqrt(ratio(variances, 1 - (critical * relative) ** 2, np.inf))
+        estimates = np.outer([1, -1], effect + draws.errors)
+        return float(scipy.special.ndtr((estimates - needed) / spread).sum(axis=0).mean())
 
     def _critical(self, draws: Rehearsal, effect: float) -> Floats:
         """Give c, with the degrees of freedom of both samples at an estimate of this size."""

@@ -44,10 +44,10 @@ class Spread(NamedTuple):
         """Its kurtosis."""
         return float(self.chances @ self.values**4) / max(self.variance**2, 1e-300)
 
-    def moved(self, errors: float) -> Spread:
-        """Move the log of the variance by so many of its standard errors, sqrt((k - 1) / n)."""
-        error = np.sqrt(max(self.kurtosis - 1, 0) / self.rows)
-        return self._replace(values=self.values * np.exp(errors * error / 2))
+    @property
+    def relative_error(self) -> float:
+        """The standard error of the log of its standard deviation, sqrt((k - 1) / n) / 2."""
+        return float(np.sqrt(max(self.kurtosis - 1, 0) / self.rows) / 2)
 
 
 class Rehearsal(NamedTuple):
@@ -58,9 +58,17 @@ class Rehearsal(NamedTuple):
     dfs: Floats
     skew: Floats
 
+    def scaled(self, factor: float) -> Rehearsal:
+        """Multiply the variances by a factor."""
+        errors, variances, dfs, skew = self
+        return Rehearsal(errors * np.sqrt(factor), variances * factor, dfs, skew * factor)
+
 
 def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
-    """Draw a control and a treated arm of some sizes, unless the normal formula will do."""
+    """Draw a control and a treated arm of some sizes, unless the normal formula will do.
+
+    The draws are in units of the effect's standard error.
+    """
     kurtosis = max(spread.kurtosis for spread in spreads)
     if (
         kurtosis <= _LONG_TAILS
@@ -82,4 +90,5 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
     effect = np.tile([0.0, 1.0], (1, _DRAWS, 1))
     unbiased = (1 / (counts * (counts - 1)) @ squares)[None]
     variances, dfs, skew = working.supported(effect, unbiased, 1, 1)
-    return Rehearsal(means[1] - means[0], variances[0], dfs[0], skew[0])
+    true = np.array([spread.variance for spread in spreads]) @ (1 / counts)
+    return Rehearsal(means[1] - means[0], variances[0], dfs[0], skew[0]).scaled(1 / true)

@@ -127,7 +127,7 @@ class PowerAnalysis(Displayed):
 
     @cached_property
     def power_range(self) -> tuple[float, float]:
-        """The power if the pilot's variances are off by two standard errors, either way."""
+        """The power if the index and the pilot are off by two standard errors, either way."""
         if np.isnan(self.effect_size):
             return np.nan, np.nan
         return self._plan.power_range(self.effect_size, self.rows)

@@ -108,7 +108,7 @@ def plan_table(
         "Test": f"two-sided, at {100 * plan.alpha:g}%",
         "Effect size": shown("effect_size"),
         "Power": shown("power"),
-        "Within the pilot's noise": "" if np.isnan(low) else f"{low:.2f} to {high:.2f}",
+        "Its likely range": "" if np.isnan(low) else f"{low:.2f} to {high:.2f}",
         "Standard error": shown("se"),
         "Its floor": shown("floor"),
         f"Rows for {target}": shown("rows_needed", whole=True),

@@ -158,7 +158,7 @@ def test_with_long_tails_the_power_is_that_of_the_default_test():
     assert fitted.power(records, 1e-200).rows_needed == np.inf
 
 
-def test_an_index_widened_for_long_tails_raises_the_margin_and_not_the_noise():
+def test_an_index_widened_for_long_tails_raises_the_margin_and_is_mostly_too_flat():
     rng = np.random.default_rng(0)
     early = rng.lognormal(0, 1.5, 5000)
     records = pd.DataFrame({"S": early, "Y": 2 * early * rng.exponential(size=5000)})
@@ -167,12 +167,29 @@ def test_an_index_widened_for_long_tails_raises_the_margin_and_not_the_noise():
     assert plan.floor > 1.2 * noise
     own = np.sqrt(plan.se**2 - plan.floor**2)
     needed = 1.959964 * own / np.sqrt(1 - (1.959964 * plan.floor) ** 2)
-    assert plan.power == pytest.approx(stats.norm.sf(needed, 1, np.hypot(own, noise)), abs=0.003)
+    shape = np.sqrt(plan.floor**2 - noise**2)
+    typical = 1 / stats.lognorm(shape).mean()
+    expected = stats.norm.sf(needed, typical, np.hypot(own, noise * typical))
+    assert plan.power == pytest.approx(expected, abs=0.003)
 
 
-def test_the_range_of_power_is_that_of_the_pilots_variance():
+def test_power_on_long_tails_rises_with_every_row_and_is_met_at_the_rows_needed():
+    rng = np.random.default_rng(0)
+    early = rng.lognormal(0, 1.2, 20_000)
+    records = pd.DataFrame({"S": early, "Y": early + rng.standard_normal(20_000)})
+    skewed = ps.fit_index("Y ~ S", observational=records)
+    powers = [skewed.power(records, 0.4, rows).power for rows in range(1980, 2120, 20)]
+    assert (np.diff(powers) > 0).all()
+    needed = skewed.power(records, 0.4, 2000).rows_needed
+    assert skewed.power(records, 0.4, int(needed)).power == pytest.approx(0.8, abs=0.001)
+
+
+def test_the_range_of_power_is_that_of_the_index_and_the_pilot():
     plan = index.power(pilot, 0.1, 2000)
-    error = np.sqrt((stats.kurtosis(pilot.P, fisher=False) - 1) / len(pilot))
-    rescaled = [index.power(pilot, 0.1, round(2000 * np.exp(z * error))).power for z in (-2, 2)]
-    assert plan.power_range == pytest.approx(rescaled, abs=1e-3)
+    of_pilot = np.sqrt((stats.kurtosis(pilot.P, fisher=False) - 1) / len(pilot)) / 2
+    relative, own = plan.floor / 0.1, pilot.P.std() * np.sqrt(4 / 2000)
+    ratios = 0.1 / own * np.exp(np.array([-2, 2]) * np.hypot(of_pilot, relative))
+    needed = 1.959964 / np.sqrt(1 - (1.959964 * relative) ** 2)
+    expected = stats.norm.sf(needed, ratios) + stats.norm.cdf(-needed, ratios)
+    assert plan.power_range == pytest.approx(expected, abs=1e-3)
     assert f"{plan.power_range[0]:.2f} to" in str(plan.summary())

@@ -166,6 +166,20 @@ def u_shaped(depth, effect, rng, size=2000):
     return Study(people(rng, arm, x**2, 0.5 * x**2, x), records(rng), effect)
 
 
+def threshold(low, high, effect, rng, size=2000):
+    """The chance jumps from `low` to `high` at the mean of X, where S jumps too."""
+    x = rng.standard_normal(size)
+    arm = coins(rng, size, np.where(x > 0, high, low))
+    return Study(people(rng, arm, shock=2.0 * (x > 0), x=x), records(rng), effect)
+
+
+def logarithm(effect, rng, size=500):
+    """A tenth are treated. The chance, S and the effect follow the log of a lognormal V."""
+    logs = rng.standard_normal(size)
+    arm = coins(rng, size, expit(0.7 * logs - 2.4))
+    return Study(people(rng, arm, 1 + logs / 2, logs, V=np.exp(logs)), records(rng), effect)
+
+
 def absorbed(study, columns):
     """The same study, with the experiment's dummies absorbed."""
     return lambda rng: replace(study(rng), effect="A", absorb={"experimental": columns})
@@ -280,6 +294,9 @@ DESIGNS = {
     "A U-shaped chance, 40% to 45%, `A + X`": (partial(u_shaped, 0.05, "A + X"), LINEAR),
     "A U-shaped chance, 40% to 80%, `A + X`": (partial(u_shaped, 0.4, "A + X"), LINEAR),
     "A U-shaped chance, 40% to 80%, `A * X`": (partial(u_shaped, 0.4, "A * X"), LINEAR),
+    "A threshold in X, 45% to 55%, `A + X`": (partial(threshold, 0.45, 0.55, "A + X"), LINEAR),
+    "A threshold in X, 30% to 70%, `A * X`": (partial(threshold, 0.3, 0.7, "A * X"), LINEAR),
+    "A chance in log V, 10% treated, `A * V`": (partial(logarithm, "A * V + X"), LINEAR),
     "The effect on the treated": (on_the_treated, LINEAR),
     "Effects vary strongly, 200 rows, `A * X`": (partial(interacted, 200, 100, 5), ALL),
     "Rare levels, even split": (partial(rare_levels, 0.5), LINEAR),

@@ -10,7 +10,8 @@ from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Scores
 
 MOVED_BELOW = 1e-3  # The level at which a column counts as moved by the treatment.
-VARY_BELOW, PLAIN_BELOW = 0.1, 1e-4  # Those at which the arms may differ, and plainly do.
+# Those at which the arms may differ, clearly do, and plainly do.
+VARY_BELOW, CLEAR_BELOW, PLAIN_BELOW = 0.1, 0.01, 1e-4
 _MOST_ROBUST = 400  # With more products than this, their robust covariance says little.
 
 

@@ -22,6 +22,10 @@ class AsinhBins(NamedTuple):
         """The number of bins."""
         return 2 * self.per_side + 1
 
+    def values(self, places: Floats) -> Floats:
+        """Give z at some places, of which the whole numbers are the bins' centres."""
+        return np.sinh((places - self.per_side) * self.width)
+
     def sums(self, z: Floats, columns: Iterable[Floats | None]) -> Floats:
         """Add up each column in the bins of z, (columns, size). None counts the rows."""
         steps = np.clip(np.rint(np.arcsinh(z) / self.width), -self.per_side, self.per_side)

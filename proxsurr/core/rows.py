@@ -81,6 +81,11 @@ class Rows:
         parts: Partitions[BlockSource] = self.parts.map(partial(_Mapped, function))
         return replace(self, parts=parts, product=None, **changes)
 
+    def derived(self, function: Callable[[Block], Floats], width: int, factored: int) -> Rows:
+        """Give `mapped` rows of so many new columns, without the strata and the levels."""
+        bare = {"strata": self.strata[:0], "categories": (), "absorbed": None}
+        return self.mapped(function, names=[""] * width, factored=factored, **bare)
+
     def values(self, combination: Floats) -> Floats:
         """Evaluate a combination (K, m) in each row of a sample in memory, (n, m)."""
         blocks = self.parts.only.blocks()

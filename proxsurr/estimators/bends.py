@@ -1,4 +1,4 @@
-"""Curved terms in the covariates, for a chance of treatment that falls and rises along one."""
+"""Curved terms in the covariates, for a chance of treatment that is not linear in them."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,25 +7,25 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
-from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
-from proxsurr.core.bins import AsinhBins
+from proxsurr.core.association import CLEAR_BELOW, PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.core.estimate import tail
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.regression import residuals
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.profiles import KNOT_SHARES, Profile
 
 _FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
-_CLEAR_BELOW = 0.01
-_BINS = AsinhBins(width=0.01, per_side=300)
-_KNOT_SHARES = np.array([0.04, 0.2, 0.5, 0.8, 0.96])
-_ROWS_PER_SQUARE, _ROWS_PER_HINGE = 10, 100
+_MOST_PROFILES = 3
+_ROWS_PER_TERM, _ROWS_PER_HINGE = 10, 100
 
 
 class Bends(NamedTuple):
     """Some `columns`, also as `standardised` (K, m), whose squares the arms may differ on.
 
     That may bias the estimates for the outcomes that are `affected` (r,). The arms may differ
-    `plainly`, and then do so clearly on the squares of those `alone` (m,).
+    `plainly`, and then do so clearly on the squares of those `alone` (m,). Those, and the few that
+    the arms differ on most, have `profiles`.
     """
 
     columns: Positions
@@ -33,6 +33,7 @@ class Bends(NamedTuple):
     affected: Mask
     plainly: bool
     alone: Mask
+    profiles: list[Profile]
 
     @classmethod
     def find(cls, given: EffectRegression, columns: Positions, outcomes: Floats) -> "Bends":
@@ -44,20 +45,13 @@ class Bends(NamedTuple):
         columns, standardised = _standardised(given, columns)
         count, none = standardised.shape[1], np.zeros(outcomes.shape[1], dtype=bool)
         if not count:
-            return cls(columns, standardised, none, False, none[:0])
+            return cls(columns, standardised, none, False, none[:0], [])
         arms = given.beyond_covariates(given.design.combination("arms"))
         linear = np.hstack([given.rows.constant, standardised, arms])
         factored = linear.shape[1] + count
-        rows = given.rows.mapped(
-            partial(
-                _narrow, np.hstack([linear, given.solver.residuals(outcomes)]).T, count, factored
-            ),
-            names=[""] * (factored + len(none)),
-            factored=factored,
-            strata=columns[:0],
-            categories=(),
-            absorbed=None,
-        )
+        combinations = np.hstack([linear, given.solver.residuals(outcomes)]).T
+        narrow = partial(_narrow, combinations, count, factored)
+        rows = given.rows.derived(narrow, factored + len(none), factored)
         edges = [1 + count, factored - count, factored]
         first, arms, squares, left = np.split(np.eye(len(rows.names)), edges, axis=1)
         squares = residuals(rows, first, squares)
@@ -65,7 +59,7 @@ class Bends(NamedTuple):
         def differ(part: Floats, below: float) -> bool:
             return association(rows, part, arms, below)
 
-        if count > 1 and differ(squares, _CLEAR_BELOW):
+        if count > 1 and differ(squares, CLEAR_BELOW):
             affected = ~none
         elif count > 1:
             basis = squares @ orthonormal(rows, squares)
@@ -74,32 +68,53 @@ class Bends(NamedTuple):
         else:
             affected = none | differ(squares, VARY_BELOW)
         plainly = bool(affected.all()) and differ(squares, PLAIN_BELOW)
-        alone = [plainly and differ(own, _CLEAR_BELOW) for own in squares.T[:, :, None]]
-        return cls(columns, standardised, affected, plainly, np.array(alone))
+        alone = np.array([plainly and differ(own, CLEAR_BELOW) for own in squares.T[:, :, None]])
+        chosen = np.union1d(np.flatnonzero(alone), _most_uneven(given, columns))
+        profiles = [Profile.of(given, columns[i], standardised[:, i]) for i in chosen]
+        return cls(columns, standardised, affected, plainly, alone, profiles)
+
+    @property
+    def without_squares(self) -> "Bends | None":
+        """The terms of the profiles alone, if they have any."""
+        if not any(profile.width for profile in self.profiles):
+            return None
+        return self._replace(
+            columns=self.columns[:0], standardised=self.standardised[:, :0], alone=self.alone[:0]
+        )
+
+    @property
+    def stepped(self) -> list[int]:
+        """The columns along which the chance seems to jump."""
+        return [profile.column for profile in self.profiles if len(profile.steps)]
 
     @property
     def curved(self) -> Positions:
-        """The columns along which the chance plainly bends, as far as that can be told."""
-        return self.columns[self.alone if self.alone.any() else self.alone | self.plainly]
+        """The columns along which the chance jumps or plainly bends, as far as that can be told."""
+        bent = self.columns[self.alone if self.alone.any() else self.alone | self.plainly]
+        return np.union1d(bent, self.stepped).astype(int)
 
     def added_to(self, given: EffectRegression) -> EffectRegression | None:
         """Give the regression the part "added", if there are rows enough.
 
-        That is the squares and, for a plain bend, hinges at some quantiles, which can follow any
-        smooth shape, as that of a skewed covariate's logarithm.
+        That is the squares and the profiles' terms. A jump or a plain bend also gets hinges at the
+        knots, which can follow any smooth shape. The part "smooth" is the squares and the scores.
         """
-        rows, count = given.rows, len(self.alone)
-        room = rows.nobs - rows.absorbed_count - len(given.design["effect"])
-        if room <= _ROWS_PER_SQUARE * count:
+        smooth = [True] * len(self.columns)
+        for profile in self.profiles:
+            smooth += [True] * profile.skewed + [False] * len(profile.steps)
+        room = given.rows.nobs - given.rows.absorbed_count - len(given.design["effect"])
+        if room <= _ROWS_PER_TERM * len(smooth):
             return None
-        hinged = self.standardised[:, :0]
-        if 0 < _ROWS_PER_HINGE * len(_KNOT_SHARES) * self.alone.sum() < room:
-            hinged = np.hstack([_at_knots(given, own) for own in self.standardised.T[self.alone]])
-        make = partial(_curved, self.standardised.T, hinged.T)
-        wider = given.design.with_columns(make, count + hinged.shape[1], 0)
+        hinged = [own for own in self.profiles if own.column in self.curved]
+        if _ROWS_PER_HINGE * len(KNOT_SHARES) * len(hinged) >= room:
+            hinged = []
+        count = len(smooth) + sum(len(own.knots) for own in hinged)
+        wider = given.design.with_columns(partial(_curved, self, hinged), count, 0)
         added = wider["added"]
         wider = replace(
-            wider.recast(effect=np.r_[wider["effect"], added]),
+            wider.recast(
+                effect=np.r_[wider["effect"], added], smooth=added[np.flatnonzero(smooth)]
+            ),
             under=[np.r_[own, added] for own in wider.under],
         )
         return EffectRegression(wider, given.estimand, strict=False)
@@ -113,29 +128,30 @@ def _standardised(given: EffectRegression, columns: Positions) -> tuple[Position
     return numbers, rows.centred(rows.raw(rows.combination(numbers))) / before.deviations[numbers]
 
 
-def _at_knots(given: EffectRegression, standardised: Floats) -> Floats:
-    """Give a covariate (K,) less each of its knots, (K, knots)."""
+def _most_uneven(given: EffectRegression, columns: Positions) -> Positions:
+    """Give the places of the few columns that the arms may differ on, each taken by itself."""
     rows = given.rows
-    weights, sums = rows.total(partial(_bin_sums, standardised), np.zeros((2, _BINS.size)))
-    bins = np.unique(np.searchsorted(np.cumsum(weights), (_KNOT_SHARES + 1e-9) * weights.sum()))
-    inner = bins[~np.isin(bins, np.flatnonzero(weights)[[0, -1]])]
-    return standardised[:, None] - rows.constant * sums[inner] / weights[inner]
-
-
-def _bin_sums(standardised: Floats, block: Block) -> Floats:
-    root = block.values[CONSTANT]
-    z = standardised @ block.values / root
-    return _BINS.sums(z, [root**2, root**2 * z])
+    both = np.hstack([rows.combination(columns), given.design.combination("arms")])
+    left, arms = np.split(rows.factor @ given.within_strata(both), [len(columns)], axis=1)
+    explained = np.sum((np.linalg.qr(arms)[0].T @ left) ** 2, axis=0) / np.sum(left**2, axis=0)
+    uneven = tail(rows.nobs * explained, arms.shape[1], np.inf) < VARY_BELOW / len(columns)
+    return np.argsort(-explained)[: min(uneven.sum(), _MOST_PROFILES)]
 
 
 def _squares(standardised: Floats, root: Floats) -> Floats:
     return np.minimum(np.square(standardised / root), _FURTHEST**2) * root
 
 
-def _curved(standardised: Floats, hinged: Floats, block: Block) -> Floats:
-    values = block.values
-    squares = _squares(standardised @ values, values[CONSTANT])
-    return np.vstack([squares, np.maximum(hinged @ values, 0)])
+def _curved(bends: Bends, hinged: list[Profile], block: Block) -> Floats:
+    values, root = block.values, block.values[CONSTANT]
+    hinges = (own.standardised @ values - np.outer(own.knots, root) for own in hinged)
+    return np.vstack(
+        [
+            _squares(bends.standardised.T @ values, root),
+            *(profile.terms(values) for profile in bends.profiles),
+            *(np.maximum(own, 0) for own in hinges),
+        ]
+    )
 
 
 def _narrow(linear: Floats, count: int, factored: int, block: Block) -> Floats:

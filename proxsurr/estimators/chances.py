@@ -75,7 +75,7 @@ class Chances(NamedTuple):
             return found
         zero = np.zeros((regression.arms, 3, _BINS.size))
         sums = rows.total(partial(_bin_sums, found), zero)
-        return found._replace(curves=np.array(list(map(_curve, sums, found.shares))))
+        return found._replace(curves=np.array([logit_curve(own, _DEGREE) for own in sums]))
 
     def standardised(self, values: Floats) -> Floats:
         """Give z, (arms, n)."""
@@ -150,12 +150,13 @@ def _bin_sums(chances: Chances, block: Block) -> Floats:
     return np.array(found)
 
 
-def _curve(sums: Floats, share: float) -> Floats:
+def logit_curve(sums: Floats, degree: int) -> Floats:
+    """Fit a logit that is a polynomial in z, to bins' sums of the weight, z and an indicator."""
     weights, z, members = sums[:, sums[0] > 0]
-    rates = (1 - _PRIOR) * members / weights + _PRIOR * share
-    powers = (z / weights)[:, None] ** np.arange(min(_DEGREE + 1, len(weights)))
+    rates = (1 - _PRIOR) * members / weights + _PRIOR * members.sum() / weights.sum()
+    powers = (z / weights)[:, None] ** np.arange(min(degree + 1, len(weights)))
     weights = weights / weights.sum()
     whitening = np.linalg.pinv(np.linalg.qr(powers * np.sqrt(weights)[:, None], mode="r"))
     terms, arm = np.tile(powers @ whitening, (2, 1)), np.repeat([0, 1], len(weights))
     logit = Logit(terms, arm, np.r_[weights * (1 - rates), weights * rates], 2)
-    return np.pad(whitening @ logit.coefficients, (0, _DEGREE + 1 - len(whitening)))
+    return np.pad(whitening @ logit.coefficients, (0, degree + 1 - len(whitening)))

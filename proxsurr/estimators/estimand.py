@@ -58,9 +58,8 @@ def interacted_regression(
 def _second_regression(given: EffectRegression, found: Imbalance) -> EffectRegression | None:
     if found.bends is None or (bent := found.bends.added_to(given)) is None:
         return _with_interactions(given, found.sloped, found.stratified, found.plainly)
-    # An arm may have only a row or two beyond a hinge, so all arms share its slope.
-    squares = bent.design["added"][: len(found.bends.columns)]
-    sloped = np.r_[found.sloped, np.intersect1d(squares, bent.covariates)]
+    # An arm may have only a row or two beyond a hinge or a step, so all arms share those.
+    sloped = np.r_[found.sloped, np.intersect1d(bent.design["smooth"], bent.covariates)]
     return _with_interactions(bent, sloped, found.stratified, found.plainly) or bent
 
 
@@ -80,10 +79,12 @@ def _check_gap(
             '"A * C(x)" for strata. For small strata, interact it with whatever set their chances'
         )
         if curved:
-            cause = f"the chance of treatment and the outcome are both curved in {listing(curved)}"
+            cause = f"the chance of treatment is curved in {listing(curved)}, as the outcome may be"
+            x = curved[0]
             remedy = (
-                f"keep the terms of effect=, add I({curved[0]}**2) or bs({curved[0]}, df=5), and "
-                "interact the treatment with them all"
+                f"keep the terms of effect=, add the one that set the chance, such as I({x} > 0), "
+                f"np.log({x}) or I({x}**2), or else bs({x}, df=5), and interact the treatment with "
+                "them all"
             )
         raise ProxsurrError(
             f"In {additive.rows.label}, {cause}, so the additive regression's "

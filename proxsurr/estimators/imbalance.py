@@ -17,7 +17,7 @@ class Imbalance(NamedTuple):
     """Why a regression may miss the average effect.
 
     Its additive covariates are some `sloped` ones, and strata if it is `stratified`. The arms may
-    differ on those, so that the chances `vary`, or on the squares of the `bends`. They differ
+    differ on those, so that the chances `vary`, or on the terms of the `bends`. They differ
     `plainly` where a second regression needs the chance's shape.
     """
 
@@ -63,6 +63,9 @@ def imbalances(
     if not variance.corrected:
         return [straight] * len(none)
     bends = Bends.find(given, others, outcomes)
+    plainly = plainly or bool(bends.stepped)
+    if (profiled := bends.without_squares) is not None:
+        straight, vary = Imbalance(sloped, profiled, stratified, True, plainly), True
     bent = Imbalance(sloped, bends, stratified, vary or bends.plainly, plainly or bends.plainly)
     return [bent if affected else straight for affected in bends.affected]
 

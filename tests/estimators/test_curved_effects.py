@@ -1,8 +1,12 @@
-"""The default interval where the chance of treatment is a logit in X and the effect is curved."""
+"""The default interval where the chance of treatment is not linear in X."""
 
+from functools import partial
+
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from dense import experiment_alone
 from scipy.special import expit
 
@@ -55,7 +59,7 @@ def test_a_chance_that_falls_and_rises_is_covered(effect, depth):
 def test_a_plain_u_is_refused_for_an_additive_effect_and_its_square_is_a_way_on():
     frame = u_shaped(0, 0.4).assign(X=lambda f: f.X - 1e4)
     frame["V"] = np.random.default_rng(1).standard_normal(len(frame))
-    with pytest.raises(ps.ProxsurrError, match=r"curved in 'X', .* add I\(X\*\*2\)"):
+    with pytest.raises(ps.ProxsurrError, match=r"curved in 'X', .* I\(X\*\*2\)"):
         experiment_alone(frame, "A + V + X").fit()
     fit = experiment_alone(frame, "A * (V + X + I(X**2))").fit()
     assert abs(fit.params.A - 1) < 3 * fit.bse.A < 0.3
@@ -80,3 +84,60 @@ def test_a_hump_in_a_skewed_covariate_is_followed():
     fit = experiment_alone(frame, "A * X").fit()
     assert fit.params.A > 1 + 20 * fit.bse.A
     assert 0.97 < fit.conf_int().loc["A", 0] < 1.005
+
+
+def stepped(seed, cuts, size=2000):
+    """The chance and the outcome both jump at some cuts in X. The effect is 1."""
+    rng = np.random.default_rng(seed)
+    x, noise = rng.standard_normal((2, size))
+    past = np.mean(x[:, None] > cuts, axis=1)
+    a = 1 * (rng.random(size) < 0.2 + 0.6 * past)
+    return pd.DataFrame({"A": a, "X": x, "Y": x + len(cuts) * past + a + noise})
+
+
+def logarithmic(seed):
+    """A tenth are treated, with a chance and an outcome that follow log X. The effect is 1."""
+    rng = np.random.default_rng(seed)
+    logs, noise = rng.standard_normal((2, 500))
+    a = 1 * (rng.random(500) < expit(0.7 * logs - 2.4))
+    return pd.DataFrame({"A": a, "X": np.exp(logs), "Y": logs + a * (1 + logs / 2) + noise})
+
+
+@pytest.mark.parametrize(
+    "frame_of",
+    [partial(stepped, cuts=[0]), partial(stepped, cuts=[-0.4, 0.4]), logarithmic],
+    ids=["one step", "two steps", "logarithm"],
+)
+def test_a_chance_set_by_thresholds_or_a_logarithm_is_covered(frame_of):
+    fits = [experiment_alone(frame_of(seed), "A * X").fit() for seed in range(DRAWS)]
+    ends = np.array([fit.conf_int().loc["A"] for fit in fits])
+    wald_misses = sum(abs(fit.params.A - 1) > 1.96 * fit.bse.A for fit in fits)
+    assert np.sum((ends[:, 0] > 1) | (ends[:, 1] < 1)) < 7 < wald_misses
+
+
+def test_a_threshold_is_found_and_is_a_way_on():
+    frame = stepped(0, [0.3], 50_000)
+    with pytest.raises(ps.ProxsurrError, match=r"about (0\.9|1\.0).* I\(X > 0\)"):
+        experiment_alone(frame, "A + X").fit()
+    known = smf.ols("Y ~ A + X + I(X > 0.3)", frame).fit(cov_type="HC3")
+    found = experiment_alone(frame, "A * X").fit().conf_int().loc["A", 0]
+    assert found == pytest.approx(known.conf_int().loc["A", 0], abs=known.bse.A / 2)
+
+
+@pytest.mark.parametrize("frame", [stepped(0, [0]), logarithmic(0)], ids=["step", "logarithm"])
+def test_the_shape_is_found_whatever_the_units_and_the_order(frame):
+    recoded = frame.assign(X=1000 + 50 * frame.X)[::-1]
+    expected, found = (experiment_alone(own, "A * X").fit().conf_int() for own in (frame, recoded))
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("frame", [stepped(0, [0]), logarithmic(0)], ids=["step", "logarithm"])
+def test_counts_and_partitions_find_the_shape_of_their_rows(frame):
+    counted = frame.assign(copies=1 + frame.index % 2)
+    rows = counted.loc[counted.index.repeat(counted.copies)].reset_index(drop=True)
+    expected = experiment_alone(rows, "A * X").fit().conf_int()
+    for model in (
+        experiment_alone(counted, "A * X", freq_weights={"experimental": "copies"}),
+        experiment_alone(dd.from_pandas(rows, npartitions=3), "A * X"),
+    ):
+        np.testing.assert_allclose(model.fit().conf_int(), expected, rtol=1e-9)

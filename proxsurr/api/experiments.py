@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from proxsurr.analysis.first_stage import first_stage, weakest
 from proxsurr.api.estimates import Estimates, Heading
@@ -98,7 +99,7 @@ class ExperimentResults(Estimates):
         table.loc[cases >= 0] = np.vstack([found[case] for case in cases[cases >= 0].unique()])
         return table
 
-    def total(self, terms: Sequence[str] | pd.Series | None = None) -> Estimates:
+    def total(self, terms: Sequence[str] | Mask | pd.Series | None = None) -> Estimates:
         """Add up some effects, such as those of the launches, with the error that they share.
 
         Effects that were chosen for their size add up to too much, and the interval does not allow
@@ -106,25 +107,26 @@ class ExperimentResults(Estimates):
 
         Parameters
         ----------
-        terms : sequence of str or boolean Series, optional
-            Rows of `params`, or a condition on `table`. By default, all that have an estimate,
-            if each experiment has one treated arm.
+        terms : sequence of str or of bool, optional
+            Rows of `params`, or a condition on `table`. By default, all that have an estimate.
+            Several arms of one experiment are added only if they are named.
 
         Returns
         -------
         Estimates
             The row "total", or with several outcomes one for each, such as ``"Y1:total"``.
         """
-        chosen, notes = self._rows["reason"].isna().to_numpy(), list(self._heading.notes)
-        if terms is not None:
-            chosen = self._named(terms)
-        elif (several := self._rows["case"].duplicated(keep=False) & chosen).any():
+        known, notes = self._rows["reason"].isna().to_numpy(), list(self._heading.notes)
+        named = terms is not None and infer_dtype(listed(terms)) != "boolean"
+        chosen = known if terms is None else self._chosen(terms, named)
+        cases = self._rows["case"][chosen]
+        if not named and len(several := cases.index[cases.duplicated(keep=False)]):
             raise ProxsurrError(
-                f"Some experiments have several arms: {listing(self._rows.index[several])}. "
-                "Pass total() the rows of the arms that were launched."
+                f"Some experiments have several arms: {listing(several)}. Pass total() the rows of "
+                "the arms that were launched."
             )
-        elif not chosen.all():
-            notes += [f"Left out, for lack of an estimate: {listing(self._rows.index[~chosen])}."]
+        if terms is None and not known.all():
+            notes += [f"Left out, for lack of an estimate: {listing(self._rows.index[~known])}."]
         outcomes = self._rows["outcome"].to_numpy()
         present = list(dict.fromkeys(outcomes[chosen]))
         weights = np.array([chosen & (outcomes == name) for name in present], dtype=float)
@@ -145,18 +147,19 @@ class ExperimentResults(Estimates):
         vars(self).pop("lift", None)
         self._given = self._view(_effects, self._rows["case"])
 
-    def _named(self, terms: Sequence[str] | pd.Series) -> Mask:
-        """Mark the rows that are asked for, each of which must have an estimate."""
-        if isinstance(terms, pd.Series) and pd.api.types.is_bool_dtype(terms):
-            terms = terms[terms].index
-        named = np.isin(np.arange(len(self._rows)), self._positions(listed(terms)))
-        if not named.any():
+    def _chosen(self, terms: Any, named: bool) -> Mask:
+        """Mark the rows that are `named` or meet a condition. Each must have an estimate."""
+        if not named:
+            condition = terms if isinstance(terms, pd.Series) else pd.Series(terms, self._names)
+            terms = condition[condition].index
+        chosen = np.isin(np.arange(len(self._rows)), self._positions(listed(terms)))
+        if not chosen.any():
             raise ProxsurrError("total() needs at least one row of params, and was given none.")
-        if len(lacking := self._rows.index[named & self._rows["reason"].notna()]):
+        if len(lacking := self._rows.index[chosen & self._rows["reason"].notna()]):
             raise ProxsurrError(
                 f"total() needs an estimate in each row. These have none: {listing(lacking)}."
             )
-        return named
+        return chosen
 
     def _view(self, view: Any, cases: pd.Series) -> Blockwise:
         """Give a function of each case's control mean and effects, with a value for each effect."""

@@ -138,8 +138,9 @@ def test_a_total_takes_a_condition_and_says_if_that_chooses_nothing():
 
 def test_arms_of_one_experiment_are_added_only_on_request():
     joint = together(data=frame.assign(A=frame.A * (1 + frame.index % 2)), control=0)
-    with pytest.raises(ps.ProxsurrError, match="arms that were launched"):
-        joint.total()
+    for terms in (None, joint.table["test"] == 1, [True] * 6):
+        with pytest.raises(ps.ProxsurrError, match="arms that were launched"):
+            joint.total(terms)
     assert_same(joint.total(joint.params.index).params["total"], joint.params.sum())
 
 

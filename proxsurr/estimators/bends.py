@@ -1,5 +1,6 @@
 """Curved terms in the covariates, for a chance of treatment that is not linear in them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from proxsurr.estimators.profiles import KNOT_SHARES, Profile
 
 _FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
 _MOST_PROFILES = 3
+_SWAMPED_BELOW = 0.3  # With so little of its variance under the cap, outliers hide any imbalance.
 _ROWS_PER_TERM, _ROWS_PER_HINGE = 10, 100
 
 
@@ -24,8 +26,8 @@ class Bends(NamedTuple):
     """Some `columns`, also as `standardised` (K, m), whose squares the arms may differ on.
 
     That may bias the estimates for the outcomes that are `affected` (r,). The arms may differ
-    `plainly`, and then do so clearly on the squares of those `alone` (m,). Those, and the few that
-    the arms differ on most, have `profiles`.
+    `plainly`, and then do so clearly on the squares of those `alone` (m,). Those are `uneven`, as
+    are the few that the arms differ on most or that outliers swamp. They get `profiles`.
     """
 
     columns: Positions
@@ -33,7 +35,8 @@ class Bends(NamedTuple):
     affected: Mask
     plainly: bool
     alone: Mask
-    profiles: list[Profile]
+    uneven: Positions
+    profiles: Sequence[Profile] = ()
 
     @classmethod
     def find(cls, given: EffectRegression, columns: Positions, outcomes: Floats) -> "Bends":
@@ -45,7 +48,7 @@ class Bends(NamedTuple):
         columns, standardised = _standardised(given, columns)
         count, none = standardised.shape[1], np.zeros(outcomes.shape[1], dtype=bool)
         if not count:
-            return cls(columns, standardised, none, False, none[:0], [])
+            return cls(columns, standardised, none, False, none[:0], columns)
         arms = given.beyond_covariates(given.design.combination("arms"))
         linear = np.hstack([given.rows.constant, standardised, arms])
         factored = linear.shape[1] + count
@@ -54,6 +57,8 @@ class Bends(NamedTuple):
         rows = given.rows.derived(narrow, factored + len(none), factored)
         edges = [1 + count, factored - count, factored]
         first, arms, squares, left = np.split(np.eye(len(rows.names)), edges, axis=1)
+        capped = rows.means @ squares
+        swamped = np.argsort(capped)[: min(np.sum(capped < _SWAMPED_BELOW), _MOST_PROFILES)]
         squares = residuals(rows, first, squares)
 
         def differ(part: Floats, below: float) -> bool:
@@ -69,9 +74,13 @@ class Bends(NamedTuple):
             affected = none | differ(squares, VARY_BELOW)
         plainly = bool(affected.all()) and differ(squares, PLAIN_BELOW)
         alone = np.array([plainly and differ(own, CLEAR_BELOW) for own in squares.T[:, :, None]])
-        chosen = np.union1d(np.flatnonzero(alone), _most_uneven(given, columns))
-        profiles = [Profile.of(given, columns[i], standardised[:, i]) for i in chosen]
-        return cls(columns, standardised, affected, plainly, alone, profiles)
+        uneven = np.unique(np.r_[np.flatnonzero(alone), swamped, _most_uneven(given, columns)])
+        return cls(columns, standardised, affected, plainly, alone, uneven)
+
+    def profiled(self, given: EffectRegression, outcome: Floats) -> "Bends":
+        """Find the profiles for an outcome (K, 1)."""
+        chosen = zip(self.columns[self.uneven], self.standardised.T[self.uneven], strict=True)
+        return self._replace(profiles=[Profile.of(given, *own, outcome) for own in chosen])
 
     @property
     def without_squares(self) -> "Bends | None":
@@ -84,19 +93,19 @@ class Bends(NamedTuple):
 
     @property
     def stepped(self) -> list[int]:
-        """The columns along which the chance seems to jump."""
-        return [profile.column for profile in self.profiles if len(profile.steps)]
+        """The columns along which the chance plainly jumps."""
+        return [profile.column for profile in self.profiles if profile.plainly]
 
     @property
     def curved(self) -> Positions:
-        """The columns along which the chance jumps or plainly bends, as far as that can be told."""
+        """The columns along which the chance plainly jumps or bends, as far as that can be told."""
         bent = self.columns[self.alone if self.alone.any() else self.alone | self.plainly]
         return np.union1d(bent, self.stepped).astype(int)
 
     def added_to(self, given: EffectRegression) -> EffectRegression | None:
         """Give the regression the part "added", if there are rows enough.
 
-        That is the squares and the profiles' terms. A jump or a plain bend also gets hinges at the
+        That is the squares and the profiles' terms. A plain jump or bend also gets hinges at the
         knots, which can follow any smooth shape. The part "smooth" is the squares and the scores.
         """
         smooth = [True] * len(self.columns)

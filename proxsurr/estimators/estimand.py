@@ -1,5 +1,6 @@
 """Which average of the effect is meant, and when an additive regression misses it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +19,7 @@ from proxsurr.estimators.imbalance import Imbalance, arms_differ_by_stratum
 # Where the arms differ on the covariates, or the two estimates do, the interval covers both.
 # Where both differ plainly, no interval around the additive estimate would be of use.
 _GAP_OVER_ERRORS, _PLAIN_OVER_ERRORS = 0.25, 2
+_LONGEST = 3
 _UNITS_PER_TERM, _FEW_TERMS, _MOST_TERMS = 5, 12, 400
 
 
@@ -37,30 +39,51 @@ def interacted_regression(
     given regression's estimates for the `outcome` (K, 1). A conventional `variance` is never
     widened, but under it too a plain gap is an error, if we are to `refuse` it.
     """
-    if found is None or (interacted := _second_regression(given, found)) is None:
+    if found is None:
         return None
-    design, rows = given.design, given.rows
-    same_outcome = interacted.rows.combination(np.arange(rows.factored), outcome[: rows.factored])
-    theirs = interacted.effects(interacted.of_outcomes(same_outcome))
-    sizes = np.abs(theirs.values - effects.values) / (variance.estimate(effects).errors + 1e-300)
-    if refuse and found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS:
-        # On the same rows object, so that one pass gives the covariance of the two estimates.
-        wider, count = interacted.design.raw, len(design["effect"])
-        narrow = wider.recast(effect=wider["effect"][:count])
-        narrow = replace(narrow, under=[columns[:count] for columns in wider.under])
-        own = EffectRegression(narrow, given.estimand)
-        curved = rows.named(found.bends.curved) if found.bends else []
-        _check_gap(given, own.effects(own.of_outcomes(same_outcome)), theirs, sizes, curved)
-    needed = found.vary or sizes.max() > _GAP_OVER_ERRORS
-    return interacted if variance.corrected and needed else None
+    for second in _second_regressions(given, found):
+        theirs = _effects_of(second, given, outcome)
+        ours = variance.estimate(effects)
+        sizes = np.abs(theirs.values - ours.values) / (ours.errors + 1e-300)
+        if refuse and found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS:
+            curved = given.rows.named(found.bends.curved) if found.bends else []
+            _check_gap(
+                given, _effects_of(_narrowed(second, given), given, outcome), theirs, sizes, curved
+            )
+        if not (variance.corrected and (found.vary or sizes.max() > _GAP_OVER_ERRORS)):
+            return None
+        if found.plainly or (found.stratified and arms_differ_by_stratum(given)):
+            return second
+        # Arms that differ only slightly overlap, so a far longer interval rests on a few odd rows.
+        longer, usual = (np.diff(own.ends(0.05)) for own in (variance.estimate(theirs), ours))
+        if (longer <= _LONGEST * usual).all():
+            return second
+    return None
 
 
-def _second_regression(given: EffectRegression, found: Imbalance) -> EffectRegression | None:
-    if found.bends is None or (bent := found.bends.added_to(given)) is None:
-        return _with_interactions(given, found.sloped, found.stratified, found.plainly)
-    # An arm may have only a row or two beyond a hinge or a step, so all arms share those.
-    sloped = np.r_[found.sloped, np.intersect1d(bent.design["smooth"], bent.covariates)]
-    return _with_interactions(bent, sloped, found.stratified, found.plainly) or bent
+def _second_regressions(given: EffectRegression, found: Imbalance) -> Iterator[EffectRegression]:
+    """Yield the regressions to try, the most flexible first."""
+    bent, sloped = found.bends and found.bends.added_to(given), found.sloped
+    if bent:  # An arm may have only a row or two beyond a hinge or a step, so all arms share those.
+        sloped = np.r_[sloped, np.intersect1d(bent.design["smooth"], bent.covariates)]
+    yield from filter(
+        None, [_with_interactions(bent or given, sloped, found.stratified, found.plainly), bent]
+    )
+
+
+def _effects_of(regression: EffectRegression, given: EffectRegression, outcome: Floats) -> Stage:
+    """Give a regression's effects on an outcome (K, 1) of the `given` one's rows."""
+    count = given.rows.factored
+    same = regression.rows.combination(np.arange(count), outcome[:count])
+    return regression.effects(regression.of_outcomes(same))
+
+
+def _narrowed(second: EffectRegression, given: EffectRegression) -> EffectRegression:
+    """Fit the given terms on the second's rows, so that one pass gives the covariance of both."""
+    wider, count = second.design.raw, len(given.design["effect"])
+    narrow = wider.recast(effect=wider["effect"][:count])
+    narrow = replace(narrow, under=[columns[:count] for columns in wider.under])
+    return EffectRegression(narrow, given.estimand)
 
 
 def _check_gap(
@@ -83,8 +106,7 @@ def _check_gap(
             x = curved[0]
             remedy = (
                 f"keep the terms of effect=, add the one that set the chance, such as I({x} > 0), "
-                f"np.log({x}) or I({x}**2), or else bs({x}, df=5), and interact the treatment with "
-                "them all"
+                f"np.log({x}) or I({x}**2), and interact the treatment with them all"
             )
         raise ProxsurrError(
             f"In {additive.rows.label}, {cause}, so the additive regression's "

@@ -63,11 +63,17 @@ def imbalances(
     if not variance.corrected:
         return [straight] * len(none)
     bends = Bends.find(given, others, outcomes)
-    plainly = plainly or bool(bends.stepped)
-    if (profiled := bends.without_squares) is not None:
-        straight, vary = Imbalance(sloped, profiled, stratified, True, plainly), True
-    bent = Imbalance(sloped, bends, stratified, vary or bends.plainly, plainly or bends.plainly)
-    return [bent if affected else straight for affected in bends.affected]
+
+    def of_outcome(outcome: Floats, affected: bool) -> Imbalance | None:
+        own = bends.profiled(given, outcome)
+        terms = own if affected else own.without_squares
+        if terms is None:
+            return straight
+        shaped = own.plainly or own.without_squares is not None
+        curved = own.plainly or bool(own.stepped)
+        return Imbalance(sloped, terms, stratified, vary or shaped, plainly or curved)
+
+    return list(map(of_outcome, outcomes.T[:, :, None], bends.affected))
 
 
 def _strata_count(regression: EffectRegression) -> int:

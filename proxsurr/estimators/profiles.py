@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from proxsurr.core.arrays import Floats, Positions, ratio
-from proxsurr.core.association import CLEAR_BELOW, VARY_BELOW, association
+from proxsurr.core.arrays import Floats, ratio
+from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
@@ -17,16 +17,20 @@ from proxsurr.estimators.chances import logit_curve
 from proxsurr.estimators.effect import EffectRegression
 
 KNOT_SHARES = np.array([0.04, 0.2, 0.5, 0.8, 0.96])
-_BINS = AsinhBins(width=0.01, per_side=300)
+# Bins of z in this unit are fine near the mean, where a few outliers leave all other rows.
+_BINS, _UNIT = AsinhBins(width=0.01, per_side=700), 0.02
 _SKEWED = 2  # The outer knots' distances from the median, over one another.
+_SWAMPED = 2  # Their distance apart, which is 3.5 for a normal z, if outliers set the scale.
 _MOST_STEPS = 3
+_JUMP_BELOW = 0.002  # The best of all steps gets this low by chance in about 5% of samples.
 
 
 class Profile(NamedTuple):
     """A covariate, in a `column` and `standardised` (K,) to z, with `knots` at its quantiles.
 
-    If it is skewed, `scores` are the normal quantiles there. Joined by lines, they follow the
-    logarithm, or whatever else makes it symmetric. The chance seems to jump at the `steps`.
+    If it is skewed or has outliers, `scores` are the normal quantiles there. Joined by lines, they
+    follow the logarithm, or whatever else makes it symmetric. The chance or the outcome jumps at
+    the `steps`, and the chance may do so `plainly`.
     """
 
     column: int
@@ -34,30 +38,42 @@ class Profile(NamedTuple):
     knots: Floats
     scores: Floats
     steps: Floats
+    plainly: bool = False
 
     @classmethod
-    def of(cls, given: EffectRegression, column: int, standardised: Floats) -> "Profile":
-        """Pass over the rows for their sums in fine bins, and again to test any terms."""
+    def of(
+        cls, given: EffectRegression, column: int, standardised: Floats, outcome: Floats
+    ) -> "Profile":
+        """Pass over the rows for their sums in fine bins, and again to test any terms.
+
+        A slight jump in the chance is hard to place, but matters where the `outcome` (K, 1) jumps.
+        """
         rows, arms = given.rows, given.design.combination("arms")
         beyond = given.beyond_covariates(arms)
-        whitened = beyond @ orthonormal(rows, beyond) * np.sqrt(rows.nobs)
-        summed = np.hstack([rows.constant, standardised[:, None], rows.raw(arms), whitened])
+        left = beyond, given.solver.residuals(outcome)
+        whitened = [own @ orthonormal(rows, own) * np.sqrt(rows.nobs) for own in left]
+        summed = np.hstack([rows.constant, standardised[:, None], rows.raw(arms), *whitened])
         sums = rows.total(partial(_bin_sums, summed.T), np.zeros((summed.shape[1], _BINS.size)))
         filled = np.flatnonzero(sums[0])
         weights, z = sums[0, filled], sums[1, filled] / sums[0, filled]
         reached = np.cumsum(weights) / weights.sum()
         at = np.searchsorted(reached, KNOT_SHARES + 1e-9)
         below, above = np.diff(z[at[[0, 2, -1]]])
-        skewed = len(filled) > 2 and max(below, above) > _SKEWED * min(below, above)
+        lopsided = max(below, above) > _SKEWED * min(below, above)
+        skewed = len(filled) > 2 and (lopsided or 0 < below + above < _SWAMPED)
         at = np.unique(at)
         scores = scipy.special.ndtri(reached[at] - weights[at] / weights.sum() / 2)
-        members, left = np.split(sums[2:, filled], [arms.shape[1]])
+        edges = np.cumsum([arms.shape[1], whitened[0].shape[1]])
+        members, of_arms, of_outcome = np.split(sums[2:, filled], edges)
         lines = [logit_curve(np.array([weights, weights * z, own]), 1) for own in members]
         logits = [scipy.special.expit(level + slope * z) for level, slope in lines]
-        jumps = _jumps(weights, np.array([np.ones(len(z)), z, *logits]), left)
-        steps = _BINS.values((filled[jumps] + filled[jumps + 1]) / 2)
+        smooth = np.array([np.ones(len(z)), z, *logits])
+        in_chance = _jumps(weights, smooth, of_arms, [], _MOST_STEPS)
+        jumps = np.array(_jumps(weights, smooth, of_outcome, in_chance, 1), dtype=int)
+        steps = _UNIT * _BINS.values((filled[jumps] + filled[jumps + 1]) / 2)
         found = cls(column, standardised, z[at], scores if skewed else scores[:0], steps)
-        return found._confirmed(given, beyond) if found.width else found
+        levels = [_JUMP_BELOW if jump in in_chance else VARY_BELOW for jump in jumps]
+        return found._confirmed(given, beyond, levels) if found.width else found
 
     @property
     def skewed(self) -> bool:
@@ -75,8 +91,8 @@ class Profile(NamedTuple):
         score = [np.interp(z, self.knots, self.scores)] if self.skewed else []
         return np.vstack([*score, z > self.steps[:, None]]) * values[CONSTANT]
 
-    def _confirmed(self, given: EffectRegression, beyond: Floats) -> "Profile":
-        """Keep the terms that the arms differ on, by a test that allows for clusters."""
+    def _confirmed(self, given: EffectRegression, beyond: Floats, levels: list[float]) -> "Profile":
+        """Keep the terms that the arms differ on, by tests that allow for clusters."""
         within = given.within_strata(given.design.combination("arms"))
         linear = np.hstack([given.rows.constant, self.standardised[:, None], within, beyond])
         width = linear.shape[1] + self.width
@@ -84,44 +100,45 @@ class Profile(NamedTuple):
         edges = np.cumsum([2, within.shape[1], beyond.shape[1], self.skewed])
         line, within, beyond, score, steps = np.split(np.eye(width), edges, axis=1)
         scored = self.skewed and association(rows, rows.centred(score), within, VARY_BELOW)
-        stepped = len(self.steps) > 0 and association(
-            rows, residuals(rows, line, steps), beyond, CLEAR_BELOW
-        )
-        return self._replace(
-            scores=self.scores if scored else self.scores[:0],
-            steps=self.steps if stepped else self.steps[:0],
-        )
+        kept, plainly = [], False
+        for step, level in zip(steps.T[:, :, None], levels, strict=True):
+            left = residuals(rows, line, step)
+            kept.append(association(rows, left, beyond, level))
+            if kept[-1]:
+                plainly = plainly or association(rows, left, beyond, PLAIN_BELOW)
+                line = np.hstack([line, step])
+        scores = self.scores if scored else self.scores[:0]
+        return self._replace(scores=scores, steps=self.steps[np.flatnonzero(kept)], plainly=plainly)
 
 
-def _jumps(weights: Floats, smooth: Floats, arms: Floats) -> Positions:
-    """Choose, one at a time, the bins after which a step explains most of the arms.
+def _jumps(weights: Floats, smooth: Floats, sums: Floats, known: list[int], most: int) -> list[int]:
+    """Add to some `known` jumps, one at a time, the bins after which a step explains most.
 
-    `arms` (a, bins) has the sums of their whitened residuals, scaled so that a term of unit norm
-    explains a chi^2(a) of them by chance. A step s does so with (s'r)^2 / s's, where both are less
-    their fit on some `smooth` terms (k, bins) and the earlier steps.
+    `sums` (a, bins) are those of whitened residuals r, scaled so that a term of unit norm explains
+    a chi^2(a) of them by chance. A step s does so with (s'r)^2 / s's, where both are less their fit
+    on some `smooth` terms (k, bins) and the earlier steps.
     """
     roots, shares = np.sqrt(weights), np.cumsum(weights)[:-1] / weights.sum()
     inner = (shares > KNOT_SHARES[0]) & (shares < KNOT_SHARES[-1])
-    terms = list(roots * smooth)
-    jumps: list[int] = []
-    while inner.any() and len(jumps) < _MOST_STEPS:
-        basis = scipy.linalg.orth(np.transpose(terms)).T
-        left = arms - (arms / roots) @ basis.T @ basis * roots
-        sums, fitted = (np.cumsum(own, axis=1)[:, :-1] for own in (left, basis * roots))
+    jumps = list(known)
+    for _ in range(most if inner.any() and len(sums) else 0):
+        terms = np.vstack([smooth, *(np.arange(len(roots)) > jump for jump in jumps)])
+        basis = scipy.linalg.orth((terms * roots).T).T
+        left = sums - (sums / roots) @ basis.T @ basis * roots
+        totals, fitted = (np.cumsum(own, axis=1)[:, :-1] for own in (left, basis * roots))
         norms = np.cumsum(weights)[:-1] - np.sum(fitted**2, axis=0)
-        explained = ratio(np.sum(sums**2, axis=0), norms * (norms > 1e-9 * weights.sum()), 0)
+        explained = ratio(np.sum(totals**2, axis=0), norms * (norms > 1e-9 * weights.sum()), 0)
         best = int(np.argmax(explained * inner))
-        if tail(explained[best], len(arms), np.inf) >= CLEAR_BELOW:
+        if tail(explained[best], len(sums), np.inf) >= _JUMP_BELOW:
             break
         jumps.append(best)
-        terms.append(roots * (np.arange(len(roots)) > best))
-    return np.array(jumps, dtype=int)
+    return jumps
 
 
 def _bin_sums(summed: Floats, block: Block) -> Floats:
     """Sum some combinations, the constant and z first, in the bins of z."""
     root, columns = block.values[CONSTANT], summed @ block.values
-    return _BINS.sums(columns[1] / root, columns * root)
+    return _BINS.sums(columns[1] / root / _UNIT, columns * root)
 
 
 def _beside(linear: Floats, profile: Profile, block: Block) -> Floats:

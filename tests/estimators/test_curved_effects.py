@@ -115,6 +115,47 @@ def test_a_chance_set_by_thresholds_or_a_logarithm_is_covered(frame_of):
     assert np.sum((ends[:, 0] > 1) | (ends[:, 1] < 1)) < 7 < wald_misses
 
 
+def test_a_slight_jump_in_the_chance_is_placed_by_the_outcome():
+    stretched = 0
+    for seed in range(DRAWS):
+        rng = np.random.default_rng(seed)
+        x, noise = rng.standard_normal((2, 2000))
+        a = 1 * (rng.random(2000) < 0.45 + 0.1 * (x > 0))
+        frame = pd.DataFrame({"A": a, "X": x, "Y": x + 3 * (x > 0) + a + noise})
+        fit = experiment_alone(frame, "A * X").fit()
+        stretched += fit.conf_int().loc["A", 0] < fit.params.A - 2.5 * fit.bse.A
+    assert stretched > 0.65 * DRAWS  # The test at a known place has a power of 0.85, a search 0.4.
+
+
+def test_outliers_do_not_hide_a_threshold():
+    frame = stepped(0, [0.5], 5000)
+    frame["Y"] -= frame.X
+    frame.loc[:2, "X"] = 600, -400, 500
+    fit = experiment_alone(frame, "A * X").fit()
+    assert fit.params.A > 1 + 1.96 * fit.bse.A
+    assert fit.conf_int().loc["A", 0] < 1.05
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+def test_chance_imbalance_on_a_few_odd_units_leaves_the_interval_of_use(clustered):
+    """The covariate is zero in most of 40 rows, or is the same throughout each of 60 clusters."""
+    for seed in range(DRAWS):
+        rng = np.random.default_rng(seed)
+        units = np.arange(600) // 10 if clustered else np.arange(40)
+        x, shock, a = *rng.standard_normal((2, 60)), rng.integers(2, size=60)
+        x = x if clustered else np.exp(1.5 * x) * (rng.random(60) < 0.15)
+        frame = pd.DataFrame({"A": a, "X": x, "Y": shock}).iloc[units].assign(unit=units)
+        frame["Y"] += rng.standard_normal(len(frame))
+        groups = {"experimental": "unit"} if clustered else None
+        default, alone = (
+            np.ptp(
+                experiment_alone(frame, "A + X", estimand=own).fit(groups=groups).conf_int().values
+            )
+            for own in ("ate", "regression")
+        )
+        assert default < 4 * alone
+
+
 def test_a_threshold_is_found_and_is_a_way_on():
     frame = stepped(0, [0.3], 50_000)
     with pytest.raises(ps.ProxsurrError, match=r"about (0\.9|1\.0).* I\(X > 0\)"):

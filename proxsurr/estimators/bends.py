@@ -23,11 +23,15 @@ _ROWS_PER_TERM, _ROWS_PER_HINGE = 10, 100
 
 
 class Bends(NamedTuple):
-    """Some `columns`, also as `standardised` (K, m), whose squares the arms may differ on.
+    """Nonlinear terms in m numeric covariates, on which the arms may differ.
 
-    That may bias the estimates for the outcomes that are `affected` (r,). The arms may differ
-    `plainly`, and then do so clearly on the squares of those `alone` (m,). Those are `uneven`, as
-    are the few that the arms differ on most or that outliers swamp. They get `profiles`.
+    The covariates are in some `columns`, and `standardised` (K, m). A gap between the arms on
+    their squares may bias the outcomes that are `affected` (r,). If the arms differ `plainly` on
+    the squares together, `alone` (m,) marks each square that shows a gap by itself.
+
+    `uneven` has the places, among the m, of the covariates that need a closer look: those `alone`,
+    those that the arms differ on most, and those that outliers swamp. `profiled` gives each its
+    entry in `profiles`.
     """
 
     columns: Positions

@@ -26,11 +26,14 @@ _JUMP_BELOW = 0.002  # The best of all steps gets this low by chance in about 5%
 
 
 class Profile(NamedTuple):
-    """A covariate, in a `column` and `standardised` (K,) to z, with `knots` at its quantiles.
+    """Nonlinear terms in the covariate in one `column`, which is `standardised` (K,) to z.
 
-    If it is skewed or has outliers, `scores` are the normal quantiles there. Joined by lines, they
-    follow the logarithm, or whatever else makes it symmetric. The chance or the outcome jumps at
-    the `steps`, and the chance may do so `plainly`.
+    `knots` are the values of z at five quantiles. If z is skewed or has outliers, `scores` are the
+    standard normal's values at the same quantiles, and the line through those points is a term
+    that makes z about normal: for a lognormal covariate, it follows the logarithm.
+
+    Each of the `steps` is a threshold t, for the term 1(z > t). `plainly` says that the arms
+    differ on one of those beyond doubt.
     """
 
     column: int

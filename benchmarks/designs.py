@@ -119,6 +119,22 @@ def quieter_treated(held, size, sigma, cut, rng):
     return Study(experiment, observed, "A", "1", "Y ~ S", None, -cut * np.exp(sigma**2 / 2))
 
 
+def few_buyers(size, chance, cut, rng):
+    """Two equal arms, in which some rows make a lognormal payment that the treatment cuts."""
+    arm = np.arange(2 * size) // size
+    s = coins(rng, 2 * size, chance) * rng.lognormal(2, 1.5, 2 * size) * (1 - cut * arm)
+    experiment, truth = pd.DataFrame({"A": arm, "S": s}), -cut * chance * MEAN_PAYMENT
+    return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, truth)
+
+
+def skewed_clusters(count, treated, rng):
+    """The clusters' shocks are lognormal, and each row's own noise hides that."""
+    cluster = np.repeat(np.arange(count), 30)
+    shock = np.exp(shocks(rng, cluster))
+    experiment = people(rng, cluster < treated, shock=shock, spread=4, cluster=cluster)
+    return Study(experiment, records(rng), groups={"experimental": "cluster"})
+
+
 def skewed_records(method, rng):
     """The treatment adds 5 to every S, so that the bridge's error is most of the variance."""
     arm = coins(rng, RECORDS)
@@ -280,6 +296,8 @@ DESIGNS = {
     "A holdout of 30, revenue cut by 90%": (partial(quieter_treated, 30, 3000, 1.5, 0.9), LINEAR),
     "A holdout of 20, revenue halved": (partial(quieter_treated, 20, 2000, 1, 0.5), LINEAR),
     "Two arms of 100, revenue cut by 80%": (partial(quieter_treated, 100, 200, 1.5, 0.8), LINEAR),
+    "Five buyers an arm, revenue halved": (partial(few_buyers, 100, 0.05, 0.5), LINEAR),
+    "10 of 100 clusters treated, skewed shocks": (partial(skewed_clusters, 100, 10), LINEAR),
     "A rare event in an arm of 100": (rare_events, LINEAR),
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),

@@ -30,7 +30,7 @@ from proxsurr.estimators.effect import EffectRegression
 from proxsurr.formula.design import Design
 
 _BINS = AsinhBins(width=0.05, per_side=150)
-_MOST_ROUNDS = 6
+_MANY = 1e16  # With so many rows, the normal formula holds.
 _CLEAR_EFFECT = 2  # With a smaller t, the direction of a pilot's effect is mostly noise.
 
 
@@ -96,24 +96,33 @@ class PlannedExperiment:
         return unit * _first_reaching(lambda size: self.power(sign * size * unit, rows), power)
 
     def rows_needed(self, power: float, effect: float) -> float:
-        """Give the rows that have some power, with at least two in each arm.
-
-        But for long tails, power rests on effect * sqrt(rows) alone, and one round is enough.
-        """
+        """Give the rows that have some power, with at least two in each arm."""
         if np.isnan(effect):
             return np.nan
-        rows, fewest = 1e16, 2 / min(self.treated_share, 1 - self.treated_share)
-        for _ in range(_MOST_ROUNDS):
-            with np.errstate(divide="ignore", over="ignore"):
-                factor = np.square(np.divide(self.detectable(power, rows, np.sign(effect)), effect))
-            rows = max(rows * factor, fewest)
-            if np.isinf(rows) or abs(factor - 1) < 0.01:
-                break
-        return float(np.ceil(rows))
+        # But for long tails, power rests on effect * sqrt(rows) alone.
+        with np.errstate(divide="ignore", over="ignore"):
+            normal = _MANY * np.divide(self.detectable(power, _MANY, np.sign(effect)), effect) ** 2
+        fewest = 2 / min(self.treated_share, 1 - self.treated_share)
+        if normal >= _MANY:
+            return float(np.ceil(normal))
+
+        def excess(rows: float) -> float:
+            return self.power(effect, rows) - power
+
+        low = high = max(normal, fewest)
+        while excess(high) < 0:
+            low, high = high, 2 * high
+        while excess(low) >= 0:
+            if low == fewest:
+                return float(np.ceil(fewest))
+            low, high = max(low / 2, fewest), low
+        return float(np.ceil(scipy.optimize.brentq(excess, low, high, xtol=1e-3)))
 
     def _power(self, effect: float, of_index: float, rows: float) -> float:
         """Interpolate between the rehearsals at two sizes, so that their noise makes no jumps."""
         doublings, share = divmod(np.log2(rows), 1)
+        if self._rehearsal(2**doublings) is None:
+            return self._rejects(effect, of_index, rows, 2**doublings)
         below, above = (
             self._rejects(effect, of_index, rows, 2 ** (doublings + step)) for step in (0, 1)
         )
@@ -129,12 +138,12 @@ class PlannedExperiment:
         own = self.experiment_error(rows)
         spread = np.hypot(own, of_index)
         if draws is None:
-            draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]), np.zeros(1))
+            draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]), np.zeros((2, 1)))
         else:  # A trace of noise keeps the power continuous in the effect.
             draws, spread = draws.scaled(own**2), max(of_index, spread / 100)
         critical = self._critical(draws, effect)
         # A positive estimate is tested against a null below it, and a negative one the reverse.
-        variances = draws.variances + np.maximum(np.outer([-1, 1], draws.skew), 0)
+        variances = draws.variances + draws.skews
         needed = critical * np.sqrt(ratio(variances, 1 - (critical * relative) ** 2, np.inf))
         estimates = np.outer([1, -1], effect + draws.errors)
         return float(scipy.special.ndtr((estimates - needed) / spread).sum(axis=0).mean())

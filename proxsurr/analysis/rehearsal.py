@@ -56,12 +56,12 @@ class Rehearsal(NamedTuple):
     errors: Floats
     variances: Floats
     dfs: Floats
-    skew: Floats
+    skews: Floats
 
     def scaled(self, factor: float) -> Rehearsal:
         """Multiply the variances by a factor."""
-        errors, variances, dfs, skew = self
-        return Rehearsal(errors * np.sqrt(factor), variances * factor, dfs, skew * factor)
+        errors, variances, dfs, skews = self
+        return Rehearsal(errors * np.sqrt(factor), variances * factor, dfs, skews * factor)
 
 
 def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
@@ -89,6 +89,6 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
     working = replace(template.sources[0].working, noise=noise, shape=arms_shape(counts, tails))
     effect = np.tile([0.0, 1.0], (1, _DRAWS, 1))
     unbiased = (1 / (counts * (counts - 1)) @ squares)[None]
-    variances, dfs, skew = working.supported(effect, unbiased, 1, 1)
+    variances, dfs, skews = working.supported(effect, unbiased, 1, 1)
     true = np.array([spread.variance for spread in spreads]) @ (1 / counts)
-    return Rehearsal(means[1] - means[0], variances[0], dfs[0], skew[0]).scaled(1 / true)
+    return Rehearsal(means[1] - means[0], variances[0], dfs[0], skews[:, 0]).scaled(1 / true)

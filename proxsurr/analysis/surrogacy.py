@@ -53,8 +53,7 @@ def _shifted(fit: LinearFit, regression: EffectRegression, root: float) -> Estim
     # A standard deviation from n units with kurtosis k has the relative variance (k - 1) / 4n.
     sources = estimate.sandwich.sources if estimate.sandwich else []
     relative = sum(
-        (max(s.working.shape.kurtosis.max() if s.working else 3, 3) - 1)
-        / (4 * (s.clusters or s.nobs))
+        (max(s.working.shape.rows.kurtosis.max() if s.working else 3, 3) - 1) / (4 * s.units)
         for s in {source.sample: source for source in sources}.values()
     )
     covariance = estimate.covariance + np.diag(relative * bias**2)

@@ -9,7 +9,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats
 from proxsurr.core.leverage import ALL_EXACT
 from proxsurr.core.meat import Meat, Source
-from proxsurr.core.shape import Shape
+from proxsurr.core.shape import Shape, Tails
 from proxsurr.core.survey import EXACT_ROW
 from proxsurr.core.working import Bound, Moments, WorkingModel
 
@@ -24,7 +24,7 @@ def contrasts(arms: int) -> Floats:
 def arms_shape(counts: Floats, tails: Floats) -> Shape:
     """Give the shape of r residuals, from each arm's `power_sums` (arms, 3, r)."""
     rows, leaning = counts.sum(), contrasts(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2)
-    return Shape.of(rows, tails.sum(axis=0), leaning.T, (len(counts) - 1) / rows)
+    return Shape(Tails.of(rows, tails.sum(axis=0), rows), None, leaning.T, (len(counts) - 1) / rows)
 
 
 def arms_meat(label: str, counts: Floats, products: Floats, tails: Floats) -> Meat:

@@ -13,7 +13,7 @@ from proxsurr.core.cells import with_rest_of_levels
 from proxsurr.core.jackknife import Jackknife, thin_levels
 from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows, added
-from proxsurr.core.shape import Shape
+from proxsurr.core.shape import Shape, Tails
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
 from proxsurr.core.tails import modelled_variances
 from proxsurr.core.working import Moments, WorkingModel
@@ -51,6 +51,7 @@ def corrections(
             known[along] = moments, correlated
         tails, spread = found.tails[:, own], found.spread[:, bundle.fitted[number]]
         about = found._replace(tails=tails, leaning=found.leaning[own], spread=spread)
+        about = about._replace(by_cluster=found.by_cluster[np.r_[0, 1 + own]])
         working = _working_model(rows, plan, about, *known[along], thin)
         yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
 
@@ -84,12 +85,18 @@ def _working_model(
     left = 1.0 if plan.absorbed is None else plan.absorbed.left
     least = 1e-9 * found.weights.max() + np.finfo(float).tiny
     with_residual, residual_df = np.maximum(found.weights, least)
-    leverage = (len(plan.terms) - (plan.absorbed is None)) / rows.nobs
-    shape = Shape.of(with_residual, found.tails, found.leaning @ plan.directions.T, leverage)
+    # The weight of the row that a unit of weight falls in, on average, as in Kish's sample size.
+    usual_weight = np.mean(np.diag(found.gram)) or 1.0
+    shape = Shape(
+        Tails.of(with_residual, found.tails, with_residual / usual_weight),
+        Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
+        found.leaning @ plan.directions.T,
+        (len(plan.terms) - (plan.absorbed is None)) / rows.nobs,
+    )
     modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
-        modelled *= 1 + min(_MORE_FROM_TAIL * shape.kurtosis[0] / rows.nobs, 1)
+        modelled *= 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)
     return WorkingModel(
         moments._replace(
             expected=left * moments.expected,

@@ -39,7 +39,7 @@ class Estimate:
     """Values (p,), their covariance, and each one's degrees of freedom.
 
     Those are infinite for the normal, and zero where the data support no finite interval. With a
-    `sandwich`, each combination gets its own correction. Where tails are heavy, `skews` (p, 2) has
+    `sandwich`, each combination gets its own correction. For skewed errors, `skews` (p, 2) has
     the variance to add for a null below each value, and for one above it.
     """
 

@@ -31,6 +31,11 @@ class Source(NamedTuple):
     clusters: int | None
     working: WorkingModel | None = None
 
+    @property
+    def units(self) -> int:
+        """The clusters, or without any the rows."""
+        return self.clusters or self.nobs
+
 
 @dataclass(frozen=True, eq=False)
 class Meat(Noise):

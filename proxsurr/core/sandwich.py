@@ -21,8 +21,8 @@ class _Part(NamedTuple):
     """What one source gives p values: each array is (p, r), for its r residuals.
 
     `even` is the variance if all rows were equally noisy, of which a thin level has `unseen`.
-    The floors have `raised` the variances by so much. `skew` is what to add to them above the
-    value, or if negative below it.
+    The floors have `raised` the variances by so much. The last two are what to add to them for a
+    null `below` the value, and for one `above` it.
     """
 
     scales: Floats
@@ -31,7 +31,8 @@ class _Part(NamedTuple):
     even: Floats
     unseen: Floats
     raised: Floats
-    skew: Floats
+    below: Floats
+    above: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +90,12 @@ class Sandwich:
 
     @property
     def skews(self) -> Floats | None:
-        """What to add to each variance below the value and above it, if any tails are heavy."""
-        if not any(source.working and source.working.heavy.any() for source in self.sources):
+        """What to add to each variance below the value and above it, if any errors are skewed."""
+        if not any(source.working and source.working.skewed.any() for source in self.sources):
             return None
-        signed = np.hstack([part.skew for part in self._parts])
-        return np.column_stack([np.maximum(side * signed, 0).sum(axis=1) for side in (-1, 1)])
+        return np.sum(
+            [(part.below.sum(axis=1), part.above.sum(axis=1)) for part in self._parts], 0
+        ).T
 
     @property
     def raised(self) -> Floats:
@@ -158,14 +160,15 @@ def _part(source: Source, loadings: Floats, meat: Floats, jointly: int) -> _Part
     if working is None:  # An index that holds the conventional covariance alone.
         df = source.clusters - 1 if source.clusters else np.inf
         variances = (1 + 1 / df) * quadratic(loadings, meat)[:, None]
-        return _Part((1 + 1 / df) * ones, variances, df * ones, variances, *[0 * ones] * 3)
+        return _Part((1 + 1 / df) * ones, variances, df * ones, variances, *[0 * ones] * 4)
     shape = len(working.noise), len(working.independent.true)
     weights = loadings.reshape(-1, *shape)
     blocks = np.einsum("rirj->rij", meat.reshape(*shape, *shape))
     jackknife = np.maximum(quadratic(weights.swapaxes(0, 1), blocks).T, 0)
     unbiased = working.scales(weights) * jackknife
-    rows_per_unit = source.nobs / (source.clusters or source.nobs)
-    variances, dfs, skew = working.supported(weights, unbiased, jointly, rows_per_unit)
+    variances, dfs, skews = working.supported(
+        weights, unbiased, jointly, source.nobs / source.units
+    )
     scales = ratio(variances, jackknife) * (jackknife >= _ROUNDING * variances)
     even, unseen = working.even(weights), working.unseen(weights)
-    return _Part(scales, variances, dfs, even, unseen, variances - unbiased, skew)
+    return _Part(scales, variances, dfs, even, unseen, variances - unbiased, *skews)

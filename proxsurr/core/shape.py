@@ -1,34 +1,122 @@
-"""The shape of a regression's residuals, from sums that one pass gives."""
+"""The shape of a regression's residuals, and the variance that their skew may hide."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, ratio
+from proxsurr.core.arrays import Floats, Mask, ratio
 
-_ALL_ON_ONE_SIDE = 1 - 1e-9
+_ROUNDING = 1e-9
+# Simulations of two arms set these. docs/method.md has the formula.
+_MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 13, 6, 3, 1.2
+_ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 10, 3
 
 
-class Shape(NamedTuple):
-    """What r residuals e show of their tails, over all rows.
+class Tails(NamedTuple):
+    """The `kurtosis` (r,) of r residuals e, and their `asymmetry` (r,).
 
-    `asymmetry` (r,) is sum(e^2) on the longer side of zero over that on the other, less one.
-    `leaning` (r, d) is sum(a h e^2) for the loadings a and the leverage h, with the sign of that
-    side. `leverage` is the mean h of the terms beyond a constant.
+    That is sum(e^2) on the longer side of zero over that on the other, less one, with the sign of
+    the longer side. The rows count as so many `units` of equal weight.
     """
 
     kurtosis: Floats
     asymmetry: Floats
+    units: float
+
+    @classmethod
+    def of(cls, weight: float, sums: Floats, units: float) -> "Tails":
+        """Take the `power_sums` (3, r) of rows with this `weight`."""
+        second, signed, fourth = sums
+        longer = np.clip(ratio(signed, second, 0), _ROUNDING - 1, 1 - _ROUNDING)
+        return cls(ratio(weight * fourth, second**2, 0), 2 * longer / (1 - np.abs(longer)), units)
+
+    @classmethod
+    def of_clusters(cls, sums: Floats, squares: Floats) -> "Tails":
+        """Take each cluster's weight and weighted sums of e, (1 + r, clusters), as a row's.
+
+        Beside the rows' sums of `squares` (r,), they are rounding if each cluster has a dummy.
+        """
+        weights, totals = sums[0, sums[0] > 0], sums[1:, sums[0] > 0]
+        found = power_sums(totals / np.sqrt(weights), None)
+        found *= found[0] > _ROUNDING * squares
+        return cls.of(len(weights), found, float(weights.sum() ** 2 / (weights @ weights)))
+
+    def skew(self, design_effect: float | Floats = 1) -> Floats:
+        """Give the size of the asymmetry, beyond what symmetric noise may have by chance.
+
+        A rare event has none: its kurtosis is near its asymmetry, and one event shows all its tail.
+        """
+        size = np.abs(self.asymmetry)
+        by_chance = _BY_CHANCE * np.sqrt(design_effect / self.units)
+        return np.minimum(size - by_chance, self.kurtosis - _RARE_EVENT * size)
+
+    def lacking(self, behind: Floats, share: Floats, design_effect: float | Floats = 1) -> Floats:
+        """Give from 0 to 1 how much the units `behind` a contrast may lack, below it and above.
+
+        `share` (p, r) runs from -1 to 1, as the variance is on negative or on positive loadings.
+        The arm that looks the noisier may not be, so the other side gets some too.
+        """
+        per_unit = self.skew(design_effect) / behind
+        few = np.clip(_FEW_PER_SKEW * (per_unit - 1 / _ENOUGH_PER_SKEW), 0, 1)
+        above = share * np.sign(self.asymmetry)
+        return few * (np.array([2 - above, 2 + above]) / 3) ** 2
+
+
+class Contrast(NamedTuple):
+    """The `weights` (p, r, d) of p values on r residuals' scores, and what those give them (p, r).
+
+    That is their `own` variance, the `true` one for errors of variance one, the `pooled` one, and
+    their degrees of freedom.
+    """
+
+    weights: Floats
+    own: Floats
+    true: Floats
+    pooled: Floats
+    dfs: Floats
+
+
+class Shape(NamedTuple):
+    """What r residuals e show of their tails, in a sample's `rows` and in any few `clusters`.
+
+    `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h. `leverage` is the mean
+    h of the terms beyond a constant.
+    """
+
+    rows: Tails
+    clusters: Tails | None
     leaning: Floats
     leverage: float
 
-    @classmethod
-    def of(cls, weight: float, sums: Floats, leaning: Floats, leverage: float) -> "Shape":
-        """Take the `power_sums` (3, r) of rows with this `weight`, and the unsigned `leaning`."""
-        second, signed, fourth = sums
-        longer = np.minimum(ratio(np.abs(signed), second, 0), _ALL_ON_ONE_SIDE)
-        kurtosis, asymmetry = ratio(weight * fourth, second**2, 0), 2 * longer / (1 - longer)
-        return cls(kurtosis, asymmetry, leaning * np.sign(signed)[:, None], leverage)
+    @property
+    def skewed(self) -> Mask:
+        """Which residuals may stretch some interval."""
+        skews = [tails.skew() for tails in (self.rows, self.clusters) if tails]
+        return np.max(skews, axis=0) > 1 / _ENOUGH_PER_SKEW
+
+    def short_by(self, contrast: Contrast, rows_per_unit: float) -> Floats:
+        """Give what the own variance may lack for a null below the value and above it, (2, p, r).
+
+        Units that lack their tail have too low a mean and too low a variance at once. That matters
+        most in one arm's mean, or where one arm is the smaller or the noisier.
+        """
+        weights, own, true, pooled, dfs = contrast
+        relative = ratio(own, pooled)
+        design_effect = np.clip(relative, 1, rows_per_unit)
+        behind = dfs * rows_per_unit
+        # sum(a |a| e^2), where |a| is taken to be in proportion to the leverage.
+        signed = np.sum(weights * self.leaning, axis=-1) * np.sqrt(true / behind)
+        signed /= 1 / behind + self.leverage
+        share = np.clip(_ONE_SIDED * ratio(signed * design_effect, own, 0), -1, 1)
+        # Rows that look quieter than the rest have most of what they lack from the pooled floor.
+        lacking = self.rows.lacking(behind / design_effect, share, design_effect) * np.minimum(
+            relative, 1
+        )
+        if self.clusters is not None:
+            between = 1 - 1 / design_effect
+            lacking = np.maximum(lacking, self.clusters.lacking(dfs, share) * between)
+        # With few degrees of freedom, Student's t does part of the work.
+        return _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
 
 
 def power_sums(residuals: Floats, weights: Floats | None) -> Floats:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Floats, Mask, gram, inner
+from proxsurr.core.arrays import Floats, Mask, add_by_code, gram, inner
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource
 from proxsurr.core.bundle import Bundle, Bundles, Evaluated
 from proxsurr.core.cells import Cells
@@ -37,7 +37,8 @@ class Survey(NamedTuple):
     `ordinary` the sums over the other units. `gram` is sum(w q q'), or zero if unweighted. `tails`
     has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the terms' leverage
     h, and `spread` has the fit's second and fourth moments. `weights` is the weight of the rows
-    that have a residual, and sum(w (1 - h)) for the whole leverage.
+    that have a residual, and sum(w (1 - h)) for the whole leverage. If there are clusters and all
+    are deleted exactly, `by_cluster` has each one's sums of w and of w e.
     """
 
     exact: UnitRows
@@ -49,6 +50,7 @@ class Survey(NamedTuple):
     tails: Floats
     leaning: Floats
     spread: Floats
+    by_cluster: Floats
 
 
 class Request(NamedTuple):
@@ -99,7 +101,8 @@ def _partition(
     requests: list[Request], labels: pd.Index | None, source: BlockSource
 ) -> list[Surveyed]:
     places = None if labels is None else labels.get_indexer(source.cluster_labels)
-    collectors = [_Collector(request, source.cluster_labels, places) for request in requests]
+    clusters = 0 if labels is None else len(labels)
+    collectors = [_Collector(own, source.cluster_labels, places, clusters) for own in requests]
     for block in map(Block.per_copy, source.blocks()):
         for collector in collectors:
             collector.add(block)
@@ -107,15 +110,18 @@ def _partition(
 
 
 class _Collector:
-    """Meets a request on a partition, whose clusters have some `places` among the sample's."""
+    """Meets a request on a partition, whose clusters have some `places` among all `clusters`."""
 
-    def __init__(self, request: Request, labels: pd.Index | None, places: Floats | None) -> None:
+    def __init__(
+        self, request: Request, labels: pd.Index | None, places: Floats | None, clusters: int
+    ) -> None:
         self._request, self._places, self._summed = request, places, request.summed
         sets = [request.bundles.sets[number] for number in self._summed]
         sizes = [sum(len(plan.residuals) * plan.summed for plan in plans) for plans in sets]
         self._plain = [Tally(size, labels) for size in sizes]
         self._deleted = [Tally(size, None) for size in sizes if request.deleted]
         self._surveys: list[list[Survey]] = []
+        self._few = 0 if request.ordinary else clusters
 
     def add(self, block: Block) -> None:
         """Add the values of one copy of each of a block's rows."""
@@ -131,7 +137,7 @@ class _Collector:
         exact, surveys = self._exact(evaluated, shares), []
         for number, (bundle, own) in enumerate(zip(bundles.each, evaluated, strict=True)):
             sums = ordinary[number].sums(block, own, exact, shares) if ordinary else OrdinarySums()
-            surveys.append(_survey_block(block, exact, bundle, own, sums))
+            surveys.append(_survey_block(block, exact, bundle, own, sums, self._few))
         self._surveys.append(surveys)
         held, cells = len(self._surveys), sum(own.gram.size for own in surveys)
         if held > _BUFFER_BLOCKS or held * cells > _BUFFER_CELLS:
@@ -154,7 +160,12 @@ class _Collector:
 
 
 def _survey_block(
-    block: Block, exact: Mask, bundle: Bundle, evaluated: Evaluated, ordinary: OrdinarySums
+    block: Block,
+    exact: Mask,
+    bundle: Bundle,
+    evaluated: Evaluated,
+    ordinary: OrdinarySums,
+    few: int,
 ) -> Survey:
     terms, leverage, copies, given = (
         evaluated.terms,
@@ -176,7 +187,15 @@ def _survey_block(
         power_sums(residuals, None if given is None and block.counts is None else weights),
         inner(leaning, terms),
         _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),
+        _by_cluster(block, evaluated.residuals, few),
     )
+
+
+def _by_cluster(block: Block, residuals: Floats, clusters: int) -> Floats:
+    sums, root = np.zeros((1 + len(residuals), clusters)), block.values[CONSTANT]
+    if clusters and block.clusters is not None:
+        add_by_code(sums, block.clusters, np.vstack([root, residuals]) * (root * block.copies))
+    return sums
 
 
 def _exact_rows(

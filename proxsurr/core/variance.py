@@ -200,7 +200,7 @@ def _units(sources: list[Source], loadings: Floats) -> Floats:
     A value that rests on part of a sample, as a subgroup's does, counts that part alone.
     """
     used = _used(sources, loadings)
-    units = np.array([[source.clusters or source.nobs] for source in sources])
+    units = np.array([[source.units] for source in sources])
     samples, counts = np.array([source.sample for source in sources]), []
     for sample in set(samples):
         own = samples == sample

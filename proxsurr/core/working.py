@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, ratio
-from proxsurr.core.shape import Shape
+from proxsurr.core.cached import cached_property
+from proxsurr.core.shape import Contrast, Shape
 
 _HIDDEN = 1e-9  # A jackknife this small beside the true variance is rounding.
 _HEAVY_KURTOSIS = 5  # That of normal errors is 3.
 _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
-# For skewed rows on one side of a contrast. Simulations of two arms set these.
-_ROWS_PER_SKEW, _MOST_FOR_SKEW, _ONE_SIDED = 150, 12, 1.7
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
 _LEAST_HELD_OUT_SCALE = 2 / 3
@@ -103,28 +102,37 @@ class WorkingModel:
     def supported(
         self, weights: Floats, unbiased: Floats, jointly: int, rows_per_unit: float
     ) -> tuple[Floats, Floats, Floats]:
-        """Give the variances and degrees of freedom (p, r) that the tails support, and the skew.
+        """Give the variances and degrees of freedom (p, r) that the tails support, and the skews.
 
-        That is what to add to a variance for a null above the value or, if negative, below it.
+        Those (2, p, r) are what to add to a variance for a null below the value, and above it.
         """
         dfs = self.dfs(weights, jointly)
-        variances, skew = np.maximum(unbiased, self.floors(weights, dfs, unbiased)), 0 * unbiased
-        if self.heavy.any():
-            signed = self._short_by(weights, dfs, unbiased, rows_per_unit)
-            skew = np.sign(signed) * np.maximum(unbiased + np.abs(signed) - variances, 0)
-        return variances, self.under_tails(dfs, rows_per_unit), skew
+        variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased))
+        skews = np.zeros((2, *unbiased.shape))
+        if self.skewed.any():
+            true = quadratic(weights, self.independent.true)
+            contrast = Contrast(weights, unbiased, true, self.noise * true, dfs)
+            short_by = self.skewed * self.shape.short_by(contrast, rows_per_unit)
+            skews = np.maximum(unbiased + short_by - variances, 0)
+        return variances, self.under_tails(dfs, rows_per_unit), skews
+
+    @cached_property
+    def skewed(self) -> Mask:
+        """Which residuals are skewed, and have no model that speaks for their tail."""
+        skewed = self.shape.skewed
+        return skewed if self.modelled is None else skewed & ~self.modelled.any(axis=(1, 2))
 
     @property
     def heavy(self) -> Mask:
         """Which residuals have heavy tails."""
-        return self.shape.kurtosis > _HEAVY_KURTOSIS
+        return self.shape.rows.kurtosis > _HEAVY_KURTOSIS
 
     def under_tails(self, dfs: Floats, rows_per_unit: float) -> Floats:
         """Lower the degrees of freedom (p, r) for heavy tails, which make a variance noisier.
 
         A unit with excess kurtosis k has a square whose variance is 2 + k, not 2.
         """
-        excess = np.where(self.heavy, self.shape.kurtosis - 3, 0) / rows_per_unit
+        excess = np.where(self.heavy, self.shape.rows.kurtosis - 3, 0) / rows_per_unit
         return np.maximum(dfs * 2 / (2 + excess), np.minimum(dfs, _FEWEST_DF_FOR_TAILS))
 
     def even(self, weights: Floats) -> Floats:
@@ -140,7 +148,7 @@ class WorkingModel:
         Rows that are noisier than the rest have a tail of their own, which the pooled variance
         does not show, and of which their own shows only a part.
         """
-        kurtosis, floor = self.shape.kurtosis, np.zeros(own.shape)
+        kurtosis, floor = self.shape.rows.kurtosis, np.zeros(own.shape)
         lacking = np.maximum(kurtosis / dfs - 1 / _ROWS_PER_KURTOSIS, 0)
         if (heavy := self.heavy & (lacking > 0)).any():
             even = self.even(weights)
@@ -150,30 +158,6 @@ class WorkingModel:
         if self.modelled is None:
             return floor
         return np.maximum(floor, quadratic(weights.swapaxes(0, 1), self.modelled).T)
-
-    def _short_by(self, weights: Floats, dfs: Floats, own: Floats, rows_per_unit: float) -> Floats:
-        """Give what the `own` variance (p, r) may lack, with the sign of the side that it is on.
-
-        Rows that lack their tail have too low a mean and too low a variance at once. Between
-        equal arms that cancels. It does not in one arm's mean, or where one arm is the smaller or
-        the noisier: where the loadings of one sign have most of the variance.
-        """
-        kurtosis, asymmetry, leaning, leverage = self.shape
-        true = quadratic(weights, self.independent.true)
-        relative = ratio(own, self.noise * true)
-        design_effect = np.clip(relative, 1, rows_per_unit)
-        rows = dfs * rows_per_unit / design_effect
-        # A rare event's kurtosis is near its asymmetry, and one event shows all its tail.
-        tail = np.minimum(asymmetry, (kurtosis - 1.6 * asymmetry) / 2) * self.heavy
-        if self.modelled is not None:  # That model speaks for the tail.
-            tail = tail * ~self.modelled.any(axis=(1, 2))
-        lacking = np.clip(tail / rows - 1 / _ROWS_PER_SKEW, 0, 1)
-        # sum(a |a| e^2), where |a| is taken to be in proportion to the leverage.
-        signed = np.sum(weights * leaning, axis=-1) * np.sqrt(true / rows) / (1 / rows + leverage)
-        share = np.clip(_ONE_SIDED * ratio(signed * design_effect, own, 0), -1, 1)
-        factor = _MOST_FOR_SKEW * np.sqrt(lacking)
-        # Rows that look quieter than the rest have most of what they lack from the pooled floor.
-        return factor * own * np.minimum(relative, 1) * share * np.abs(share)
 
     def unseen(self, weights: Floats) -> Floats:
         """Give the variance (p, r) of one thin level, or all of it if no residual shows any."""

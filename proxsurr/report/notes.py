@@ -39,7 +39,7 @@ UNBOUNDED_CROSSFIT = (
     "where the linear model has none. That of fit() survives weak proxies."
 )
 
-SKEWED = "An interval is longer on one side, where skewed rows may lack their tail."
+SKEWED = "An interval is widened, and longer on one side, where skewed rows may lack their tail."
 
 ESTIMANDS = {
     "att": "the average effect on the treated",

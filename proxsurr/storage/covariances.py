@@ -7,7 +7,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.meat import Meat, Source, together
-from proxsurr.core.shape import Shape
+from proxsurr.core.shape import Shape, Tails
 from proxsurr.core.stage import Stage
 from proxsurr.core.working import Bound, Moments, WorkingModel
 from proxsurr.storage.arrays import (
@@ -34,8 +34,8 @@ def errors_to_data(stage: Stage) -> dict[str, Any]:
     assert working is not None
     correction = _moments_to_data(working.independent)
     correction["correlated"] = working.correlated and _moments_to_data(working.correlated)
-    arrays = {"thin": working.thin, "noise": working.noise} | working.shape._asdict()
-    correction |= {name: np.asarray(values).tolist() for name, values in arrays.items()}
+    correction |= {"thin": working.thin.tolist(), "noise": working.noise.tolist()}
+    correction |= _shape_to_data(working.shape)
     modelled = working.modelled
     correction["modelled"] = None if modelled is None else writable_variances(modelled)
     correction["jackknife"] = writable_covariance(meat.corrected.matrix)
@@ -57,12 +57,7 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
         None if given["correlated"] is None else _moments_from_data(given["correlated"], size),
         numbers(given, "thin", len(given["thin"]), size),
         numbers(given, "noise", equations, low=0),
-        Shape(
-            numbers(given, "kurtosis", equations, low=0),
-            numbers(given, "asymmetry", equations, low=0),
-            numbers(given, "leaning", equations, size),
-            float(numbers(given, "leverage", low=0)),
-        ),
+        _shape_from_data(given, equations, size),
         modelled,
         held_out=False,
     )
@@ -93,6 +88,28 @@ def joint_from_data(data: dict[str, Any], own: list[Meat]) -> Meat:
     corrections = [meat.corrected for meat in own if meat.corrected]
     corrected = joint("jackknife", corrections) if corrections else None
     return replace(joint("covariance", own), corrected=corrected)
+
+
+def _shape_to_data(shape: Shape) -> dict[str, Any]:
+    def listed(tails: Tails) -> dict[str, Any]:
+        return {name: np.asarray(values).tolist() for name, values in tails._asdict().items()}
+
+    data = listed(shape.rows) | {"leaning": shape.leaning.tolist(), "leverage": shape.leverage}
+    return data if shape.clusters is None else data | {"of_clusters": listed(shape.clusters)}
+
+
+def _shape_from_data(data: dict[str, Any], equations: int, size: int) -> Shape:
+    def tails(given: dict[str, Any]) -> Tails:
+        kurtosis = numbers(given, "kurtosis", equations, low=0)
+        asymmetry = numbers(given, "asymmetry", equations)
+        return Tails(kurtosis, asymmetry, float(numbers(given, "units", low=1e-300)))
+
+    return Shape(
+        tails(data),
+        tails(data["of_clusters"]) if "of_clusters" in data else None,
+        numbers(data, "leaning", equations, size),
+        float(numbers(data, "leverage", low=0)),
+    )
 
 
 def _moments_to_data(moments: Moments) -> dict[str, Any]:

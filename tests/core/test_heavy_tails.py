@@ -4,6 +4,7 @@ import dense
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from models import model
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -79,11 +80,13 @@ def test_the_interval_is_longer_where_a_skewed_arm_may_have_fallen_short(sign):
     kurtosis = np.mean(e**4) / np.mean(e**2) ** 2
     asymmetry = np.sum(e[e > 0] ** 2) / np.sum(e[e < 0] ** 2) - 1
     rows = np.sum(1 / counts) ** 2 / np.sum(1 / counts**2 / (counts - 1))
-    lacking = min(asymmetry, kurtosis / 2 - 0.8 * asymmetry) / rows - 1 / 150
-    longer = np.sqrt(own_variance(frame, 1) * (1 + 12 * np.sqrt(lacking)))
+    skew = min(asymmetry - 3 / np.sqrt(3000), kurtosis - 1.2 * asymmetry)
+    lacking = min(10 * (skew / rows - 1 / 100), 1) * rows / (rows + 6)
+    longer, shorter = np.sqrt(own_variance(frame, 1) * (1 + 13 * lacking * np.array([1, 1 / 9])))
     margins = np.abs(result.conf_int().loc["A"] - result.params.A)[::sign]
     assert longer > 1.1 * result.bse.A
-    assert_allclose(margins / stats.t.ppf(0.975, result.dfs.A), [longer, result.bse.A], rtol=1e-3)
+    expected = longer, max(shorter, result.bse.A)
+    assert_allclose(margins / stats.t.ppf(0.975, result.dfs.A), expected, rtol=1e-3)
     assert "longer on one side" in words(result)
 
 
@@ -128,6 +131,48 @@ def test_a_skewed_holdout_that_is_noisier_than_the_rest_is_covered():
     low, high = index.estimate(frame, treatment="A", by="draw").conf_int().to_numpy().T
     truth = -0.9 * np.exp(1.5**2 / 2)
     assert np.mean((low < truth) & (truth < high)) > 0.93
+
+
+def markets(shocks, treated):
+    """Clusters of 20 rows, whose own noise is symmetric and sums to zero."""
+    market = np.arange(len(shocks)).repeat(20)
+    noise = np.tile(np.linspace(-9, 9, 20), len(shocks))
+    return pd.DataFrame({"A": 1 * treated[market], "Y": shocks[market] + noise, "market": market})
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_skewed_clusters_stretch_the_interval_though_their_rows_hide_it(sign, tmp_path):
+    shocks = 2 * stats.lognorm(1).ppf((np.arange(60) + 0.5) / 60)
+    frame = markets(sign * shocks, np.arange(60) % 10 == 8)
+    index = ps.fit_index("Y ~ A", observational=frame, groups="market")
+    e = shocks - pd.Series(shocks).groupby(np.arange(60) % 10 == 8).transform("mean")
+    asymmetry = np.sum(e[e > 0] ** 2) / np.sum(e[e < 0] ** 2) - 1
+    assert asymmetry - 3 / np.sqrt(60) > index.dfs.A / 9  # So f is one.
+    between = 1 - smf.ols("Y ~ A", frame).fit().bse.A ** 2 / index.bse.A**2
+    added = 13 * between * index.dfs.A / (index.dfs.A + 6) * np.array([1 / 9, 1])
+    margins = np.abs(index.conf_int().loc["A"] - index.params.A)[::sign]
+    expected = stats.t.ppf(0.975, index.dfs.A) * index.bse.A * np.sqrt(1 + added)
+    assert_allclose(margins, expected, rtol=1e-6)
+    index.save(tmp_path / "index.json")
+    assert_allclose(ps.load_index(tmp_path / "index.json").conf_int(), index.conf_int())
+
+
+def test_skewed_clusters_leave_a_contrast_within_them_alone():
+    frame = markets(2 * stats.lognorm(1).ppf((np.arange(60) + 0.5) / 60), np.zeros(60))
+    frame["A"] = np.random.default_rng(0).permuted(np.tile([0, 1], (60, 10)), axis=1).ravel()
+    index = ps.fit_index("Y ~ A", observational=frame, groups="market")
+    assert_allclose(index.conf_int().loc["A"].mean(), index.params.A)
+
+
+@pytest.mark.parametrize("spread", [0, 1], ids=["equal", "weighted"])
+def test_symmetric_noise_is_seldom_taken_for_skew(spread):
+    rng, stretched = np.random.default_rng(0), []
+    for _ in range(150):
+        columns = {"Y": rng.normal(size=40), "w": rng.lognormal(0, spread, 40)}
+        frame = pd.DataFrame({"A": 1 * (np.arange(40) < 6), **columns})
+        index = ps.fit_index("Y ~ A", observational=frame, weights="w")
+        stretched.append(not np.isclose(index.conf_int().loc["A"].mean(), index.params.A))
+    assert np.mean(stretched) < 0.1
 
 
 @pytest.mark.parametrize(

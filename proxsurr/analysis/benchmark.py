@@ -1,5 +1,7 @@
 """The experiment's own estimate, from rows that have the long-term outcome."""
 
+from functools import cache
+
 from proxsurr.core.inference import Inference
 from proxsurr.core.rank import check_varies
 from proxsurr.core.stage import Stage
@@ -13,6 +15,7 @@ from proxsurr.formula.design import Design
 def benchmark_effects(design: Design, estimand: str, variance: Variance) -> Inference:
     """Run the effect regression on the outcome itself."""
 
+    @cache
     def measured(regression: EffectRegression) -> Stage:
         outcome = regression.design.combination("outcome")
         return variance.measured(regression.effects(regression.of_outcomes(outcome)))
@@ -20,11 +23,10 @@ def benchmark_effects(design: Design, estimand: str, variance: Variance) -> Infe
     design = design.within
     check_varies(design.rows, design["outcome"])
     additive = EffectRegression(design, estimand)
-    stage = measured(additive)
     outcome = design.combination("outcome")
     (found,) = imbalances(additive, outcome, variance)
-    interacted = interacted_regression(additive, found, outcome, stage, variance)
-    effects = variance.estimate(stage)
+    interacted = interacted_regression(additive, found, outcome, variance, measured)
+    effects = variance.estimate(measured(additive))
     if interacted is None:
         return Inference(effects)
     return Inference(effects, [effects, variance.estimate(measured(interacted))])

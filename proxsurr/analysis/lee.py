@@ -20,7 +20,7 @@ from proxsurr.core.ratios import ratios
 from proxsurr.core.stage import Stage, each
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.estimand import interacted_regression
+from proxsurr.estimators.estimand import effects_on, interacted_regression
 from proxsurr.estimators.imbalance import imbalances
 from proxsurr.estimators.levels import LevelValues
 from proxsurr.estimators.linear import LinearFit
@@ -94,9 +94,12 @@ class _Trimmer:
         regression = EffectRegression(design.recast(shared=design["added"]), self._estimand, False)
         regressions, variance = [regression], effects.variance
         outcome = regression.rows.combination(regression.index, self._coefficients[:, None])
-        plain = regression.effects(regression.of_outcomes(outcome))
-        given = regression, imbalances(regression, outcome, variance)[0], outcome, plain, variance
-        if interacted := interacted_regression(*given, refuse=False):
+        (found,) = imbalances(regression, outcome, variance)
+        effects_of = partial(effects_on, outcome, regression)
+        interacted = interacted_regression(
+            regression, found, outcome, variance, effects_of, refuse=False
+        )
+        if interacted is not None:
             regressions.append(interacted)
         both = effects.default_inference(
             [partial(_share_and_effect, r, arm, trimmed) for r in regressions]

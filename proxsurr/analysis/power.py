@@ -21,8 +21,8 @@ from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import critical_value
-from proxsurr.core.rank import negligible
 from proxsurr.core.regression import residuals
+from proxsurr.core.rounding import negligible
 from proxsurr.core.sandwich import welch
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import Bridge, index_combination, index_terms, with_index

@@ -365,7 +365,7 @@ class LinearResults(IndexResults):
 
     @cached_property
     def _shares(self) -> pd.DataFrame:
-        stage = self._require_rows("variance_shares").effects.measured.own
+        stage = self._require_rows("variance_shares").effects.each_measured[0].own
         shares = variance_shares(stage, self._variance)[1:]
         return pd.DataFrame(shares, self._names, [EXPERIMENTAL, OBSERVATIONAL])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,8 +45,8 @@ class UnitSums(NamedTuple):
         A level that lies within one unit counts as zero, since deleting the unit deletes it too.
         """
         entries = self.table.tocoo()
-        shares, weights = entries.data / self.totals[entries.col], self.copies[entries.row]
-        return float(np.average(shares * (shares < _NESTED), weights=entries.data * weights))
+        shares = entries.data / self.totals[entries.col]
+        return _mean_share(shares, entries.data * self.copies[entries.row])
 
 
 class LevelSums(NamedTuple):
@@ -94,8 +95,11 @@ class LevelSums(NamedTuple):
         """Give each category's `UnitSums.own_share`, where the units are single rows."""
         weights = self.sums[:, CONSTANT]
         shares = ratio(self.squares, weights**2, 0)
-        weighted = np.add.reduceat(weights * shares * (shares < _NESTED), edges[:-1])
-        return weighted / self.product[CONSTANT, CONSTANT]
+        return np.array([_mean_share(shares[a:b], weights[a:b]) for a, b in pairwise(edges)])
+
+
+def _mean_share(shares: Floats, weights: Floats) -> float:
+    return float(np.average(shares * (shares < _NESTED), weights=weights))
 
 
 @dataclass(frozen=True, eq=False)

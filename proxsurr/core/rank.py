@@ -9,11 +9,6 @@ from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.rows import Rows, triangle
 from proxsurr.errors import ProxsurrError, counted, listing
 
-# A column is collinear if what the others leave of it is this small, relative to its spread
-# (which covers data stored in single precision) plus its size (which covers rounding).
-_OF_SPREAD = 1e-7
-_OF_SIZE = 1e-11
-
 
 class Collinearity(NamedTuple):
     """Which of k columns are `kept`, and `relations` (k, omitted): combinations that are zero."""
@@ -36,7 +31,7 @@ class Collinearity(NamedTuple):
             return
         relations = rows.combination(columns, self.relations)
         left = rows.factor @ (relations if beyond is None else beyond(relations))
-        tolerance = 10 * negligible(rows.factor[:, columns]) @ np.abs(self.relations)
+        tolerance = 10 * rows.negligible[columns] @ np.abs(self.relations)
         broken = np.linalg.norm(left, axis=0) > tolerance
         if broken.any():
             raise ProxsurrError(
@@ -44,12 +39,6 @@ class Collinearity(NamedTuple):
                 f"other terms in {fitted_on} but not in the same way in {rows.label}, so the "
                 "effect is not identified there. Remove the term, or keep only comparable rows."
             )
-
-
-def negligible(factor: Floats) -> Floats:
-    """Give the norm below which a part of each column of a factor counts as zero."""
-    spread, size = np.linalg.norm(factor[1:], axis=0), np.linalg.norm(factor, axis=0)
-    return _OF_SPREAD * spread + _OF_SIZE * size
 
 
 def find_collinear(rows: Rows, columns: Positions) -> Collinearity:
@@ -62,7 +51,7 @@ def find_collinear(rows: Rows, columns: Positions) -> Collinearity:
             f"in {rows.label}. Use fewer terms or more rows."
         )
     factor = rows.factor[:, columns]
-    if _full_rank(triangle([factor]), tolerance := negligible(factor)):
+    if _full_rank(triangle([factor]), tolerance := rows.negligible[columns]):
         return Collinearity(np.ones(len(columns), dtype=bool), np.zeros((len(columns), 0)))
     return _gram_schmidt(factor, tolerance)
 
@@ -70,7 +59,7 @@ def find_collinear(rows: Rows, columns: Positions) -> Collinearity:
 def check_varies(rows: Rows, outcome: Positions) -> None:
     """Refuse a constant outcome, whose p-values would be rounding noise."""
     factor = rows.factor[:, outcome]
-    if np.linalg.norm(factor[1:]) <= negligible(factor)[0]:
+    if np.linalg.norm(factor[1:]) <= rows.negligible[outcome[0]]:
         where = f"each absorbed level of {rows.label}" if rows.absorbed else rows.label
         raise ProxsurrError(
             f"The outcome {listing(rows.named(outcome))} has the same value in every row used of "
@@ -85,7 +74,7 @@ def orthonormal(rows: Rows, combination: Floats) -> Floats:
     a combination that is orthonormal on all rows, a level that training rows lack gets the mean.
     """
     factor = rows.factor @ combination
-    upper, tolerance = triangle([factor]), negligible(rows.factor) @ np.abs(combination)
+    upper, tolerance = triangle([factor]), rows.negligible @ np.abs(combination)
     if _full_rank(upper, tolerance):
         return inverse_triangle(upper)
     relations = _gram_schmidt(factor, tolerance).relations

@@ -3,7 +3,8 @@
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask
-from proxsurr.core.rank import inverse_triangle, negligible, orthonormal
+from proxsurr.core.rank import inverse_triangle, orthonormal
+from proxsurr.core.rounding import negligible
 from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Scores, Stage, each
 from proxsurr.errors import ProxsurrError, listing
@@ -86,5 +87,10 @@ class LinearIV:
 
 def residuals(rows: Rows, terms: Floats, outcomes: Floats) -> Floats:
     """Give what least squares on any terms (K, k), collinear or none, leaves of some outcomes."""
+    return outcomes - projection(rows, terms) @ (rows.factor @ outcomes)
+
+
+def projection(rows: Rows, terms: Floats) -> Floats:
+    """Give the map (K, factored) from an outcome's column of the factor to its fit on any terms."""
     basis = terms @ orthonormal(rows, terms)
-    return outcomes - basis @ ((rows.factor @ basis).T @ (rows.factor @ outcomes))
+    return basis @ (rows.factor @ basis).T

@@ -18,12 +18,12 @@ from proxsurr.core.blocks import CONSTANT, Block, BlockSource, Category
 from proxsurr.core.cached import cached_property
 from proxsurr.core.parallel import on_threads, one_blas_thread
 from proxsurr.core.partitions import Partitions
+from proxsurr.core.rounding import OF_SIZE, OF_SPREAD, negligible
 from proxsurr.errors import ProxsurrError, listing
 
 R = TypeVar("R")
 
 _MAX_CONDITION = 1e5  # Up to this condition number, a cross-product keeps about eleven digits.
-_LOST_SPREAD, _LOST_SIZE = 1e-14, 1e-22  # The squares of the rank rule's tolerances.
 _NARROW = 100
 _PIECE_ROWS, _MOST_HALVINGS = 100_000, 3
 _NEVER_THREADED = 2**18  # BLAS does fewer multiplications than this on one thread by itself.
@@ -154,7 +154,7 @@ class Rows:
         # What is left of a column that is constant within the levels is rounding.
         squares, raw = np.diag(rows.cross_product), absorbed.raw(len(names))
         spread = np.maximum(squares[raw] - rows.means[raw] ** 2 * rows.total_weight, 0)
-        lost = (squares > 0) & (squares <= _LOST_SPREAD * spread + _LOST_SIZE * squares[raw])
+        lost = (squares > 0) & (squares <= OF_SPREAD**2 * spread + OF_SIZE**2 * squares[raw])
         return rows.mapped(partial(_zeroed, lost)) if lost.any() else rows
 
     @property
@@ -224,6 +224,11 @@ class Rows:
             factor = self.reduce(partial(_householder, self.factored), triangle)
         return np.hstack([factor, np.zeros((len(factor), len(self.names) - self.factored))])
 
+    @cached_property
+    def negligible(self) -> Floats:
+        """The norm below which a part of each column counts as zero, (K,)."""
+        return negligible(self.factor)
+
     @property
     def constant(self) -> Floats:
         """The combination that is one in every row, (K, 1)."""
@@ -256,7 +261,7 @@ def each_added(parts: list[Sequence[Floats]]) -> Sequence[Floats]:
 
 def triangle(matrices: list[Floats]) -> Floats:
     """Give the R of the QR decomposition of some matrices, one above the other."""
-    return np.asarray(np.linalg.qr(np.vstack(matrices), mode="r"))
+    return np.asarray(np.linalg.qr(np.concatenate(matrices), mode="r"))
 
 
 class _Mapped(NamedTuple):

@@ -91,8 +91,9 @@ class Bends(NamedTuple):
         """The terms of the profiles alone, if they have any."""
         if not any(profile.width for profile in self.profiles):
             return None
+        none, standardised = self.columns[:0], self.standardised[:, :0]
         return self._replace(
-            columns=self.columns[:0], standardised=self.standardised[:, :0], alone=self.alone[:0]
+            columns=none, standardised=standardised, alone=self.alone[:0], uneven=none
         )
 
     @property

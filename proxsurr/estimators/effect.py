@@ -6,8 +6,9 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.blocks import CONSTANT
-from proxsurr.core.rank import find_collinear, negligible
-from proxsurr.core.regression import LinearIV, residuals
+from proxsurr.core.cached import cached_property
+from proxsurr.core.rank import find_collinear
+from proxsurr.core.regression import LinearIV, projection
 from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Stage, average, each
 from proxsurr.core.variance import Variance
@@ -45,7 +46,7 @@ class EffectRegression:
         sums = self.among[:, 0] @ rows.cross_product
         self._means = sums / sums[CONSTANT]
         averages = self._means @ contrasts
-        noise = 10 * negligible(rows.factor[:, terms]) @ np.abs(relations)
+        noise = 10 * rows.negligible[terms] @ np.abs(relations)
         confounded = (np.abs(averages @ relations) * np.sqrt(rows.total_weight) > noise).any(axis=0)
         if strict and rows.absorbed and not rows.deviations[design["arms"]].all():
             raise ProxsurrError(
@@ -75,12 +76,20 @@ class EffectRegression:
 
     def within_strata(self, outcomes: Floats) -> Floats:
         """Give what the widest dummies, or the absorbed levels, leave of some combinations."""
-        strata = np.r_[CONSTANT, np.intersect1d(self.rows.strata, self.covariates)]
-        return residuals(self.rows, self.rows.combination(strata), outcomes)
+        return outcomes - self._on_strata @ (self.rows.factor @ outcomes)
 
     def beyond_covariates(self, outcomes: Floats) -> Floats:
         """Give what the terms without the treatment leave of some combinations (K, r)."""
-        return residuals(self.rows, self.rows.combination(self.covariates), outcomes)
+        return outcomes - self._on_covariates @ (self.rows.factor @ outcomes)
+
+    @cached_property
+    def _on_strata(self) -> Floats:
+        strata = self.covariates[np.isin(self.covariates, self.rows.strata)]
+        return projection(self.rows, self.rows.combination(np.append(CONSTANT, strata)))
+
+    @cached_property
+    def _on_covariates(self) -> Floats:
+        return projection(self.rows, self.rows.combination(self.covariates))
 
     def loadings(self, columns: Positions) -> Floats:
         """Give the estimates (arms, columns) for each of some columns as the outcome."""
@@ -99,7 +108,7 @@ class EffectRegression:
         if not self.solver.fits_exactly(rows.combination(terms)).all():
             return
         moved = np.abs(self.loadings(terms)[1:]) * np.sqrt(rows.total_weight)
-        if (moved <= negligible(rows.factor[:, terms])).all():
+        if (moved <= rows.negligible[terms]).all():
             raise ProxsurrError(
                 f"In {rows.label}, no surrogate varies beyond the covariates, so the effect would "
                 "be zero with no error. If a surrogate is a rare event, there are too few rows to "
@@ -147,7 +156,7 @@ class EffectRegression:
         indices = np.hstack([index_combination(self.design, own.values) for own in coefficients])
         joint = self.of_outcomes(np.hstack([indices, self.rows.combination(columns)]))
         slopes = each(indices.shape[1], self.loadings(self.index))
-        slopes = np.pad(slopes, ((0, len(joint.values) - len(slopes)), (0, 0)))
+        slopes = np.vstack([slopes, np.zeros((len(joint.values) - len(slopes), slopes.shape[1]))])
         edges = np.cumsum([len(own.values) for own in coefficients])[:-1]
         earlier = zip(coefficients, np.split(slopes, edges, axis=1), strict=True)
         return Stage(joint.values, [*joint.inputs, *earlier])
@@ -162,7 +171,7 @@ def _check_arms_differ(rows: Rows, terms: Positions, averages: Floats, of_treatm
 
     Treated arms may be pooled on purpose, but not by a term that matches no arm.
     """
-    rounding = negligible(rows.factor[:, terms]) / np.sqrt(rows.total_weight)
+    rounding = rows.negligible[terms] / np.sqrt(rows.total_weight)
     alike = np.array([(np.abs(averages - arm) <= rounding).all(axis=1) for arm in averages])
     unmoved = rows.named(terms[of_treatment & (np.ptp(averages, axis=0) <= rounding)])
     # An interaction is also unmoved wherever its covariate is zero, as within a subgroup.

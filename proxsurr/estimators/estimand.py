@@ -1,6 +1,6 @@
 """Which average of the effect is meant, and when an additive regression misses it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -27,36 +27,36 @@ def interacted_regression(
     given: EffectRegression,
     found: Imbalance | None,
     outcome: Floats,
-    effects: Stage,
     variance: Variance,
+    effects_of: Callable[[EffectRegression], Stage],
     refuse: bool = True,
 ) -> EffectRegression | None:
     """Give a regression for the average effect, if the interval must cover its estimate too.
 
     An additive regression weights each row's effect by the variance of its treatment. That is the
     average effect only if the chances, or the effects, do not vary with the covariates. Where the
-    chances do vary, any regression also errs by the curvature that it lacks. `effects` are the
-    given regression's estimates for the `outcome` (K, 1). A conventional `variance` is never
-    widened, but under it too a plain gap is an error, if we are to `refuse` it.
+    chances do vary, any regression also errs by the curvature that it lacks. `effects_of` gives
+    any regression's effects on the `outcome` (K, 1), with their error. A conventional `variance` is
+    never widened, but under it too a plain gap is an error, if we are to `refuse` it.
     """
     if found is None:
         return None
+    ours = variance.estimate(effects_of(given))
     for second in _second_regressions(given, found):
-        theirs = _effects_of(second, given, outcome)
-        ours = variance.estimate(effects)
+        theirs = effects_on(outcome, given, second)
         sizes = np.abs(theirs.values - ours.values) / (ours.errors + 1e-300)
         if refuse and found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS:
             curved = given.rows.named(found.bends.curved) if found.bends else []
             _check_gap(
-                given, _effects_of(_narrowed(second, given), given, outcome), theirs, sizes, curved
+                given, effects_on(outcome, given, _narrowed(second, given)), theirs, sizes, curved
             )
         if not (variance.corrected and (found.vary or sizes.max() > _GAP_OVER_ERRORS)):
             return None
         if found.plainly or (found.stratified and arms_differ_by_stratum(given)):
             return second
         # Arms that differ only slightly overlap, so a far longer interval rests on a few odd rows.
-        longer, usual = (np.diff(own.ends(0.05)) for own in (variance.estimate(theirs), ours))
-        if (longer <= _LONGEST * usual).all():
+        length = np.diff(variance.estimate(effects_of(second)).ends(0.05))
+        if (length <= _LONGEST * np.diff(ours.ends(0.05))).all():
             return second
     return None
 
@@ -71,7 +71,7 @@ def _second_regressions(given: EffectRegression, found: Imbalance) -> Iterator[E
     )
 
 
-def _effects_of(regression: EffectRegression, given: EffectRegression, outcome: Floats) -> Stage:
+def effects_on(outcome: Floats, given: EffectRegression, regression: EffectRegression) -> Stage:
     """Give a regression's effects on an outcome (K, 1) of the `given` one's rows."""
     count = given.rows.factored
     same = regression.rows.combination(np.arange(count), outcome[:count])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,8 +38,8 @@ class IndexEffects:
     """The `estimate` of the control mean and the effects on a bridge's index.
 
     The interval also covers the estimate of the `interacted` regression, if there is one. The
-    `given` design is the experiment's, before any absorbing or linearising. `on_proxies` has
-    the estimates for each proxy as the outcome.
+    `given` design is the experiment's, before any absorbing or linearising. `each_measured` has
+    the estimates of the `regressions`, and `on_proxies` those for each proxy as the outcome.
     """
 
     bridge: Bridge
@@ -48,21 +49,13 @@ class IndexEffects:
     regression: EffectRegression
     interacted: EffectRegression | None
     variance: Variance
-    measured: Measured
+    each_measured: list[Measured]
     on_proxies: Stage
 
     @cached_property
     def estimate(self) -> Estimate:
         """The control mean and the effects."""
-        return self.variance.estimate(self.measured.own)
-
-    @cached_property
-    def each_measured(self) -> list[Measured]:
-        """The estimates of each of the `regressions`."""
-        if self.interacted is None:
-            return [self.measured]
-        ((other, _),) = measure_each([self.interacted], [self.bridge], self.variance)
-        return [self.measured, other]
+        return self.variance.estimate(self.each_measured[0].own)
 
     @property
     def design(self) -> Design:
@@ -139,9 +132,12 @@ def estimate_each(
         passed, tested = in_step(passes, designs[0].rows.parts.lazy)
     for number, ((bridge, design), regression) in enumerate(zip(pairs, regressions, strict=True)):
         index, (measured, on_proxies) = indices[number], passed[number]
-        effects = regression.effects(measured.own)
+        own = _Measurer(bridge, variance, {regression: measured})
         if variance.corrected and bridge.family == GAUSSIAN:
-            regression.check_events_seen(bridge.coefficients.values, effects, variance)
+            regression.check_events_seen(
+                bridge.coefficients.values, own.effects(regression), variance
+            )
+        interacted = interacted_regression(regression, tested[number], index, variance, own.effects)
         found.append(
             IndexEffects(
                 bridge=bridge,
@@ -149,15 +145,31 @@ def estimate_each(
                 treatment_in_bridge=len(design.parts.get("of treatment", ())) > 0,
                 proximal=len(design["proxies"]) > 0,
                 regression=regression,
-                interacted=interacted_regression(
-                    regression, tested[number], index, effects, variance
-                ),
+                interacted=interacted,
                 variance=variance,
-                measured=measured,
+                each_measured=[own.measured(each) for each in (regression, interacted) if each],
                 on_proxies=on_proxies,
             )
         )
     return found
+
+
+class _Measurer(NamedTuple):
+    """Passes over the rows once for each regression on a bridge's index that is not `known`."""
+
+    bridge: Bridge
+    variance: Variance
+    known: dict[EffectRegression, Measured]
+
+    def measured(self, regression: EffectRegression) -> Measured:
+        if regression not in self.known:
+            ((self.known[regression], _),) = measure_each(
+                [regression], [self.bridge], self.variance
+            )
+        return self.known[regression]
+
+    def effects(self, regression: EffectRegression) -> Stage:
+        return regression.effects(self.measured(regression).own)
 
 
 def _imbalances(

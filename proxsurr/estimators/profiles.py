@@ -59,22 +59,13 @@ class Profile(NamedTuple):
         sums = rows.total(partial(_bin_sums, summed.T), np.zeros((summed.shape[1], _BINS.size)))
         filled = np.flatnonzero(sums[0])
         weights, z = sums[0, filled], sums[1, filled] / sums[0, filled]
-        reached = np.cumsum(weights) / weights.sum()
-        at = np.searchsorted(reached, KNOT_SHARES + 1e-9)
-        below, above = np.diff(z[at[[0, 2, -1]]])
-        lopsided = max(below, above) > _SKEWED * min(below, above)
-        skewed = len(filled) > 2 and (lopsided or 0 < below + above < _SWAMPED)
-        at = np.unique(at)
-        scores = scipy.special.ndtri(reached[at] - weights[at] / weights.sum() / 2)
         edges = np.cumsum([arms.shape[1], whitened[0].shape[1]])
         members, of_arms, of_outcome = np.split(sums[2:, filled], edges)
-        lines = [logit_curve(np.array([weights, weights * z, own]), 1) for own in members]
-        logits = [scipy.special.expit(level + slope * z) for level, slope in lines]
-        smooth = np.array([np.ones(len(z)), z, *logits])
+        smooth = _smooth_terms(weights, z, members)
         in_chance = _jumps(weights, smooth, of_arms, [], _MOST_STEPS)
         jumps = np.array(_jumps(weights, smooth, of_outcome, in_chance, 1), dtype=int)
         steps = _UNIT * _BINS.values((filled[jumps] + filled[jumps + 1]) / 2)
-        found = cls(column, standardised, z[at], scores if skewed else scores[:0], steps)
+        found = cls(column, standardised, *_knots_and_scores(weights, z), steps)
         levels = [_JUMP_BELOW if jump in in_chance else VARY_BELOW for jump in jumps]
         return found._confirmed(given, beyond, levels) if found.width else found
 
@@ -112,6 +103,25 @@ class Profile(NamedTuple):
                 line = np.hstack([line, step])
         scores = self.scores if scored else self.scores[:0]
         return self._replace(scores=scores, steps=self.steps[np.flatnonzero(kept)], plainly=plainly)
+
+
+def _knots_and_scores(weights: Floats, z: Floats) -> tuple[Floats, Floats]:
+    """Give a profile's knots and any scores, from the bins' weights and means of z."""
+    reached = np.cumsum(weights) / weights.sum()
+    at = np.searchsorted(reached, KNOT_SHARES + 1e-9)
+    below, above = np.diff(z[at[[0, 2, -1]]])
+    lopsided = max(below, above) > _SKEWED * min(below, above)
+    skewed = len(z) > 2 and (lopsided or 0 < below + above < _SWAMPED)
+    at = np.unique(at)
+    scores = scipy.special.ndtri(reached[at] - weights[at] / weights.sum() / 2)
+    return z[at], scores if skewed else scores[:0]
+
+
+def _smooth_terms(weights: Floats, z: Floats, members: Floats) -> Floats:
+    """Give a constant, z, and the logit in z of each arm with these sums: (2 + arms, bins)."""
+    lines = [logit_curve(np.array([weights, weights * z, own]), 1) for own in members]
+    logits = [scipy.special.expit(level + slope * z) for level, slope in lines]
+    return np.array([np.ones(len(z)), z, *logits])
 
 
 def _jumps(weights: Floats, smooth: Floats, sums: Floats, known: list[int], most: int) -> list[int]:

@@ -1,0 +1,16 @@
+"""The size below which a part of a column is rounding."""
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats
+
+# Relative to the column's spread, which covers data stored in single precision, and to its size.
+OF_SPREAD = 1e-7
+OF_SIZE = 1e-11
+
+
+def negligible(factor: Floats) -> Floats:
+    """Give the norm below which a part of each column of a factor counts as zero."""
+    squares = factor * factor
+    around_mean = squares[1:].sum(axis=0)
+    return OF_SPREAD * np.sqrt(around_mean) + OF_SIZE * np.sqrt(around_mean + squares[0])

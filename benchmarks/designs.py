@@ -127,6 +127,13 @@ def few_buyers(size, chance, cut, rng):
     return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, truth)
 
 
+def counts(rng):
+    """Overdispersed counts, whose mean is 4 in a control of 25 rows and 2 in the 200 others."""
+    arm = 1 * (np.arange(225) >= 25)
+    experiment = pd.DataFrame({"A": arm, "S": rng.negative_binomial(0.5, 0.5 / (4.5 - 2 * arm))})
+    return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, -2.0)
+
+
 def skewed_clusters(count, treated, rng):
     """The clusters' shocks are lognormal, and each row's own noise hides that."""
     cluster = np.repeat(np.arange(count), 30)
@@ -297,6 +304,7 @@ DESIGNS = {
     "A holdout of 20, revenue halved": (partial(quieter_treated, 20, 2000, 1, 0.5), LINEAR),
     "Two arms of 100, revenue cut by 80%": (partial(quieter_treated, 100, 200, 1.5, 0.8), LINEAR),
     "Five buyers an arm, revenue halved": (partial(few_buyers, 100, 0.05, 0.5), LINEAR),
+    "Overdispersed counts, a control of 25": (counts, LINEAR),
     "10 of 100 clusters treated, skewed shocks": (partial(skewed_clusters, 100, 10), LINEAR),
     "A rare event in an arm of 100": (rare_events, LINEAR),
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),

@@ -8,8 +8,8 @@ from proxsurr.core.arrays import Floats, Mask, ratio
 
 _ROUNDING = 1e-9
 # Simulations of two arms set these. docs/method.md has the formula.
-_MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 13, 6, 3, 1.2
-_ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 10, 3
+_MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 18, 6, 3, 1.2
+_ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 5, 3
 
 
 class Tails(NamedTuple):
@@ -50,16 +50,25 @@ class Tails(NamedTuple):
         by_chance = _BY_CHANCE * np.sqrt(design_effect / self.units)
         return np.minimum(size - by_chance, self.kurtosis - _RARE_EVENT * size)
 
-    def lacking(self, behind: Floats, share: Floats, design_effect: float | Floats = 1) -> Floats:
-        """Give from 0 to 1 how much the units `behind` a contrast may lack, below it and above.
+    def lacking(
+        self, behind: Floats, noisier: float | Floats, design_effect: float | Floats = 1
+    ) -> Floats:
+        """Give from 0 to 1 how much of their tail the units `behind` a contrast may lack, (p, r).
+
+        The more other units show that tail, the less is unknown, unless these are `noisier`.
+        """
+        per_unit = self.skew(design_effect) * design_effect / behind
+        few = np.clip(_FEW_PER_SKEW * (per_unit - 1 / _ENOUGH_PER_SKEW), 0, 1)
+        return few * np.minimum(2 * behind * noisier / self.units, 1) ** 0.25
+
+    def by_side(self, share: Floats) -> Floats:
+        """Weigh a null below a value and one above it, (2, p, r), from 1/9 to 1.
 
         `share` (p, r) runs from -1 to 1, as the variance is on negative or on positive loadings.
         The arm that looks the noisier may not be, so the other side gets some too.
         """
-        per_unit = self.skew(design_effect) / behind
-        few = np.clip(_FEW_PER_SKEW * (per_unit - 1 / _ENOUGH_PER_SKEW), 0, 1)
         above = share * np.sign(self.asymmetry)
-        return few * (np.array([2 - above, 2 + above]) / 3) ** 2
+        return (np.array([2 - above, 2 + above]) / 3) ** 2
 
 
 class Contrast(NamedTuple):
@@ -108,13 +117,12 @@ class Shape(NamedTuple):
         signed = np.sum(weights * self.leaning, axis=-1) * np.sqrt(true / behind)
         signed /= 1 / behind + self.leverage
         share = np.clip(_ONE_SIDED * ratio(signed * design_effect, own, 0), -1, 1)
+        lacking = self.rows.lacking(behind, np.maximum(relative / design_effect, 1), design_effect)
         # Rows that look quieter than the rest have most of what they lack from the pooled floor.
-        lacking = self.rows.lacking(behind / design_effect, share, design_effect) * np.minimum(
-            relative, 1
-        )
+        lacking = lacking * np.minimum(relative, 1) * self.rows.by_side(share)
         if self.clusters is not None:
-            between = 1 - 1 / design_effect
-            lacking = np.maximum(lacking, self.clusters.lacking(dfs, share) * between)
+            between = self.clusters.lacking(dfs, 1) * (1 - 1 / design_effect)
+            lacking = np.maximum(lacking, between * self.clusters.by_side(share))
         # With few degrees of freedom, Student's t does part of the work.
         return _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
 

@@ -39,7 +39,10 @@ UNBOUNDED_CROSSFIT = (
     "where the linear model has none. That of fit() survives weak proxies."
 )
 
-SKEWED = "An interval is widened, and longer on one side, where skewed rows may lack their tail."
+_WEAK_PROXIES = (
+    ": the instruments say too little about the proxies, or too few rows or clusters show it"
+)
+SKEWED = "An interval is widened for skew: so few rows or clusters may lack their tail."
 
 ESTIMANDS = {
     "att": "the average effect on the treated",
@@ -62,7 +65,7 @@ def interval_notes(
             "show. Merge the level."
         )
     elif np.isinf(table[["ci_lower", "ci_upper"]].to_numpy()).any():
-        cause = ": the instruments say too little about the proxies" if weak_robust else ""
+        cause = _WEAK_PROXIES if weak_robust else ""
         notes.append(
             unbounded or f"The data cannot bound an estimate whose interval is infinite{cause}."
         )

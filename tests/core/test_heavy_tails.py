@@ -81,13 +81,15 @@ def test_the_interval_is_longer_where_a_skewed_arm_may_have_fallen_short(sign):
     asymmetry = np.sum(e[e > 0] ** 2) / np.sum(e[e < 0] ** 2) - 1
     rows = np.sum(1 / counts) ** 2 / np.sum(1 / counts**2 / (counts - 1))
     skew = min(asymmetry - 3 / np.sqrt(3000), kurtosis - 1.2 * asymmetry)
-    lacking = min(10 * (skew / rows - 1 / 100), 1) * rows / (rows + 6)
-    longer, shorter = np.sqrt(own_variance(frame, 1) * (1 + 13 * lacking * np.array([1, 1 / 9])))
+    noisier = own_variance(frame, 1) / (e @ e / 2998 * np.sum(1 / counts))
+    lacking = min(5 * (skew / rows - 1 / 100), 1) * rows / (rows + 6)
+    lacking *= min(2 * rows * noisier / 3000, 1) ** 0.25
+    longer, shorter = np.sqrt(own_variance(frame, 1) * (1 + 18 * lacking * np.array([1, 1 / 9])))
     margins = np.abs(result.conf_int().loc["A"] - result.params.A)[::sign]
     assert longer > 1.1 * result.bse.A
     expected = longer, max(shorter, result.bse.A)
     assert_allclose(margins / stats.t.ppf(0.975, result.dfs.A), expected, rtol=1e-3)
-    assert "longer on one side" in words(result)
+    assert "widened for skew" in words(result)
 
 
 def test_tests_agree_with_a_stretched_interval():
@@ -147,9 +149,10 @@ def test_skewed_clusters_stretch_the_interval_though_their_rows_hide_it(sign, tm
     index = ps.fit_index("Y ~ A", observational=frame, groups="market")
     e = shocks - pd.Series(shocks).groupby(np.arange(60) % 10 == 8).transform("mean")
     asymmetry = np.sum(e[e > 0] ** 2) / np.sum(e[e < 0] ** 2) - 1
-    assert asymmetry - 3 / np.sqrt(60) > index.dfs.A / 9  # So f is one.
+    df = index.dfs.A
+    lacking = min(5 * ((asymmetry - 3 / np.sqrt(60)) / df - 1 / 100), 1) * (2 * df / 60) ** 0.25
     between = 1 - smf.ols("Y ~ A", frame).fit().bse.A ** 2 / index.bse.A**2
-    added = 13 * between * index.dfs.A / (index.dfs.A + 6) * np.array([1 / 9, 1])
+    added = 18 * lacking * between * df / (df + 6) * np.array([1 / 9, 1])
     margins = np.abs(index.conf_int().loc["A"] - index.params.A)[::sign]
     expected = stats.t.ppf(0.975, index.dfs.A) * index.bse.A * np.sqrt(1 + added)
     assert_allclose(margins, expected, rtol=1e-6)

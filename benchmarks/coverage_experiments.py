@@ -185,6 +185,7 @@ TABLES = {
         "A pilot without arms": partial(power, moves=(0.17, 0.17)),
         "A pilot with arms": partial(power, moves=(0.34, 0), arms=True),
         "A floor that matters": partial(power, moves=(0.2, 0.2), noise=25),
+        "The same, with more power": partial(power, moves=(0.27, 0.27), noise=25),
         "A floor that matters, with arms": partial(power, moves=(0.6, -0.2), noise=3, arms=True),
         "Covariates": partial(power, moves=(0.12, 0.12), covariates="X"),
         "10% treated": partial(power, moves=(0.28, 0.28), share=0.1),

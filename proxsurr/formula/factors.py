@@ -254,8 +254,8 @@ def _completed(factor: Factor, wanted: Any, findings: Sequence[_Finding], sample
     if len(seen) > MAX_COLUMNS:
         raise ProxsurrError(
             f"{name!r} has more than {MAX_COLUMNS:,} levels in {sample.label}, and each would be a "
-            "design column. Pass it to absorb=, group the levels, or for an id, cluster on it "
-            "with groups=."
+            "design column. Group the levels or, for an id, cluster on it with groups=. A linear "
+            "fit() can also take it in absorb=, which family= and cross-fitting turn into columns."
         )
     order = findings[0].order if column is None else sample.descriptions[column].categories
     if wanted is not None:

@@ -23,9 +23,10 @@ from proxsurr.core.ratios import ratios
 from proxsurr.core.stage import Stage
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, counted
-from proxsurr.estimators.bridge import Bridge, index_combination, with_index
+from proxsurr.estimators.bridge import Bridge
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.experiments import Experiments
+from proxsurr.estimators.index_values import index_combination, with_index
 from proxsurr.formula.experiment import Experiment
 
 _FEWEST = 3

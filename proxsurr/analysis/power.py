@@ -25,8 +25,9 @@ from proxsurr.core.regression import residuals
 from proxsurr.core.rounding import negligible
 from proxsurr.core.sandwich import welch
 from proxsurr.errors import ProxsurrError
-from proxsurr.estimators.bridge import Bridge, index_combination, index_terms, with_index
+from proxsurr.estimators.bridge import Bridge
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.index_values import index_combination, index_terms, with_index
 from proxsurr.formula.design import Design
 
 _BINS = AsinhBins(width=0.05, per_side=150)

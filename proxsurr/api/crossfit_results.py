@@ -15,7 +15,7 @@ from proxsurr.api.index_results import IndexResults
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
-from proxsurr.core.variance import variance_shares
+from proxsurr.core.measured_stages import variance_shares
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.linear import LinearFit, apply_index
 from proxsurr.estimators.proximal import THEOREM_6, ProximalFit, borrowed

@@ -25,8 +25,8 @@ from proxsurr.estimators.linear import LinearFit
 from proxsurr.formula.frames import EXPERIMENTAL, Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.terms import Part
+from proxsurr.report.design_notes import UNBOUNDED_NONLINEAR, design_name
 from proxsurr.report.footer import BALANCE, STRENGTH, dummy_controls, experiment_controls
-from proxsurr.report.layouts import UNBOUNDED_NONLINEAR, design_name
 from proxsurr.report.options import checked_labels
 from proxsurr.report.sections import note_section
 from proxsurr.report.studies import balance_table, proxy_balance_section

@@ -20,7 +20,7 @@ from proxsurr.api.estimates import Estimates
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.seen_outcome_results import SeenOutcomeResults
 from proxsurr.core.inference import Inference
-from proxsurr.core.variance import variance_shares
+from proxsurr.core.measured_stages import variance_shares
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import FittedBridge
 from proxsurr.estimators.levels import with_control_mean
@@ -32,7 +32,7 @@ from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import own_columns
 from proxsurr.formula.sample import Sample
 from proxsurr.nuisance.response import Response
-from proxsurr.report.layouts import layout_roles, range_notes, seen_outcome_notes
+from proxsurr.report.design_notes import layout_roles, range_notes, seen_outcome_notes
 from proxsurr.report.notes import (
     ESTIMANDS,
     UNBOUNDED_COMPLIERS,

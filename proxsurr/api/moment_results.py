@@ -9,7 +9,8 @@ from proxsurr.analysis.first_stage import first_stage, weakest
 from proxsurr.api.estimates import Heading
 from proxsurr.api.results import ArmResults
 from proxsurr.core.inference import Inference
-from proxsurr.core.variance import Variance, variance_shares
+from proxsurr.core.measured_stages import variance_shares
+from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.arm_moments import MomentEffects
 from proxsurr.estimators.index import Index

@@ -13,7 +13,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.seen_outcomes import SeenOutcomes
 from proxsurr.nuisance.response import Response
-from proxsurr.report.layouts import response_roles
+from proxsurr.report.design_notes import response_roles
 from proxsurr.report.sections import check_section
 from proxsurr.report.table import Table
 

@@ -19,8 +19,8 @@ from proxsurr.formula.roles import own_columns
 from proxsurr.nuisance.folds import Folding
 from proxsurr.nuisance.one_sample import OneSample
 from proxsurr.nuisance.response import Response
+from proxsurr.report.design_notes import response_roles
 from proxsurr.report.footer import dummy_controls
-from proxsurr.report.layouts import response_roles
 from proxsurr.report.notes import one_sample_roles
 from proxsurr.report.sections import propensity_section
 from proxsurr.report.table import Table

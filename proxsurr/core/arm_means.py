@@ -14,7 +14,7 @@ from proxsurr.core.survey import EXACT_ROW
 from proxsurr.core.working import Bound, Moments, WorkingModel
 
 
-def contrasts(arms: int) -> Floats:
+def against_control(arms: int) -> Floats:
     """Give T: the control's mean, and then each other arm's less that."""
     matrix = np.eye(arms)
     matrix[1:, 0] = -1
@@ -23,7 +23,10 @@ def contrasts(arms: int) -> Floats:
 
 def arms_shape(counts: Floats, tails: Floats) -> Shape:
     """Give the shape of r residuals, from each arm's `power_sums` (arms, 3, r)."""
-    rows, leaning = counts.sum(), contrasts(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2)
+    rows, leaning = (
+        counts.sum(),
+        against_control(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2),
+    )
     return Shape(Tails.of(rows, tails.sum(axis=0), rows), None, leaning.T, (len(counts) - 1) / rows)
 
 
@@ -33,7 +36,7 @@ def arms_meat(label: str, counts: Floats, products: Floats, tails: Floats) -> Me
     `products` (arms, r, r) has each arm's sum of e e' for the residuals e, and `tails`
     (arms, 3, r) their `power_sums`, or zeros if those are not known.
     """
-    rows, of_means = counts.sum(), contrasts(len(counts))
+    rows, of_means = counts.sum(), against_control(len(counts))
     pairs = of_means.T[:, :, None] * of_means.T[:, None]
 
     def summed(by_arm: Floats) -> Floats:

@@ -47,3 +47,9 @@ def add_by_code(totals: Floats, codes: Positions, columns: Iterable[Floats]) -> 
 def ratio(top: Floats, bottom: Floats, otherwise: float = 1.0) -> Floats:
     """Divide wherever the `bottom` is positive."""
     return np.divide(top, bottom, out=np.full(top.shape, otherwise, float), where=bottom > 0)
+
+
+def order_of(codes: Positions) -> Positions:
+    """Give the stable order of some codes."""
+    small = codes.astype(np.min_scalar_type(codes.max(initial=0)))  # These sort in linear time.
+    return np.argsort(small, kind="stable")

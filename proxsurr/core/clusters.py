@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, order_of
 
 BATCH_CELLS = 2**22
 _EMPTY = 1e-14  # A leverage below this is rounding.
@@ -36,8 +36,7 @@ class UnitRows(NamedTuple):
                 np.split(self.units, edges), np.split(self.values[:, None], edges), strict=True
             )
             return
-        small = self.units.astype(np.min_scalar_type(self.units.max()))  # These sort faster.
-        order, sizes = np.argsort(small, kind="stable"), np.bincount(self.units)
+        order, sizes = order_of(self.units), np.bincount(self.units)
         starts, present = np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
         classes = np.ceil(np.log2(sizes[present]))
         for size_class in np.unique(classes):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -40,7 +41,8 @@ class Estimate:
 
     Those are infinite for the normal, and zero where the data support no finite interval. With a
     `sandwich`, each combination gets its own correction. For skewed errors, `skews` (p, 2) has
-    the variance to add for a null below each value, and for one above it.
+    the variance to add for a null below each value, and for one above it. An estimate that pools
+    the `repeats` of a cross-fit takes the median of theirs.
     """
 
     values: Floats
@@ -48,11 +50,21 @@ class Estimate:
     dfs: Floats
     sandwich: Sandwich | None = None
     skews: Floats | None = None
+    repeats: Sequence[Sandwich] = ()
 
     @classmethod
     def of(cls, values: Floats, sandwich: Sandwich) -> Estimate:
         """Take the covariance and degrees of freedom from a corrected sandwich."""
         return cls(values, sandwich.covariance, sandwich.dfs, sandwich, sandwich.skews)
+
+    def skewed_as(self, repeats: Sequence[Sandwich]) -> Estimate:
+        """Take the skews of some repeats, for these values and for their combinations."""
+        found = [own.skews for own in repeats]
+        if all(own is None for own in found):
+            return self
+        none = np.zeros((len(self.values), 2))
+        skews = np.median([none if own is None else own for own in found], axis=0)
+        return replace(self, skews=skews, repeats=repeats)
 
     @property
     def best(self) -> Floats:
@@ -76,7 +88,8 @@ class Estimate:
         else:
             covariance = weights @ np.nan_to_num(self.covariance) @ weights.T
             dfs = np.where(used, self.dfs, self.dfs.max()).min(axis=1)
-            combined = Estimate(values, covariance, dfs)
+            repeats = [own.combine(weights) for own in self.repeats]
+            combined = Estimate(values, covariance, dfs).skewed_as(repeats)
         return combined.without_errors(used[:, unknown].any(axis=1)) if unknown.any() else combined
 
     def take(self, which: slice | Positions) -> Estimate:
@@ -86,7 +99,8 @@ class Estimate:
             self.sandwich and self.sandwich.take(which),
         )
         skews = None if self.skews is None else self.skews[which]
-        return Estimate(self.values[which], covariance, self.dfs[which], sandwich, skews)
+        repeats = [own.take(which) for own in self.repeats]
+        return Estimate(self.values[which], covariance, self.dfs[which], sandwich, skews, repeats)
 
     def without_errors(self, which: slice | Floats) -> Estimate:
         """Mark the standard errors of some values as unknown."""

@@ -70,7 +70,7 @@ class Jackknife:
         residuals: int,
         directions: Floats,
         gram: Floats,
-        links: Links | None = None,
+        links: Links | None,
     ) -> None:
         self._directions, self._gram, self._residuals = directions, gram, residuals
         self._count, self._links, (size, width) = count, links, directions.shape

@@ -157,7 +157,7 @@ def _part(source: Source, loadings: Floats, meat: Floats, jointly: int) -> _Part
         whole = np.zeros((len(own), len(loadings), own.shape[2]))
         whole[_Part._fields.index("dfs")], whole[:, used] = 1, own
         return _Part(*whole)
-    if working is None:  # An index that holds the conventional covariance alone.
+    if working is None:  # Such as an index that holds the conventional covariance alone.
         df = source.clusters - 1 if source.clusters else np.inf
         variances = (1 + 1 / df) * quadratic(loadings, meat)[:, None]
         return _Part((1 + 1 / df) * ones, variances, df * ones, variances, *[0 * ones] * 4)

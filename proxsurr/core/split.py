@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, order_of
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource, stretches
 from proxsurr.core.partitions import Partitions, zipped
 from proxsurr.core.rows import Rows, each_added
@@ -127,8 +127,7 @@ class Split:
 
     def mapped(self, columns: Predictor, width: int) -> Rows:
         """Give the rows with so many other columns, the constant first."""
-        shape = {"names": [""] * width, "factored": width, "strata": self.rows.strata[:0]}
-        return self.rows.mapped(partial(_weighted, columns), **shape)
+        return self.rows.derived(partial(_weighted, columns), width, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,12 +157,6 @@ class HeldOut(NamedTuple):
     def outputs(self) -> Outputs:
         """Give every row's outputs, with the rows first."""
         return self.split.gather(Predictions(self.models))
-
-
-def order_of(codes: Positions) -> Positions:
-    """Give the stable order of some codes."""
-    small = codes.astype(np.min_scalar_type(codes.max(initial=0)))  # These sort in linear time.
-    return np.argsort(small, kind="stable")
 
 
 def ranks(codes: Positions) -> Positions:

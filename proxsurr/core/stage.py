@@ -92,7 +92,7 @@ def stack(stages: Sequence[Stage]) -> Stage:
     return Stage(values, list(zip(stages, places, strict=True)))
 
 
-def split(stage: Stage, sizes: Sequence[int]) -> list[Stage]:
+def unstack(stage: Stage, sizes: Sequence[int]) -> list[Stage]:
     """Undo `stack`."""
     return [stage.take(slice(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
 

@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask, block_diagonal, ratio
+from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.leverage import corrected
 from proxsurr.core.linked import linked
 from proxsurr.core.meat import Meat, Source, measure, together
 from proxsurr.core.rows import Rows
 from proxsurr.core.sandwich import Sandwich, sandwiched
-from proxsurr.core.stage import Scores, Stage, split
+from proxsurr.core.stage import Scores, Stage
 
 CORRECTED = ("robust", "cluster")
 COV_TYPES = (*CORRECTED, "HC0", "HC1", "CR1")
@@ -69,13 +69,13 @@ class Variance:
 
     def _meats(self, stages: Sequence[Stage]) -> list[dict[Meat, Floats]]:
         """Give each stage's loadings on each meat. Scores are measured in the directions used."""
-        unmeasured, sets = list(map(_unmeasured, stages)), defaultdict(list)
-        for samples in unmeasured:
+        pending, sets = list(map(unmeasured, stages)), defaultdict(list)
+        for samples in pending:
             for rows, (directions, _) in samples.items():
                 sets[rows].append(directions)
         passed = {rows: iter(self._measure(rows, wanted)) for rows, wanted in sets.items()}
         found = []
-        for stage, samples in zip(stages, unmeasured, strict=True):
+        for stage, samples in zip(stages, pending, strict=True):
             meats = {n: loadings for n, loadings in stage.loadings.items() if isinstance(n, Meat)}
             frames = defaultdict(list)
             for rows in samples:
@@ -95,57 +95,7 @@ class Variance:
             return corrected(rows, sets) if self.corrected else [measure(rows, s) for s in sets]
 
 
-def is_corrected(stage: Stage) -> bool:
-    """Say whether a stage can have the correction, which an index may have been fitted without."""
-    return all(noise.corrected for noise in stage.loadings if isinstance(noise, Meat))
-
-
-def without_clusters(stage: Stage) -> Stage:
-    """Drop a measured stage's sums by cluster, so that it holds nothing of single units."""
-    meats = [(meat, loadings) for meat, loadings in stage.inputs if isinstance(meat, Meat)]
-    return Stage(stage.values, [(meat.without_clusters(), loadings) for meat, loadings in meats])
-
-
-def meat_of_stage(stage: Stage) -> Meat:
-    """Give the meat of a stage that was measured on one sample."""
-    (meat,) = stage.loadings
-    assert isinstance(meat, Meat)
-    return meat
-
-
-def joint_meat(stages: list[Stage], measured: list[Stage]) -> Meat:
-    """Give the meat of some stages in turn, each on rows of one frame and `measured` alone."""
-    own = list(map(meat_of_stage, measured))
-    if own[0].sums is None:
-        wanted = [(rows, found) for s in stages for rows, (found, _) in _unmeasured(s).items()]
-        return linked(wanted, own)
-    corrections = [meat.corrected for meat in own if meat.corrected]
-    return replace(together(own), corrected=together(corrections) if corrections else None)
-
-
-def on_one_meat(measured: list[Stage], joint: Meat) -> list[Stage]:
-    """Give some stages the meat that holds each of theirs in turn."""
-    loadings = block_diagonal(*(stage.loadings[meat_of_stage(stage)] for stage in measured))
-    whole = Stage(np.concatenate([stage.values for stage in measured]), [(joint, loadings)])
-    return split(whole, [len(stage.values) for stage in measured])
-
-
-def variance_shares(stage: Stage, variance: Variance) -> Floats:
-    """Split a measured stage's variances between its two samples, (p, 2), by their names' order."""
-    inputs = defaultdict(list)
-    for meat, loadings in stage.loadings.items():
-        assert isinstance(meat, Meat)
-        inputs[meat.sources[0].sample].append((meat, loadings))
-    parts = np.column_stack(
-        [
-            variance.estimate(Stage(stage.values, inputs[name])).errors ** 2
-            for name in sorted(inputs)
-        ]
-    )
-    return ratio(parts, parts.sum(axis=1, keepdims=True), np.nan)
-
-
-def _unmeasured(stage: Stage) -> dict[Rows, tuple[dict[Scores, Floats], Floats]]:
+def unmeasured(stage: Stage) -> dict[Rows, tuple[dict[Scores, Floats], Floats]]:
     """Give, for each sample, its scores' directions and the stage's loadings on those."""
     samples: dict[Rows, dict[Scores, tuple[Floats, Floats]]] = defaultdict(dict)
     for noise, loadings in stage.loadings.items():

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arm_means import arms_meat, contrasts
+from proxsurr.core.arm_means import against_control, arms_meat
 from proxsurr.core.arrays import Floats, Mask, Positions, add_by_code, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.inference import Inference
+from proxsurr.core.noise_models import HEAVY_KURTOSIS
 from proxsurr.core.stage import Stage, each
 from proxsurr.core.survey import EXACT_ROW
-from proxsurr.core.tails import HEAVY_KURTOSIS
 from proxsurr.core.variance import Variance
-from proxsurr.estimators.bridge import Bridge, index_combination, index_terms, with_index
+from proxsurr.estimators.bridge import Bridge
+from proxsurr.estimators.index_values import index_combination, index_terms, with_index
 from proxsurr.estimators.measured import Measured, index_stages, infer
 from proxsurr.formula.design import Design
 from proxsurr.formula.frames import EXPERIMENTAL
@@ -48,7 +49,7 @@ class IndexMoments(NamedTuple):
     def measured(self, stages: list[Stage]) -> Measured:
         """Take the cells as arms, the control first, and give the estimates for `index_stages`."""
         meat = arms_meat(f"the {EXPERIMENTAL} sample", self.counts, self.products, self.tails)
-        of_means, found, start = contrasts(len(self.counts)), [], 0
+        of_means, found, start = against_control(len(self.counts)), [], 0
         values, slopes = (of_means @ self.indices).T.ravel(), of_means @ self.terms
         for stage in stages:
             loadings = each(len(stage.values) // slopes.shape[1], slopes)
@@ -57,8 +58,8 @@ class IndexMoments(NamedTuple):
         return Measured(found[0], found[1] if len(found) > 1 else None)
 
     @property
-    def ordinary(self) -> bool:
-        """Whether these arms' rows would need no check, no deleting and no model of tails."""
+    def suffice(self) -> bool:
+        """Whether these moments do, since the rows need no check, deleting or model of tails."""
         counts = self.counts
         lopsided = len(counts) > 2 and counts.min() * HEAVY_KURTOSIS < counts.sum()
         constant = (self.terms == self.terms[0]).all(axis=0).sum() > 1  # Beyond the intercept.

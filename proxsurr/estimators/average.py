@@ -11,21 +11,14 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from proxsurr.core.arm_means import against_control
 from proxsurr.core.arrays import Floats
 from proxsurr.core.blocks import CONSTANT, BlockSource
 from proxsurr.core.newton import newton_together
 from proxsurr.core.partitions import Partitions, zipped
 from proxsurr.core.split import Batch, Given, HeldOut, Model, Outputs, Predictions
 from proxsurr.core.variance import Variance
-from proxsurr.estimators.repeats import (
-    CrossFit,
-    Repeat,
-    RowDetails,
-    against_control,
-    by_arm,
-    combined,
-    in_own_arm,
-)
+from proxsurr.estimators.repeats import CrossFit, Repeat, RowDetails, by_arm, combined, in_own_arm
 from proxsurr.estimators.score_sums import Influence, ScoreSums, with_influence
 from proxsurr.formula.treatment import Arms
 from proxsurr.nuisance.folds import Folding

@@ -13,11 +13,13 @@ from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.regression import residuals
+from proxsurr.core.rows import Rows
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.profiles import KNOT_SHARES, Profile
 
 _FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
 _MOST_PROFILES = 3
+_STRAIGHT = 1e-13
 _SWAMPED_BELOW = 0.3  # With so little of its variance under the cap, outliers hide any imbalance.
 _ROWS_PER_TERM, _ROWS_PER_HINGE = 10, 100
 
@@ -61,6 +63,8 @@ class Bends(NamedTuple):
         rows = given.rows.derived(narrow, factored + len(none), factored)
         edges = [1 + count, factored - count, factored]
         first, arms, squares, left = np.split(np.eye(len(rows.names)), edges, axis=1)
+        if (binary := _two_valued(rows, first[:, 1:], squares)).any():
+            return cls.find(given, columns[~binary], outcomes)
         capped = rows.means @ squares
         swamped = np.argsort(capped)[: min(np.sum(capped < _SWAMPED_BELOW), _MOST_PROFILES)]
         squares = residuals(rows, first, squares)
@@ -140,6 +144,13 @@ def _standardised(given: EffectRegression, columns: Positions) -> tuple[Position
     squares, sums = np.diag(before.cross_product)[columns], before.cross_product[CONSTANT, columns]
     numbers = columns[np.abs(squares - sums) > 1e-12 * squares]
     return numbers, rows.centred(rows.raw(rows.combination(numbers))) / before.deviations[numbers]
+
+
+def _two_valued(rows: Rows, covariates: Floats, squares: Floats) -> Mask:
+    """Say which covariates are dummies in another coding: their square is a line in them."""
+    z, curved = (rows.factor[1:] @ own for own in (covariates, squares))
+    slopes = np.sum(z * curved, axis=0) / np.sum(z * z, axis=0)
+    return np.sum((curved - slopes * z) ** 2, axis=0) < _STRAIGHT * rows.total_weight
 
 
 def _most_uneven(given: EffectRegression, columns: Positions) -> Positions:

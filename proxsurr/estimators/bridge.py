@@ -6,18 +6,20 @@ from functools import partial
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import quadratic_form
-from proxsurr.core.family import GAUSSIAN, tangent_columns
+from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.lockstep import in_step
+from proxsurr.core.measured_stages import without_clusters
 from proxsurr.core.meat import measure
+from proxsurr.core.noise_models import reweighted
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Scores, Stage
-from proxsurr.core.tails import reweighted
-from proxsurr.core.variance import Variance, without_clusters
+from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_choice
+from proxsurr.estimators.index_values import index_combination, with_index
 from proxsurr.estimators.moments import BridgeMoments
 from proxsurr.estimators.reduced_form import (
     ReducedForm,
@@ -118,17 +120,15 @@ class FittedBridge(_Bridge):
 Bridge = FittedBridge | StoredBridge
 
 
-def fit_bridge(
-    design: Design, variance: Variance, method: str = "2sls", family: str = GAUSSIAN
-) -> FittedBridge:
-    """Solve sum(instruments * (Y - g(terms @ b))) = 0, by 2SLS, two-step GMM or feasible GLS."""
-    return fit_bridges([design], variance, method, [family])[0]
+def fit_bridge(design: Design, variance: Variance, method: str) -> FittedBridge:
+    """Solve sum(instruments * (Y - terms @ b)) = 0, by 2SLS, two-step GMM or feasible GLS."""
+    return fit_bridges([design], variance, method, [GAUSSIAN])[0]
 
 
 def fit_bridges(
     designs: Sequence[Design], variance: Variance, method: str, families: Sequence[str]
 ) -> list[FittedBridge]:
-    """Fit several bridges. Those whose designs have the same rows share their passes."""
+    """Do so with each family's link. Bridges whose designs have the same rows share passes."""
     check_choice("method", method, METHODS)
     with designs[0].rows.passing():
         solved = list(map(partial(_solve, method), designs, families))
@@ -160,31 +160,6 @@ def _solve(method: str, design: Design, family: str) -> tuple[BridgeMoments, Lin
     return moments, _efficient_solver(moments) if efficient else moments.solver
 
 
-def with_index(design: Design, family: str, coefficients: Floats) -> Design:
-    """Give a nonlinear bridge's design the parts "tangents" and "offset", which make its index.
-
-    At the coefficients, the index and its gradient are then those of a linear bridge.
-    """
-    if family == GAUSSIAN:
-        return design
-    make = partial(tangent_columns, family, design["shared", "proxies"], coefficients)
-    wider = design.with_columns(make, len(coefficients) + 1, 0)
-    return wider.recast(tangents=wider["added"][:-1], offset=wider["added"][-1:])
-
-
-def index_terms(design: Design) -> Positions:
-    """Give the columns that the coefficients multiply, in a design from `with_index`."""
-    return design.parts.get("tangents", design["shared", "proxies"])
-
-
-def index_combination(design: Design, coefficients: Floats) -> Floats:
-    """Give the combinations (K, r) of r indices. The first has any offset of `with_index`."""
-    terms = index_terms(design)
-    indices = design.rows.combination(terms, coefficients.reshape(-1, len(terms)).T)
-    indices[design.parts.get("offset", terms[:0]), 0] = 1
-    return indices
-
-
 def _residual_sd(design: Design, family: str, coefficients: Floats) -> float:
     design = with_index(design, family, coefficients).within
     residual = design.combination("outcome") - index_combination(design, coefficients)
@@ -200,10 +175,9 @@ def _hansen(moments: BridgeMoments) -> tuple[float, Floats]:
     covariance, units = meat.matrix, meat.sources[0].clusters or rows.nobs
     spare = solver.spare.T @ covariance @ solver.spare
     statistic, rank = quadratic_form(solver.spare.T @ sums, spare)
-    exact = solver.fits_exactly(moments.outcome).all()
-    return np.nan if rank < len(spare) or units <= len(
-        spare
-    ) + 1 or exact else statistic, covariance
+    too_few = rank < len(spare) or units <= len(spare) + 1
+    undefined = too_few or solver.fits_exactly(moments.outcome).all()
+    return np.nan if undefined else statistic, covariance
 
 
 def _efficient_solver(moments: BridgeMoments) -> LinearIV:

@@ -9,6 +9,7 @@ import scipy
 from proxsurr.core.arrays import Floats, ratio
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.nuisance.logit import Logit
 
@@ -151,12 +152,20 @@ def _bin_sums(chances: Chances, block: Block) -> Floats:
 
 
 def logit_curve(sums: Floats, degree: int) -> Floats:
-    """Fit a logit that is a polynomial in z, to bins' sums of the weight, z and an indicator."""
+    """Fit a logit that is a polynomial in z, to bins' sums of the weight, z and an indicator.
+
+    Far outliers can leave a steep curve with no solution in floating point. It then loses a degree.
+    """
     weights, z, members = sums[:, sums[0] > 0]
     rates = (1 - _PRIOR) * members / weights + _PRIOR * members.sum() / weights.sum()
     powers = (z / weights)[:, None] ** np.arange(min(degree + 1, len(weights)))
     weights = weights / weights.sum()
     whitening = np.linalg.pinv(np.linalg.qr(powers * np.sqrt(weights)[:, None], mode="r"))
     terms, arm = np.tile(powers @ whitening, (2, 1)), np.repeat([0, 1], len(weights))
-    logit = Logit(terms, arm, np.r_[weights * (1 - rates), weights * rates], 2)
+    try:
+        logit = Logit(
+            terms, arm, np.r_[weights * (1 - rates), weights * rates], 2, "No curve fits."
+        )
+    except ProxsurrError:
+        return np.append(logit_curve(sums, degree - 1), 0)
     return np.pad(whitening @ logit.coefficients, (0, degree + 1 - len(whitening)))

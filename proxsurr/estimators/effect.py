@@ -13,7 +13,7 @@ from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Stage, average, each
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.estimators.bridge import index_combination, index_terms
+from proxsurr.estimators.index_values import index_combination, index_terms
 from proxsurr.formula.design import Design
 
 

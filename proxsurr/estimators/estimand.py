@@ -129,15 +129,15 @@ def _with_interactions(
     units = given.rows.nobs if labels is None else len(labels)
     affordable = min(max(units / _UNITS_PER_TERM, _FEW_TERMS), _MOST_TERMS)
     room = given.rows.nobs - given.rows.absorbed_count - len(given.design["effect"]) - given.arms
+    if room <= 0:
+        return None
+    chances = Chances.fit(given, curved, uneven)
     if len(sloped) * given.arms <= affordable and len(sloped) * (given.arms - 1) < room:
-        chances = Chances.fit(given, curved, uneven)
         found = _extended(given, sloped, chances, stratified or curved)
         slopes = found.kept[len(given.kept) :][: len(sloped) * (given.arms - 1)]
         if slopes.all():  # Or else an arm lacks a level.
             return found if found.kept.sum() > given.kept.sum() else None
-    return (
-        _extended(given, sloped[:0], Chances.fit(given, curved, uneven), True) if room > 0 else None
-    )
+    return _extended(given, sloped[:0], chances, True)
 
 
 def _extended(

@@ -18,8 +18,9 @@ from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import tail
 from proxsurr.core.inference import Inference
 from proxsurr.core.lockstep import attempt_each
+from proxsurr.core.measured_stages import variance_shares
 from proxsurr.core.parallel import one_blas_thread
-from proxsurr.core.variance import Variance, variance_shares
+from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.arm_moments import cell_moments
 from proxsurr.estimators.index import Index
@@ -237,7 +238,7 @@ def _from_moments(
         with suppress(ProxsurrError):
             arms = Arms.read(sample, column, control, counts)
             own = moments.take(number * len(levels) + np.array([places[a] for a in arms.levels]))
-            if own.ordinary:
+            if own.suffice:
                 found[number] = arms, [counts[arm] for arm in arms.levels], [own.measured(stages)]
     return found
 

@@ -18,15 +18,11 @@ from proxsurr.core.lockstep import in_step
 from proxsurr.core.stage import Stage
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
-from proxsurr.estimators.bridge import (
-    Bridge,
-    FittedBridge,
-    index_combination,
-    with_index,
-)
+from proxsurr.estimators.bridge import Bridge, FittedBridge
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import interacted_regression
 from proxsurr.estimators.imbalance import Imbalance, imbalances
+from proxsurr.estimators.index_values import index_combination, with_index
 from proxsurr.estimators.measured import Measured, infer, measure_each
 from proxsurr.formula.design import Design
 

@@ -11,7 +11,7 @@ import numpy as np
 from proxsurr.core.arrays import Positions
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
-from proxsurr.core.stage import Stage, split, stack
+from proxsurr.core.stage import Stage, stack, unstack
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.bridge import Bridge
 from proxsurr.estimators.effect import EffectRegression
@@ -37,7 +37,7 @@ def measure_each(
     found = []
     for (regression, own), stage in zip(given, passed, strict=True):
         sizes = [len(each.values) // len(regression.index) * regression.arms for each in own]
-        first, *others, last = split(stage, [*sizes, len(stage.values) - sum(sizes)])
+        first, *others, last = unstack(stage, [*sizes, len(stage.values) - sum(sizes)])
         by_equation = _pruned(others[0], own[1]) if others else None
         found.append((Measured(_pruned(first, own[0]), by_equation), _pruned(last, None)))
     return found

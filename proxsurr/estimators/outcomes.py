@@ -10,10 +10,11 @@ import numpy as np
 
 from proxsurr.core.cached import cached_property
 from proxsurr.core.inference import Inference
+from proxsurr.core.measured_stages import joint_meat, meat_of_stage, on_one_meat
 from proxsurr.core.meat import Meat
 from proxsurr.core.stacked_weak import Member, StackedTest
-from proxsurr.core.stage import Stage, split, stack
-from proxsurr.core.variance import Variance, joint_meat, meat_of_stage, on_one_meat
+from proxsurr.core.stage import Stage, stack, unstack
+from proxsurr.core.variance import Variance
 from proxsurr.estimators.bridge import Bridge, FittedBridge
 from proxsurr.estimators.index import Index
 from proxsurr.estimators.index_effects import IndexEffects
@@ -89,7 +90,7 @@ def measured_jointly(
             for fit, bridge in zip(fits, bridges, strict=True)
             for own in [bridge.coefficients, *([bridge.reduced.indices] if robust else [])]
         ]
-        parts = split(variance.measured(stack(stages)), [len(stage.values) for stage in stages])
+        parts = unstack(variance.measured(stack(stages)), [len(stage.values) for stage in stages])
         pairs = zip(parts[::2], parts[1::2], strict=True) if robust else ((p, None) for p in parts)
         found.append([Measured(*pair) for pair in pairs])
     return [list(own) for own in zip(*found, strict=True)]

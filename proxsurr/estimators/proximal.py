@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from proxsurr.core.arm_means import against_control
 from proxsurr.core.arrays import Floats
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
@@ -22,15 +23,7 @@ from proxsurr.estimators.index_effects import IndexEffects
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.moments import BridgeMoments
 from proxsurr.estimators.proximal_scores import ESTIMATORS, ProximalScores
-from proxsurr.estimators.repeats import (
-    CrossFit,
-    Repeat,
-    RowDetails,
-    against_control,
-    by_arm,
-    combined,
-    in_own_arm,
-)
+from proxsurr.estimators.repeats import CrossFit, Repeat, RowDetails, by_arm, combined, in_own_arm
 from proxsurr.estimators.score_sums import Influence, ScoreSums, with_influence
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.labels import Level

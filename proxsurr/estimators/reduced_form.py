@@ -12,10 +12,11 @@ from proxsurr.core.blocks import BlockSource
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate, tail
 from proxsurr.core.family import GAUSSIAN
+from proxsurr.core.measured_stages import is_corrected, meat_of_stage, without_clusters
 from proxsurr.core.meat import measure
 from proxsurr.core.stage import Scores, Stage, stack
 from proxsurr.core.testing import Unbounded
-from proxsurr.core.variance import Variance, is_corrected, meat_of_stage, without_clusters
+from proxsurr.core.variance import Variance
 from proxsurr.core.weak import WeakProxyTest
 from proxsurr.estimators.moments import BridgeMoments
 

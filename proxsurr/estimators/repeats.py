@@ -58,22 +58,14 @@ def combined(repeats: list[Repeat], centre: str, variance: Variance) -> CrossFit
     scale = np.sqrt(np.where(np.diag(pooled) == 0, 0, ratio))
     covariance = pooled * np.outer(scale, scale)
     dfs = np.quantile([repeat.estimate.dfs for repeat in repeats], 0.5, axis=0, method="lower")
-    skews = [repeat.estimate.skews for repeat in repeats if repeat.estimate.skews is not None]
-    skew = middle(skews, axis=0) if skews else None
-    estimate = Estimate(middle(values, axis=0), covariance, dfs, skews=skew)
+    sandwiches = [own.estimate.sandwich for own in repeats if own.estimate.sandwich]
+    estimate = Estimate(middle(values, axis=0), covariance, dfs).skewed_as(sandwiches)
     return CrossFit(estimate, repeats, centre, variance)
 
 
 def by_arm(levels: Sequence[Any], found: Mapping[str, Floats], *names: str) -> dict[str, Floats]:
     """Name the columns of some outputs (n, arms): 'q[0]', 'q[1]'."""
     return {f"{n}[{level}]": found[n][:, i] for n in names for i, level in enumerate(levels)}
-
-
-def against_control(arms: int) -> Floats:
-    """Give the matrix that turns values under each arm into the control's and the differences."""
-    contrasts = np.eye(arms)
-    contrasts[1:, 0] = -1
-    return contrasts
 
 
 def in_own_arm(under_arms: Floats, arm: Positions) -> Floats:

@@ -17,9 +17,9 @@ from proxsurr.core.rank import check_varies, orthonormal
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Stage, each
 from proxsurr.errors import ProxsurrError, counted, listing
-from proxsurr.estimators.bridge import index_combination
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.index_effects import estimate_effects
+from proxsurr.estimators.index_values import index_combination
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.nuisance.response import FittedResponse, Response

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions, order_of
 from proxsurr.core.parallel import on_threads
 from proxsurr.formula.columns import Values
 from proxsurr.formula.decimals import widened
@@ -102,8 +102,7 @@ class Partition:
         """Give each group a partition of its own, from each kept row's number of one."""
         order: Any = _ALL if self.keep is None else self.keep
         if (groups[1:] < groups[:-1]).any():
-            small = groups.astype(np.min_scalar_type(count))  # These sort in linear time.
-            order = self.kept(np.arange(self.length))[np.argsort(small, kind="stable")]
+            order = self.kept(np.arange(self.length))[order_of(groups)]
         whole, sizes = _taken(self, order, len(groups)), np.bincount(groups, minlength=count)
         edges = pairwise([0, *np.cumsum(sizes).tolist()])
         return [_taken(whole, slice(start, stop), stop - start) for start, stop in edges]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Positions
+from proxsurr.core.arrays import Positions, order_of
 from proxsurr.core.blocks import searchable, united
 from proxsurr.core.partitions import Partitions, zipped
-from proxsurr.core.split import Split, order_of
+from proxsurr.core.split import Split
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.labels import as_level, check_spellings, id_codes, sort_levels
 from proxsurr.formula.partition import Partition

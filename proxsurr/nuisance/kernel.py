@@ -1,5 +1,6 @@
 """Nonparametric bridges by Nystrom features."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class KernelBridge:
     ) -> None:
         check_count("n_components", n_components, 1)
         for name, value in (("gamma", gamma), ("penalty", penalty)):
-            if value is not None and not (isinstance(value, int | float) and 0 < value < np.inf):
+            if value is not None and not (isinstance(value, Real) and 0 < value < np.inf):
                 raise ProxsurrError(f"{name} must be a positive number or None, not {value!r}.")
         self.n_components, self.gamma, self.penalty = n_components, gamma, penalty
 

@@ -29,11 +29,13 @@ class Logit:
     `terms` (n, k) are orthonormal, and `bread` is the inverse of the information matrix.
     """
 
-    def __init__(self, terms: Floats, arm: Positions, weights: Floats, arms: int) -> None:
+    def __init__(
+        self, terms: Floats, arm: Positions, weights: Floats, arms: int, failure: str
+    ) -> None:
         sums = partial(_sums, terms.T, _chosen(arm, arms), weights)
         start = np.zeros((arms - 1) * terms.shape[1])
         ((self.coefficients, (_, information)),) = newton_together(
-            lambda trials: [sums(trials[0])], [start], [_FAILURE]
+            lambda trials: [sums(trials[0])], [start], [failure]
         )
         self.bread = _bread(information)
 

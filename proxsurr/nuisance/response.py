@@ -23,6 +23,8 @@ from proxsurr.nuisance.logit import Logit
 # Rows lack any chance if, with this many of them expected to be seen, none is.
 _SURELY_SEEN = 12
 _HOPELESS, _MOST_HOPELESS, _SEPARATED = 0.02, 0.05, 1e-6
+_ENOUGH_SEEN = 20  # So many can speak for rows whose chance is small, if it is known.
+_FAILURE = "The logit of response did not converge. Use fewer terms, or response_chance=."
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class FittedResponse:
         held, (given,) = matrix.holding(columns)
         given = np.hstack([held.rows.constant, held.rows.centred(given)])
         terms = held.at(given @ orthonormal(held.rows, given))
-        logit = Logit(terms, seen.astype(int), matrix.weights, 2)
+        logit = Logit(terms, seen.astype(int), matrix.weights, 2, _FAILURE)
         chances = logit.probabilities(terms)[:, 1]
         scored, (instruments, surprise) = matrix.holding(terms, (seen - chances)[:, None])
         scores = Scores(scored.rows, instruments, surprise)
@@ -159,8 +161,10 @@ class FittedResponse:
         hopeless = self.chances < _HOPELESS * rate
         if hopeless.mean() <= _MOST_HOPELESS:
             hopeless = separated
-        if rate * hopeless.sum() > least:
-            raise _no_chance(matrix, hopeless, "that the logit sets apart")
+        known = not self.terms.size
+        if rate * hopeless.sum() > least and not (known and seen[hopeless].sum() >= _ENOUGH_SEEN):
+            which = "with the least response_chance" if known else "that the logit sets apart"
+            raise _no_chance(matrix, hopeless, which, "almost no" if known else "no")
         for number, (name, labels, _) in enumerate(matrix.categories):
             assert matrix.levels is not None
             levels = matrix.levels[number]
@@ -200,9 +204,9 @@ def _design_effect(matrix: Matrix) -> float:
     return float(np.sqrt(sizes @ sizes / sizes.sum()))
 
 
-def _no_chance(matrix: Matrix, rows: Mask, which: str) -> ProxsurrError:
+def _no_chance(matrix: Matrix, rows: Mask, which: str, chance: str = "no") -> ProxsurrError:
     return ProxsurrError(
-        f"In {matrix.label}, the {counted(int(rows.sum()))} {which} had no chance of having the "
-        "outcome seen, so the rows that have it cannot speak for them. Leave those rows out, or "
-        "wait for their outcomes."
+        f"In {matrix.label}, the {counted(int(rows.sum()))} {which} had {chance} chance of having "
+        "the outcome seen, so the rows that have it cannot speak for them. Leave those rows out, "
+        "or wait for their outcomes."
     )

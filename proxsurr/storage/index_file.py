@@ -8,10 +8,11 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.family import FAMILIES, GAUSSIAN
+from proxsurr.core.measured_stages import meat_of_stage
 from proxsurr.core.meat import Source
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.stage import Stage, each
-from proxsurr.core.variance import CORRECTED, COV_TYPES, Variance, meat_of_stage
+from proxsurr.core.variance import CORRECTED, COV_TYPES, Variance
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.bridge import METHODS, StoredBridge
 from proxsurr.estimators.index import Index
@@ -20,7 +21,6 @@ from proxsurr.estimators.reduced_form import ReducedForm
 from proxsurr.formula.frames import OBSERVATIONAL
 from proxsurr.formula.roles import BridgeTerms
 from proxsurr.formula.sample import SampleRecord
-from proxsurr.formula.serialise import terms_from_data, terms_to_data
 from proxsurr.formula.syntax import MAX_COLUMNS
 from proxsurr.storage.arrays import count, covariance, flags, numbers, writable_covariance
 from proxsurr.storage.covariances import (
@@ -30,6 +30,7 @@ from proxsurr.storage.covariances import (
     joint_to_data,
 )
 from proxsurr.storage.document import read_document, write_document
+from proxsurr.storage.terms import terms_from_data, terms_to_data
 
 VERSION = 2
 _PARTS = "bridge", "reduced_form"

@@ -4,8 +4,8 @@ import numpy as np
 
 from proxsurr.core.family import GAUSSIAN, NONLINEAR
 from proxsurr.errors import counted
-from proxsurr.estimators.bridge import index_combination
 from proxsurr.estimators.index_effects import IndexEffects
+from proxsurr.estimators.index_values import index_combination
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.reduced_form import WEAK_F
 from proxsurr.nuisance.response import FittedResponse, Response

@@ -1,0 +1,62 @@
+"""Join, strip and split the meats of stages whose rows have been passed over."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, block_diagonal, ratio
+from proxsurr.core.linked import linked
+from proxsurr.core.meat import Meat, together
+from proxsurr.core.stage import Stage, unstack
+from proxsurr.core.variance import Variance, unmeasured
+
+
+def is_corrected(stage: Stage) -> bool:
+    """Say whether a stage can have the correction, which an index may have been fitted without."""
+    return all(noise.corrected for noise in stage.loadings if isinstance(noise, Meat))
+
+
+def without_clusters(stage: Stage) -> Stage:
+    """Drop a measured stage's sums by cluster, so that it holds nothing of single units."""
+    meats = [(meat, loadings) for meat, loadings in stage.inputs if isinstance(meat, Meat)]
+    return Stage(stage.values, [(meat.without_clusters(), loadings) for meat, loadings in meats])
+
+
+def meat_of_stage(stage: Stage) -> Meat:
+    """Give the meat of a stage that was measured on one sample."""
+    (meat,) = stage.loadings
+    assert isinstance(meat, Meat)
+    return meat
+
+
+def joint_meat(stages: list[Stage], measured: list[Stage]) -> Meat:
+    """Give the meat of some stages in turn, each on rows of one frame and `measured` alone."""
+    own = list(map(meat_of_stage, measured))
+    if own[0].sums is None:
+        wanted = [(rows, found) for s in stages for rows, (found, _) in unmeasured(s).items()]
+        return linked(wanted, own)
+    corrections = [meat.corrected for meat in own if meat.corrected]
+    return replace(together(own), corrected=together(corrections) if corrections else None)
+
+
+def on_one_meat(measured: list[Stage], joint: Meat) -> list[Stage]:
+    """Give some stages the meat that holds each of theirs in turn."""
+    loadings = block_diagonal(*(stage.loadings[meat_of_stage(stage)] for stage in measured))
+    whole = Stage(np.concatenate([stage.values for stage in measured]), [(joint, loadings)])
+    return unstack(whole, [len(stage.values) for stage in measured])
+
+
+def variance_shares(stage: Stage, variance: Variance) -> Floats:
+    """Split a measured stage's variances between its two samples, (p, 2), by their names' order."""
+    inputs = defaultdict(list)
+    for meat, loadings in stage.loadings.items():
+        assert isinstance(meat, Meat)
+        inputs[meat.sources[0].sample].append((meat, loadings))
+    parts = np.column_stack(
+        [
+            variance.estimate(Stage(stage.values, inputs[name])).errors ** 2
+            for name in sorted(inputs)
+        ]
+    )
+    return ratio(parts, parts.sum(axis=1, keepdims=True), np.nan)

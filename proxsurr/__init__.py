@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from proxsurr import datasets
+from proxsurr.api.backtest import BacktestResults
 from proxsurr.api.base_index import BaseIndex
 from proxsurr.api.bridge_results import BridgeResults
 from proxsurr.api.checks import HypothesisTest, IVDiagnostic, Sensitivity
@@ -32,8 +33,8 @@ from proxsurr.api.indices import MultipleOutcomeIndex, fit_index, load_index
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.api.moment_results import MomentResults
 from proxsurr.api.outcomes import MultipleOutcomeResults
-from proxsurr.api.planning import BacktestResults, PowerAnalysis
 from proxsurr.api.plots import plot_decomposition, plot_estimates, plot_validation
+from proxsurr.api.power import PowerAnalysis
 from proxsurr.api.results import ArmResults, Results
 from proxsurr.api.seen_outcome_results import SeenOutcomeResults
 from proxsurr.api.surrogate_index import ProximalSurrogateIndex

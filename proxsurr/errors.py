@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
+import numpy as np
+
 _OPENING, _ENDING = 300, 700  # Characters. The cause and the remedy come last.
 
 
@@ -45,3 +47,10 @@ def check_share(name: str, value: object, below: float = 1) -> None:
     """Refuse an option that is not strictly between 0 and `below`."""
     if not isinstance(value, Real) or not 0 < float(value) < below:
         raise ProxsurrError(f"{name} must be a number between 0 and {below}, not {value!r}.")
+
+
+def check_flag(option: str, value: object) -> bool:
+    """Refuse an option that is not True or False, such as the text "False"."""
+    if not isinstance(value, bool | np.bool_):
+        raise ProxsurrError(f"{option} must be True or False, not {value!r}.")
+    return bool(value)

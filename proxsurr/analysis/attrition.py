@@ -75,7 +75,7 @@ def assigned_design(sample: Sample, arms: Arms, effect: Part) -> Design:
             continue
         others = Part(tuple(t for t in effect.terms if column not in Part((t,)).columns))
         own = Part(tuple(t for t in effect.terms if Part((t,)).columns == [column]))
-        if _arms_differ(having, arms, learn(having, [own])[0].after(Terms(((),))), _ALIKE_ABOVE):
+        if _arms_differ(having, arms, learn(having, [own])[0].after(Terms(((),)))):
             _check_can_leave_out(everyone, having, arms, [column])
         else:
             effect = others
@@ -98,7 +98,7 @@ def _check_can_leave_out(everyone: Sample, having: Sample, arms: Arms, columns: 
     lacking = everyone.nobs - having.nobs
     if lacking <= _HARMLESS * np.sqrt(everyone.nobs):
         return
-    if _arms_differ(everyone.marking(USED, having), arms, _MARK, _ALIKE_ABOVE):
+    if _arms_differ(everyone.marking(USED, having), arms, _MARK):
         raise ProxsurrError(
             f"Attrition is measured on every assigned row, but {listing(columns)} is missing in "
             f"{counted(lacking)} of {everyone.label}, and more in one arm. Fill it in as it was at "
@@ -106,10 +106,10 @@ def _check_can_leave_out(everyone: Sample, having: Sample, arms: Arms, columns: 
         )
 
 
-def _arms_differ(sample: Sample, arms: Arms, terms: Terms, below: float) -> bool:
+def _arms_differ(sample: Sample, arms: Arms, terms: Terms) -> bool:
     design = lay_out(sample, {"terms": terms, "arms": arms.indicators}).within
     left, right = (design.rows.centred(design.combination(part)) for part in ("terms", "arms"))
-    return association(design.rows, left, right, below, design.rows.absorbed_count)
+    return association(design.rows, left, right, _ALIKE_ABOVE, design.rows.absorbed_count)
 
 
 def _in_arms(arms: Arms, partition: Partition) -> Mask:

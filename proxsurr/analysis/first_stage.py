@@ -10,7 +10,7 @@ _COLUMNS = ["f_stat", "pvalue", "conditional_f", "conditional_pvalue"]
 
 def first_stage(index: Index) -> pd.DataFrame:
     """Give each proxy's robust F, partial R-squared and Sanderson-Windmeijer F."""
-    bridge, terms = index.bridge, index.terms.shared.names + index.terms.proxies.names
+    bridge, terms = index.bridge, index.terms.index_names
     kept = [name for name, used in zip(terms, bridge.collinearity.kept, strict=True) if used]
     reduced = bridge.reduced
     proxies = kept[len(kept) - len(reduced.partial_r2) :]

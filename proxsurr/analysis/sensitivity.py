@@ -113,7 +113,8 @@ def trace(
     rows = [pd.DataFrame(violation.at(size, weak_robust).table(alpha)) for size in grid]
     table, baseline = pd.concat(rows).set_axis(pd.Index(grid, name="direct_effect")), np.nan
     if violation.robust:
-        baseline, *table["robust_pvalue"] = pvalues(np.r_[0, grid], True)
+        table["robust_pvalue"] = table["pvalue"] if weak_robust else pvalues(grid, True)
+        (baseline,) = pvalues(np.zeros(1), True)
     return table, pd.DataFrame({name: tips / x for name, x in violation.units.items()}), baseline
 
 

@@ -205,7 +205,7 @@ def _categories(sample: Sample, model: Specification) -> list[Division]:
         if factor.levels is not None:
             codes, expression = np.zeros(sample.total, dtype=int), factor.expression
             codes[sample.mask] = factor.evaluate(partition.chunk(factor.columns), partition) + 1
-            name = expression.column or expression.name
+            name = expression.label
             found.append(Division(name, codes, expression.name in in_bridge))
     return found
 

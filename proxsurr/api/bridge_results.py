@@ -53,7 +53,7 @@ class BridgeResults(Results[Index]):
         if bridge.family != GAUSSIAN:
             title = f"Outcome bridge ({bridge.family}, {NONLINEAR[bridge.family].link_name} link)"
         robust = bool(terms.proxies.terms) and bridge.variance.weak_robust
-        columns = terms.shared.names + terms.proxies.names
+        columns = terms.index_names
         # Absorbed levels take the place of the intercept, which comes first.
         self._columns = np.arange(1 if bridge.absorbed else 0, len(columns))
         names = [columns[position] for position in self._columns]

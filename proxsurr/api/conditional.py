@@ -94,7 +94,7 @@ class ConditionalResults(CrossFitted):
     def _or_experiment(self, data: Any) -> Any:
         if data is not None:
             return data
-        return self._require_rows("cate without a frame").split[0].sample.frame.data
+        return self._require_rows("cate without a frame").split[0].sample.frame.given
 
     def _describe(self, fit: ConditionalFit) -> tuple[dict[str, Any], list[str]]:
         return one_sample_roles(fit.split, fit.crossfit), []

@@ -134,6 +134,7 @@ class CrossfitResults(CrossFitted, IndexResults):
         """Drop the rows, and any learned bridge, which can hold some; see `Results.remove_data`."""
         super().remove_data()
         self._learned, self._measured = None, []
+        vars(self).pop("_refitted", None)
 
     def _linear(self, purpose: str) -> LinearFit:
         """Withhold the linear model where it is confounded and these estimators are not."""
@@ -143,10 +144,14 @@ class CrossfitResults(CrossFitted, IndexResults):
                 f"{listing(self._unadjusted)}, on which the propensity depends. Add that to "
                 "effect= to get them."
             )
-        fit = self._require_rows(purpose)
-        return apply_index(
-            fit.index, replace(fit.experiment, estimand=self._estimand), self._variance
-        )
+        self._require_rows(purpose)
+        return self._refitted
+
+    @cached_property
+    def _refitted(self) -> LinearFit:
+        fit = self._require_rows("the linear fit")
+        experiment = replace(fit.experiment, estimand=self._estimand)
+        return apply_index(fit.index, experiment, self._variance)
 
     @cached_property
     def _inferences(self) -> dict[str, Inference]:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from proxsurr.api.backtest import BacktestResults
 from proxsurr.api.checks import Sensitivity
 from proxsurr.api.horizon import HorizonCurve
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.linear_results import LinearResults
-from proxsurr.api.planning import BacktestResults
 from proxsurr.api.treatment_effect import TreatmentEffectResults
 from proxsurr.core.estimate import tail
 from proxsurr.errors import ProxsurrError, listing

@@ -100,7 +100,7 @@ class Estimates:
 
     @property
     def fixed_effects(self) -> dict[str, list[str]]:
-        """For each factor with over ten levels, the samples whose regression has its dummies."""
+        """For each absorbed factor, or one of over ten levels, the samples that adjust for it."""
         controls = self.controls or []
         return {c.factor: samples_of(c.factor, controls) for c in controls if c.fixed_effect}
 

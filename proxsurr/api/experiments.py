@@ -9,17 +9,17 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from proxsurr.analysis.first_stage import first_stage, weakest
+from proxsurr.analysis.lift import lifts
 from proxsurr.api.estimates import Estimates, Heading
 from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.blockwise import Blockwise, Cases
 from proxsurr.core.inference import Inference
-from proxsurr.core.ratios import ratios
 from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.estimators.experiments import Experiments, label
 from proxsurr.estimators.measured import without_controls
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.sample import record_of
-from proxsurr.report.notes import UNBOUNDED_LIFT
+from proxsurr.report.notes import UNBOUNDED_LIFT, index_notes
 from proxsurr.report.options import listed
 from proxsurr.report.programme import SHARED_ERROR, adjusted_section, segment_notes
 from proxsurr.report.sections import roles_table, sample_table
@@ -41,6 +41,7 @@ class ExperimentResults(Estimates):
         self._rows = _describe_rows(experiments, self._outcomes)
         indices = [every[number] for number in chosen]
         self._records = [experiments.record, record_of(indices[0].sample)]
+        self._notes = index_notes(indices[0], experiments.variance)
         strengths = [weakest(first_stage(index)) for index in indices]
         heading = Heading(
             f"Effects by {' and '.join(experiments.by)}",
@@ -150,6 +151,11 @@ class ExperimentResults(Estimates):
     def _chosen(self, terms: Any, named: bool) -> Mask:
         """Mark the rows that are `named` or meet a condition. Each must have an estimate."""
         if not named:
+            if not isinstance(terms, pd.Series) and len(terms) != len(self._rows):
+                raise ProxsurrError(
+                    f"total() needs True or False for each of the {len(self._rows):,} rows of "
+                    f"params, and was given {len(terms):,}."
+                )
             condition = terms if isinstance(terms, pd.Series) else pd.Series(terms, self._names)
             terms = condition[condition].index
         chosen = np.isin(np.arange(len(self._rows)), self._positions(listed(terms)))
@@ -188,9 +194,10 @@ class ExperimentResults(Estimates):
 
     def _sections(self, alpha: float) -> list[Table]:
         roles = {"Outcome": self._heading.outcome, "Groups": f"{len(self._experiments.labels):,}"}
+        shared = self._experiments.shared_clusters
         return [
             roles_table(self.title, roles),
-            sample_table(self._records, None, 0, self.cov_type, []),
+            sample_table(self._records, None, shared, self.cov_type, self._notes),
             self._table(alpha, "Long-term effects", [SHARED_ERROR]),
             adjusted_section(self._tidy(alpha)),
         ]
@@ -228,11 +235,4 @@ def _effects(experiments: Experiments, cases: Cases) -> Inference:
 
 
 def _lifts(experiments: Experiments, cases: Cases) -> Inference:
-    arms, both, variance = (
-        np.array(experiments.arms(cases)),
-        experiments.joint(cases),
-        experiments.variance,
-    )
-    order = np.r_[np.cumsum(arms) - arms, without_controls(arms.tolist())]
-    fieller = bool(both.tests) or (variance.corrected and variance.weak_robust)
-    return ratios(both.take(order), np.arange(len(arms)).repeat(arms - 1), fieller)
+    return lifts(experiments.joint(cases), experiments.arms(cases), experiments.variance)

@@ -38,6 +38,7 @@ class HorizonCurve(Displayed):
     _results: dict[Any, dict[str, LinearResults]]
     benchmark: Estimates | None
     note: str
+    _bounded: bool
 
     @property
     def results(self) -> dict[Any, dict[str, LinearResults]]:
@@ -63,14 +64,15 @@ class HorizonCurve(Displayed):
         return pd.concat(frames, names=["period", "term"])
 
     def summary(self, r2: float = 0.01) -> Table:
-        """Give one row for each period, with its `bias_bounds`, and a panel for each arm."""
+        """Give one row for each period, with any `bias_bounds`, and a panel for each arm."""
         strengths = {
             period: fits["proximal"].bridge.statistics[STRENGTH]
             for period, fits in self._results.items()
             if "proximal" in fits
         }
         robust = any(fit.weak_robust for fits in self._results.values() for fit in fits.values())
-        return horizon_table(self.table, self.bias_bounds(r2), r2, strengths, robust, self.note)
+        bounds = self.bias_bounds(r2) if self._bounded else None
+        return horizon_table(self.table, bounds, r2, strengths, robust, self.note)
 
 
 def horizon_curve(
@@ -147,7 +149,7 @@ def horizon_curve(
     fits = fit_each(list(models.values()), inputs, variance, method, also)
     for (period, name), fit in zip(models, fits, strict=True):
         results[period][name] = LinearResults(fit, FittedIndex(fit.index))
-    return HorizonCurve(results, *_benchmark(fit))
+    return HorizonCurve(results, *_benchmark(fit), not fit.effects.treatment_in_bridge)
 
 
 def _benchmark(fit: LinearFit) -> tuple[Estimates | None, str]:

@@ -8,15 +8,16 @@ import numpy as np
 from proxsurr.analysis.backtest import backtest
 from proxsurr.analysis.first_stage import is_weak
 from proxsurr.analysis.power import PlannedExperiment, read_pilot
+from proxsurr.api.backtest import BacktestResults
 from proxsurr.api.base_index import BaseIndex
 from proxsurr.api.bridge_results import BridgeResults
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.api.model import resolve_inputs
 from proxsurr.api.moment_results import MomentResults
-from proxsurr.api.planning import BacktestResults, PowerAnalysis
+from proxsurr.api.power import PowerAnalysis
 from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.variance import Variance
-from proxsurr.errors import ProxsurrError, check_choice, check_count, check_share
+from proxsurr.errors import ProxsurrError, check_choice, check_count, check_flag, check_share
 from proxsurr.estimators.arm_moments import effects_from_moments
 from proxsurr.estimators.experiments import Experiments
 from proxsurr.estimators.linear import LinearFit
@@ -199,11 +200,11 @@ class FittedIndex(BridgeResults, BaseIndex):
                 f"A {self.family} index is not a function of means. Count the rows of each "
                 "distinct value instead, and pass them to estimate() with freq_weights=."
             )
-        terms = index.terms.shared.names + index.terms.proxies.names
+        terms = index.terms.index_names
         moments = ArmMoments.read(given, terms, check_column_name("treatment", treatment), control)
         if not index.bridge.absorbed:
             moments.check_holds(index.bridge.collinearity, terms)
-        variance = Variance(cov_type, bool(weak_robust))
+        variance = Variance(cov_type, check_flag("weak_robust", weak_robust))
         return MomentResults(
             index, moments, effects_from_moments(index.bridge, moments, variance), variance
         )

@@ -116,6 +116,7 @@ class IndexResults(ArmResults[LinearFit]):
             clusters=[design.sample.record.clusters],
             controls=shared + experiment_controls(experiment),
             cov_type=self.cov_type if self._variance.corrected else "HC1",
+            unbounded=None,
         )
         return IVDiagnostic(heading, diagnose(design, self._variance, self._bridge.family))
 
@@ -189,7 +190,7 @@ class IndexResults(ArmResults[LinearFit]):
 
     def _or_experiment(self, data: Any) -> Any:
         if data is None:
-            return self._require_rows("predict without a frame").experiment.sample.frame.data
+            return self._require_rows("predict without a frame").experiment.sample.frame.given
         return data
 
     @property

@@ -30,14 +30,13 @@ from proxsurr.estimators.stacked import fit_stacked
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import own_columns
-from proxsurr.formula.sample import Sample
 from proxsurr.nuisance.response import Response
 from proxsurr.report.design_notes import layout_roles, range_notes, seen_outcome_notes
 from proxsurr.report.notes import (
     ESTIMANDS,
     UNBOUNDED_COMPLIERS,
-    conventional_index_note,
     effect_notes,
+    index_notes,
     moved_subgroups_note,
     take_up_note,
 )
@@ -319,20 +318,13 @@ class LinearResults(IndexResults):
         return Sensitivity(words, outcome, alpha, *traced)
 
     def _describe(self, fit: LinearFit) -> tuple[dict[str, Any], list[str]]:
-        notes = fit.experiment.extrapolation_notes()
-        if not isinstance(fit.index.sample, Sample):
-            notes.append(
-                "The index holds no rows, as after load_index() or remove_data(), so the samples "
-                "count as independent, even if they share clusters."
-            )
+        notes = [*fit.experiment.extrapolation_notes(), *index_notes(fit.index, self._variance)]
         absorbed, seen = fit.index.bridge.absorbed, fit.experiment.sample.frame.columns
         if unchecked := [name for name in absorbed if name not in seen]:
             notes.append(
                 f"The experiment has no {' or '.join(unchecked)}, so nothing shows that the "
                 "treatment leaves it alone."
             )
-        if self._variance.corrected and not fit.index.bridge.variance.corrected:
-            notes.append(conventional_index_note(fit.index.bridge.variance.cov_type))
         roles = {"Effect regression": fit.experiment.effect.formula}
         if fit.experiment.estimand != "ate":
             roles["Estimand"] = ESTIMANDS[fit.experiment.estimand]

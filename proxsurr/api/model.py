@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from proxsurr.core.variance import COV_TYPES, Variance
-from proxsurr.errors import ProxsurrError, check_choice
+from proxsurr.errors import ProxsurrError, check_choice, check_flag
 from proxsurr.formula.absorb import Absorb, absorbed_columns, with_dummies
 from proxsurr.formula.frames import ColumnChoice, Frame, check_column_name, per_sample
 from proxsurr.formula.namespace import Namespace
@@ -31,7 +29,7 @@ class Model:
         freq_weights: ColumnChoice = None,
     ) -> None:
         self.formula, self.treatment = formula, check_column_name("treatment", treatment)
-        self.endog_names = outcome.expressions[0].column or outcome.expressions[0].name
+        self.endog_names = outcome.expressions[0].label
         self.exog_names = [self.treatment]
         self._frames, self._weights, self._freq_weights = frames, weights, freq_weights
         per_sample("freq_weights", freq_weights, frames)
@@ -88,8 +86,6 @@ def resolve_inputs(
 ) -> tuple[list[Input], Variance]:
     """Give each frame its weights, clusters and absorbed columns, and choose the variance."""
     check_choice("cov_type", cov_type, COV_TYPES)
-    if not isinstance(weak_robust, bool | np.bool_):
-        raise ProxsurrError(f"weak_robust must be True or False, not {weak_robust!r}.")
     clusters = per_sample("groups", groups, frames)
     if cov_type in ("cluster", "CR1") and not any(clusters):
         raise ProxsurrError(
@@ -105,4 +101,4 @@ def resolve_inputs(
     counts = per_sample("freq_weights", freq_weights, frames)
     pairs = zip(map(Input, frames, *columns), counts, strict=True)
     inputs = [own._replace(freq_weights=name) for own, name in pairs]
-    return inputs, Variance(chosen, bool(weak_robust))
+    return inputs, Variance(chosen, check_flag("weak_robust", weak_robust))

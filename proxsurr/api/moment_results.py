@@ -17,6 +17,7 @@ from proxsurr.estimators.index import Index
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.moments import ArmMoments
 from proxsurr.formula.sample import SampleRecord, record_of
+from proxsurr.report.notes import index_notes
 from proxsurr.report.programme import pooled_notes, share_notes
 from proxsurr.report.table import Table
 
@@ -44,6 +45,7 @@ class MomentResults(ArmResults[ArmMoments]):
             "Surrogates, covariates": index.terms.shared.columns,
             **index.terms.proxy_roles,
         }
+        self._index_notes = index_notes(index, variance)
         shares = variance_shares(found.stage, variance)[1:]
         self._shares = pd.DataFrame(shares, self._names, [EXPERIMENTAL, OBSERVATIONAL])
         self._notes = pooled_notes([arms.levels[arm] for arm in found.pooled])
@@ -66,7 +68,7 @@ class MomentResults(ArmResults[ArmMoments]):
         return self._both
 
     def _describe(self, fit: ArmMoments) -> tuple[dict[str, Any], list[str]]:
-        return {"Treatment": fit.arms.description} | self._roles, []
+        return {"Treatment": fit.arms.description} | self._roles, self._index_notes
 
     def _sections(self, alpha: float) -> list[Table]:
         notes = [*self._notes, *share_notes(self._shares)]

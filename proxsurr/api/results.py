@@ -1,4 +1,4 @@
-"""What fitted models share: their samples, any arms' means and lift, and any folds."""
+"""What fitted models share: their samples, and any arms' means and lift."""
 
 import copy
 from collections.abc import Sequence
@@ -10,15 +10,15 @@ import pandas as pd
 
 from proxsurr.analysis.attrition import attrition_test
 from proxsurr.analysis.checks import Check
+from proxsurr.analysis.lift import lifts
 from proxsurr.api.checks import HypothesisTest
 from proxsurr.api.estimates import Estimates, Heading
 from proxsurr.core.arrays import Mask
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
-from proxsurr.core.ratios import ratios
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_choice
-from proxsurr.formula.sample import Sample, SampleRecord, record_of
+from proxsurr.formula.sample import Sample, SampleRecord, record_of, shared_clusters
 from proxsurr.formula.terms import Part
 from proxsurr.report.footer import CONTROL_MEAN
 from proxsurr.report.notes import UNBOUNDED_LIFT
@@ -75,7 +75,8 @@ class Results(Estimates, Generic[F]):
     def row_masks(self) -> dict[str, Mask]:
         """For each sample in memory, which rows of its frame were used, by position."""
         self._require_rows("row_masks")
-        return {s.frame.name: s.mask for s in self._samples if isinstance(s, Sample)}
+        samples = (sample for sample in self._samples if isinstance(sample, Sample))
+        return {sample.frame.name: sample.frame.among_given(sample.mask) for sample in samples}
 
     def attrition_test(self) -> HypothesisTest:
         """Test that every arm loses the same share of its rows, given the covariates.
@@ -150,9 +151,7 @@ class Results(Estimates, Generic[F]):
     @cached_property
     def _opening(self) -> tuple[dict[str, Any], Table]:
         roles, notes = self._describe(self._require_rows("the summary"))
-        found = [sample.cluster_labels for sample in self._samples if isinstance(sample, Sample)]
-        labels = [clusters for clusters in found if clusters is not None]
-        shared = len(labels[0].intersection(labels[1])) if len(labels) == 2 else 0
+        shared = shared_clusters(self._samples)
         return roles, sample_table(self._records, self._attrition, shared, self.cov_type, notes)
 
 
@@ -207,8 +206,7 @@ class ArmResults(Results[F]):
                 f"The mean of {self._heading.outcome!r} under control is {baseline:.4g}, and a "
                 "relative lift needs it to be positive. Report the effect in `params`."
             )
-        fieller = self.weak_robust or (self._variance.corrected and self._variance.weak_robust)
-        lift = ratios(both, np.zeros(len(effects), dtype=int), fieller or bool(both.tests))
+        lift = lifts(both, [1 + len(effects)], self._variance)
         return self._derived(self._names, lift, title="Relative lift", unbounded=UNBOUNDED_LIFT)
 
     def _with_control_mean(self, purpose: str) -> Inference:

@@ -11,7 +11,6 @@ from proxsurr.analysis.split_fits import Estimation
 from proxsurr.analysis.splits import Splitting
 from proxsurr.analysis.validation import Validation, run_validation
 from proxsurr.api.model import repeated, resolve_inputs
-from proxsurr.core.family import FAMILIES
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_choice
 from proxsurr.estimators.bridge import METHODS
@@ -19,7 +18,7 @@ from proxsurr.formula.absorb import Absorb, absorbed_columns
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import BridgeFormula, parse_effect
-from proxsurr.formula.specification import Specification
+from proxsurr.formula.specification import Family, Specification, families
 from proxsurr.report.mathematics import joined
 from proxsurr.report.numbers import Number, count, decimals_for, fixed, interval
 from proxsurr.report.options import checked_labels, checked_published, listed
@@ -248,7 +247,7 @@ def validate(
     estimand: str = "ate",
     absorb: Absorb = None,
     unsupported: str = "raise",
-    family: str = "gaussian",
+    family: Family = "gaussian",
     method: str = "2sls",
     cov_type: str = "robust",
     groups: str | None = None,
@@ -295,7 +294,6 @@ def validate(
     ValidationResults
     """
     check_choice("benchmark", benchmark, ["regression", "aipw", "tmle"])
-    check_choice("family", family, FAMILIES)
     check_choice("method", method, METHODS)
     if estimand == "att" and benchmark != "regression":
         raise ProxsurrError(
@@ -309,9 +307,10 @@ def validate(
     parts[0].name, parts[1].name = EXPERIMENTAL, OBSERVATIONAL
     inputs = [rows._replace(absorb=columns) for columns in absorbed_columns(absorb, parts)]
     roles = treatment, control, estimand, unsupported
+    bridges = BridgeFormula.parse_each(formula, instruments, namespace)
     models = [
-        Specification(bridge, parse_effect(effect, *roles, bridge, namespace), family)
-        for bridge in BridgeFormula.parse_each(formula, instruments, namespace)
+        Specification(bridge, parse_effect(effect, *roles, bridge, namespace), own)
+        for bridge, own in zip(bridges, families(family, bridges), strict=True)
     ]
     options = Splitting(splits, experimental_share, strata, seed, n_jobs, progress)
     found = run_validation(models, inputs, Estimation(method, benchmark, variance), options)

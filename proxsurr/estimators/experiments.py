@@ -32,7 +32,7 @@ from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.groups import Group, Groups, group_columns
 from proxsurr.formula.labels import Level, LevelFinder, as_level, sort_levels
 from proxsurr.formula.roles import EffectFormula, own_columns
-from proxsurr.formula.sample import Input, Sample
+from proxsurr.formula.sample import Input, Sample, shared_clusters
 from proxsurr.formula.syntax import MAX_COLUMNS
 from proxsurr.formula.treatment import MAX_LEVELS, Arms
 
@@ -76,6 +76,7 @@ class Experiments:
         self.indices, self.variance, self._effect = indices, variance, effect
         self._groups: Groups | None = Groups(data, columns, self.by)
         self.record, self.labels = self._groups.sample.record, self._groups.labels
+        self.shared_clusters = shared_clusters([self._groups.sample, indices.each[0].sample])
         _check_controls(effect, self.by[0], self.labels)
         self.cases: list[Case] = []
         self.measured: dict[int, list[Measured]] = {}

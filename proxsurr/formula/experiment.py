@@ -39,7 +39,8 @@ def with_additive(design: Design, effect: Terms, treatment: str) -> Design:
 class Experiment:
     """The rows used, their arms, the bridge's terms and those of the effect regression.
 
-    The `fixed` columns define these rows as a group, and so are no surrogates.
+    The `fixed` columns define these rows as a group, and so are no surrogates. The rows `also` have
+    some columns that the model does not read.
     """
 
     sample: Sample
@@ -49,6 +50,7 @@ class Experiment:
     estimand: str
     formula: Part
     fixed: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()
 
     @classmethod
     def read(
@@ -56,9 +58,10 @@ class Experiment:
     ) -> "Experiment":
         """Keep the rows that have the index's columns, the effect's, and `also`."""
         data.frame.keep_if_present(bridge.outcome.columns + bridge.instruments.columns)
+        also = tuple(also)
         columns = [*bridge.index_columns, *effect.part.columns, *also]
         data = data._replace(counted=(effect.treatment, *effect.part.declared))
-        return cls.of(data.read(columns), bridge, effect)
+        return replace(cls.of(data.read(columns), bridge, effect), also=also)
 
     @classmethod
     def of(cls, sample: Sample, bridge: BridgeTerms, effect: EffectFormula) -> "Experiment":
@@ -75,7 +78,8 @@ class Experiment:
         """Keep the rows that have some more columns, of this frame or another."""
         source = self.sample.source
         data = source._replace(frame=(frame or source.frame).branch()).tracking(source.tracked)
-        sample = data.read([*self.bridge.index_columns, *self.formula.columns, *also])
+        own = self.also if frame in (None, source.frame) else ()
+        sample = data.read([*self.bridge.index_columns, *self.formula.columns, *own, *also])
         return replace(self, sample=sample)
 
     def repeated(self, purpose: str) -> "Experiment":

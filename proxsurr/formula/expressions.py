@@ -65,6 +65,11 @@ class Expression:
         """The column's name, if the expression is nothing more."""
         return self.columns[0] if self.code == f"Q({self.columns[0]!r})" else None
 
+    @property
+    def label(self) -> str:
+        """The column's name, or else the expression as typed."""
+        return self.column or self.name
+
     def inside(self, function: str, settings: dict[str, Any]) -> "Expression":
         """Give the expression that calls a function on this one."""
         keywords = ", ".join(f"{key}={_plain(value)!r}" for key, value in settings.items())

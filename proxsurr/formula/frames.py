@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.arrays import Positions
+from proxsurr.core.arrays import Mask, Positions
 from proxsurr.core.partitions import Partitions
 from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.formula.labels import as_level
@@ -47,6 +47,7 @@ class Frame:
         self._named: set[str] = set()
         self._edges: list[int] = []
         self._foreign: ForeignTable | None = None
+        self._taken: tuple[Frame, Positions] | None = None
         if not (self.lazy or isinstance(data, pd.DataFrame)):
             self._foreign = open_foreign(data, self.label)
         if self._foreign is not None:
@@ -71,6 +72,11 @@ class Frame:
     def __getstate__(self) -> dict[str, Any]:
         """Keep only the named columns, as plain data."""
         names = [name for name in self.columns if name in self._named]
+        if self._taken is not None:
+            source, rows = self._taken[0].branch(), self._taken[1]
+            source.require(names)
+            kept = {"data": self.data[[]], "columns": names, "_taken": (source, rows)}
+            return vars(self) | kept | {"from_pickle": True}
         pieces = self.partitions(names).collect(partial(_detached, names))
         data = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
         for name in data.select_dtypes("category"):  # Unused labels come from other rows.
@@ -91,11 +97,21 @@ class Frame:
         return other
 
     def taken(self, rows: Positions) -> "Frame":
-        """Give some rows of a frame in memory, by position."""
-        self.partitions([name for name in self.columns if self.columns.count(name) == 1])
-        other = self.branch()
-        vars(other).update(data=self.data.take(rows), length=len(rows), _foreign=None)
+        """Give some rows of a frame in memory, by position. A column is taken when it is read."""
+        other, none = self.branch(), self.data.iloc[rows, :0]
+        vars(other).update(data=none, length=len(rows), _foreign=None, _taken=(self, rows))
         return other
+
+    @property
+    def given(self) -> Any:
+        """The `data` with the user's own rows, if these were `taken` from those."""
+        return self.data if self._taken is None else self._taken[0].data
+
+    def among_given(self, chosen: Mask) -> Mask:
+        """Mark the user's rows from which any of the `chosen` ones were taken."""
+        if self._taken is None:
+            return chosen
+        return np.bincount(self._taken[1][chosen], minlength=len(self.given)) > 0
 
     def require(self, names: Iterable[str]) -> None:
         """Name columns that the model uses, and refuse those that are absent or there twice."""
@@ -152,6 +168,12 @@ class Frame:
             return parts.map(partial(pd.DataFrame.set_axis, labels=list(names), axis=1))
         if self._foreign is not None and not set(names) <= set(self.data.columns):
             self._read(self._foreign, self._named.union(names))
+        if self._taken is not None and not set(names) <= set(self.data.columns):
+            (source, rows), new = (
+                self._taken,
+                list(self._named.union(names) - set(self.data.columns)),
+            )
+            self.data = pd.concat([self.data, source.partitions(new).only[new].take(rows)], axis=1)
         if len(self._edges) > 2:  # A pickle's samples keep the partitions that they had on Dask.
             return Partitions([self.data.iloc[start:stop] for start, stop in pairwise(self._edges)])
         return Partitions([self.data])

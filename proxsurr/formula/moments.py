@@ -11,8 +11,8 @@ import pandas as pd
 from proxsurr.core.arrays import Floats
 from proxsurr.core.rank import Collinearity
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.formula.labels import Level, LevelFinder, as_level, sort_levels
-from proxsurr.formula.treatment import MAX_LEVELS, Arms
+from proxsurr.formula.labels import Level, as_level, sort_levels
+from proxsurr.formula.treatment import MAX_LEVELS, Arms, control_first
 
 _INTERCEPT = "Intercept"
 _ROUNDING = 1e-3  # Of a correlation, since such figures are often copied with few digits.
@@ -85,11 +85,7 @@ def _levels(
             f"counts, means and covariances must have the same 2 to {MAX_LEVELS} arms, but have "
             f"{'; '.join(listing(own) for own in (counts, means, covariances))}."
         )
-    found = sort_levels(counts)
-    base = LevelFinder(found).position(0 if control is None else control)
-    if base < 0 or (control is None and set(found) != {0, 1}):
-        raise ProxsurrError(f"Set control= to the control arm, one of {listing(found)}.")
-    return found.pop(base), *found
+    return control_first(sort_levels(counts), control, "The option counts")
 
 
 def _count(given: Any, arm: Level) -> float:

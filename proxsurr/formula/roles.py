@@ -50,6 +50,11 @@ class BridgeTerms(_Roles[Terms]):
         return {"shared": self.shared, "proxies": self.proxies}
 
     @property
+    def index_names(self) -> list[str]:
+        """The names of the design columns that the coefficients multiply."""
+        return self.shared.names + self.proxies.names
+
+    @property
     def proxy_roles(self) -> dict[str, list[str]]:
         """The proxies and the instruments, as summaries list them."""
         return {
@@ -60,8 +65,7 @@ class BridgeTerms(_Roles[Terms]):
     @property
     def outcome_name(self) -> str:
         """The outcome, as summaries name it."""
-        expression = self.outcome.factors[0].expression
-        return expression.column or expression.name
+        return self.outcome.factors[0].expression.label
 
 
 class BridgeFormula(_Roles[Part]):
@@ -99,7 +103,7 @@ class BridgeFormula(_Roles[Part]):
     @property
     def outcome_name(self) -> str:
         """The outcome, as summaries name it."""
-        return self.outcome.expressions[0].column or self.outcome.expressions[0].name
+        return self.outcome.expressions[0].label
 
     def with_shared(self, shared: Part) -> "BridgeFormula":
         """Give the bridge with other surrogates and covariates."""

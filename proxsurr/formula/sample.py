@@ -233,6 +233,13 @@ def record_of(sample: Sample | SampleRecord) -> SampleRecord:
     return sample.record if isinstance(sample, Sample) else sample
 
 
+def shared_clusters(samples: Iterable[Sample | SampleRecord]) -> int:
+    """Count the clusters that two samples are known to have in common."""
+    found = [sample.cluster_labels for sample in samples if isinstance(sample, Sample)]
+    labels = [clusters for clusters in found if clusters is not None]
+    return len(labels[0].intersection(labels[1])) if len(labels) == 2 else 0
+
+
 def _read_sample(source: Input, columns: Iterable[str], allow_empty: bool) -> Sample:
     """Normalise columns, drop the rows that lack one, and refuse impossible values."""
     frame = source.frame

@@ -1,6 +1,6 @@
 """The treatment column: its arms, its control and how it enters a regression."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -55,6 +55,24 @@ def _refuse_placeholders(labels: tuple[str, ...], where: str) -> None:
         refuse_placeholders(pd.Index([label.strip() for label in labels], dtype=str), where)
 
 
+def control_first(arms: Sequence[Level], control: Any, where: str) -> tuple[Level, ...]:
+    """Put the control before the other arms. It needs no naming if they are 0 and 1."""
+    if control is None and set(arms) == {"0", "1"}:  # As beside other experiments' labels.
+        control = "0"
+    if control is None and set(arms) != {0, 1}:
+        raise ProxsurrError(
+            f"{where} has the arms {listing(arms)}, not 0 and 1. "
+            "Name the control arm with control=."
+        )
+    found = list(arms)
+    base = LevelFinder(found).position(0 if control is None else control)
+    if base < 0:
+        raise ProxsurrError(
+            f"{where} has no arm {control!r}. Set control= to one of {listing(arms)}."
+        )
+    return found.pop(base), *found
+
+
 @dataclass(frozen=True)
 class Arms:
     """The arms that a result compares, as its `arms` gives them.
@@ -83,24 +101,11 @@ class Arms:
                 f"{where} has one arm, {listing(counts)}, in the rows used. "
                 "An effect needs a treated and a control arm."
             )
-        if control is None and set(counts) == {"0", "1"}:  # As beside other experiments' labels.
-            control = "0"
-        if control is None and set(counts) != {0, 1}:
-            raise ProxsurrError(
-                f"{where} has the arms {listing(counts)}, not 0 and 1. "
-                "Name the control arm with control=."
-            )
-        found = list(counts)
-        base = LevelFinder(found).position(0 if control is None else control)
-        if base < 0:
-            raise ProxsurrError(
-                f"{where} has no arm {control!r}. Set control= to one of {listing(counts)}."
-            )
-        levels = (found.pop(base), *found)
+        levels = control_first(list(counts), control, where)
         # These can name real arms, as can anything that the user calls the control.
         named = {"None", "-"} if "+" in counts else {"None"}
         _refuse_placeholders(
-            tuple(x for x in found if isinstance(x, str) and x not in named), where
+            tuple(x for x in levels[1:] if isinstance(x, str) and x not in named), where
         )
         arms = cls(column, levels, sample.descriptions[column].kind)
         arms.check_replicated(sample, counts)

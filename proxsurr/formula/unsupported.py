@@ -38,15 +38,18 @@ def supported(
             coder, finder = partial(_of_factor, factor), LevelFinder(factor.levels)
             labels = _labels(sample, coder, None, 0)
             shared = labels[[finder.position(label) >= 0 for label in labels]]
-            why = f"the bridge lacks its level of {_name(factor)}"
+            why = f"the bridge lacks its level of {factor.expression.label}"
             sample = sample.filtered(Filter(why, factor.columns, partial(_among, coder, shared)))
     (learned,) = learn(sample, [covariates])
     factors = [f for f in learned.factors if f.levels is not None]
-    coders = {_name(f): (f.columns, partial(_of_factor, f)) for f in factors}
+    coders = {f.expression.label: (f.columns, partial(_of_factor, f)) for f in factors}
     for term in learned.terms:
         if len(crossed := [f for f in term if f.levels is not None]) > 1:
             needed = tuple(column for f in crossed for column in f.columns)
-            coders[":".join(map(_name, crossed))] = needed, partial(_of_cells, crossed)
+            coders[":".join(f.expression.label for f in crossed)] = (
+                needed,
+                partial(_of_cells, crossed),
+            )
     coders |= {name: ((), partial(_of_absorbed, name)) for name in absorb}
     before = None
     while before != sample.nobs:  # Dropping one level can leave another without an arm.
@@ -59,10 +62,6 @@ def supported(
             )
             sample = sample.filtered(Filter(why, needed, partial(_among, coder, shared)))
     return sample
-
-
-def _name(factor: Factor) -> str:
-    return factor.expression.column or factor.expression.name
 
 
 def _of_factor(factor: Factor, partition: Partition) -> tuple[Positions, pd.Index]:

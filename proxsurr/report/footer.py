@@ -35,7 +35,7 @@ def dummy_controls(terms: Terms, sample: str, treatment: str | None = None) -> l
     """Find the categorical main effects among some terms, other than the treatment's."""
     factors = [term[0] for term in terms.terms if len(term) == 1]
     return [
-        Control(f.expression.column or f.expression.name, sample, len(f.levels) > FEW_LEVELS)
+        Control(f.expression.label, sample, len(f.levels) > FEW_LEVELS)
         for f in factors
         if f.levels is not None and treatment not in f.columns
     ]

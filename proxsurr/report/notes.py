@@ -12,12 +12,15 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.sandwich import Sandwich
+from proxsurr.core.variance import Variance
 from proxsurr.errors import counted
 from proxsurr.estimators.bridge import Bridge
 from proxsurr.estimators.chances import share_without_an_arm
+from proxsurr.estimators.index import Index
 from proxsurr.estimators.index_effects import IndexEffects
 from proxsurr.estimators.repeats import CrossFit
 from proxsurr.formula.frames import OBSERVATIONAL
+from proxsurr.formula.sample import Sample
 from proxsurr.nuisance.one_sample import OneSample
 from proxsurr.report.dummies import omitted_notes
 from proxsurr.report.numbers import significant
@@ -152,12 +155,21 @@ def fgls_notes(sandwich: Sandwich | None, bridge: Bridge) -> list[str]:
     ]
 
 
-def conventional_index_note(cov_type: str) -> str:
-    """Say that an index lacks the correction."""
-    return (
-        f"The index holds the {'CR1' if cov_type == 'CR1' else 'HC0'} covariance alone, as a "
-        "version 1 file does, so its part of the error is not corrected. Fit it again for that."
-    )
+def index_notes(index: Index, variance: Variance) -> list[str]:
+    """Say what an index lacks: its rows, or the correction that the `variance` asks for."""
+    notes, own = [], index.bridge.variance
+    if not isinstance(index.sample, Sample):
+        notes.append(
+            "The index holds no rows, as after load_index() or remove_data(), so the samples "
+            "count as independent, even if they share clusters."
+        )
+    if variance.corrected and not own.corrected:
+        notes.append(
+            f"The index holds the {'CR1' if own.cov_type == 'CR1' else 'HC0'} covariance alone, as "
+            "a version 1 file does, so its part of the error is not corrected. Fit it again "
+            "for that."
+        )
+    return notes
 
 
 def folding_roles(crossfit: CrossFit) -> dict[str, str]:

@@ -238,7 +238,7 @@ def propensity_section(overlap: pd.DataFrame) -> Table:
 
 def horizon_table(
     estimates: pd.DataFrame,
-    bounds: pd.DataFrame,
+    bounds: pd.DataFrame | None,
     r2: float,
     strengths: Mapping[Any, float],
     robust: bool,
@@ -249,23 +249,26 @@ def horizon_table(
     header, rows = ["Surrogates up to"], []
     for name in estimates.index.unique("estimator"):
         header += [name.capitalize(), "Std. error"]
-    header.insert(3, "Bias bounds")
+    if bounds is not None:
+        header.insert(3, "Bias bounds")
     header += ["95% interval"] if robust else []
     for term in terms:
         rows += [[term]] if len(terms) > 1 else []
         for period, fits in estimates.xs(term, level="term").groupby("period", sort=False):
             cells = [fixed(value, decimals) for value in fits[["estimate", "se"]].to_numpy().flat]
-            ends = bounds.loc[(period, term), ["lower", "upper"]]
-            cells.insert(2, interval(*(fixed(end, decimals) for end in ends)))
+            if bounds is not None:
+                ends = bounds.loc[(period, term), ["lower", "upper"]]
+                cells.insert(2, interval(*(fixed(end, decimals) for end in ends)))
             low, high = (fixed(end, decimals) for end in fits[["ci_lower", "ci_upper"]].iloc[-1])
             cells += [interval(low, high)] if robust else []
             cells += [statistic(strengths[period])] if strengths else []
             rows.append([str(period), *cells])
     header += ["First-stage F"] if strengths else []
     notes = [note, "The proximal interval is robust to weak proxies."] if robust else [note]
-    notes.append(
-        f"The bounds on the standard estimate let the treatment explain {100 * r2:g}% of what the "
-        "surrogates leave of the outcome."
-    )
+    if bounds is not None:
+        notes.append(
+            f"The bounds on the standard estimate let the treatment explain {100 * r2:g}% of what "
+            "the surrogates leave of the outcome."
+        )
     notes += [WEAK_REMARK] if not robust and any(map(is_weak, strengths.values())) else []
     return Table(header, rows, "The effect by horizon", notes, tidy=estimates.reset_index())

@@ -1,4 +1,4 @@
-"""The tables on what an estimate rests on: attrition, balance and several outcomes."""
+"""The tables on what an estimate rests on: balance and several outcomes."""
 
 from collections.abc import Mapping
 

@@ -35,7 +35,7 @@ def terms_to_data(bridge: BridgeTerms) -> dict[str, Any]:
         for name, terms in bridge.parts.items()
     }
     try:  # Write nothing that could not be read.
-        terms_from_data(data, len(bridge.shared.names + bridge.proxies.names))
+        terms_from_data(data, len(bridge.index_names))
     except ProxsurrError:
         raise
     except ValueError as error:

@@ -259,3 +259,12 @@ def test_held_out_scores_of_a_large_cluster_are_not_hidden_by_their_centring():
     (influence,) = result.influence.values()
     sums = influence.iloc[:, 0].groupby(cluster).sum() / (1 - np.bincount(cluster) / len(cluster))
     assert np.sqrt(2 / 3) <= result.bse.A / np.linalg.norm(sums) <= 1
+
+
+def test_a_cross_fit_stretches_every_multiple_of_its_effect_alike():
+    frame = skewed_holdout()[70:300].assign(X=np.arange(230) % 7)
+    built = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame)
+    result = built.fit(repeats=3, progress=False)
+    low, high = result.conf_int().loc["A"]
+    assert result.params.A - low > 1.2 * (high - result.params.A)
+    assert_allclose(result.t_test("-2 * A = 0").conf_int()[0], [-2 * high, -2 * low])

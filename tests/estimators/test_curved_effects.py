@@ -3,6 +3,7 @@
 from functools import partial
 
 import dask.dataframe as dd
+import dense
 import numpy as np
 import pandas as pd
 import pytest
@@ -182,3 +183,26 @@ def test_counts_and_partitions_find_the_shape_of_their_rows(frame):
         experiment_alone(dd.from_pandas(rows, npartitions=3), "A * X"),
     ):
         np.testing.assert_allclose(model.fit().conf_int(), expected, rtol=1e-9)
+
+
+def test_the_coding_of_a_dummy_changes_no_interval():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x, a = rng.standard_normal(300), 1 * (rng.random(300) < 0.3)
+        rare = 1 * (np.random.default_rng(seed + 99).random(300) < 0.05)
+        frame = pd.DataFrame({"A": a, "X": x, "B": rare, "Y": a + rng.standard_normal(300)})
+        plain, other = (
+            dense.experiment_alone(own, "A + X + B").fit().conf_int()
+            for own in (frame, frame.assign(B=frame.B + 1))
+        )
+        np.testing.assert_allclose(other, plain, rtol=1e-7)
+
+
+def test_a_steep_chance_beside_far_outliers_is_fitted():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = np.where(rng.random(1500) < 0.005, 99999, rng.standard_normal(1500))
+        a = 1 * (rng.random(1500) < np.where(x > 0.5, 0.97, 0.03))
+        frame = pd.DataFrame({"A": a, "X": x, "V": rng.standard_normal(1500)})
+        built = dense.experiment_alone(frame.assign(Y=a + rng.standard_normal(1500)), "A + X + V")
+        assert abs(built.fit().params.A - 1) < 0.3

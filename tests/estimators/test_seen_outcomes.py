@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -343,3 +344,18 @@ def test_support_is_judged_on_all_rows_and_not_on_those_seen():
     kept = average(frame[site != "one arm"], "Y ~ X + site").fit(repeats=1, response="X")
     assert_allclose(found.params, kept.params)
     assert found.folds["data"][0].notna().tolist() == (site != "one arm").tolist()
+
+
+@pytest.mark.parametrize("chance", [0.009, 0.0002])
+def test_a_small_known_chance_is_enough_if_some_of_its_rows_are_seen(chance):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"A": np.arange(20_000) % 2, "X": rng.standard_normal(20_000)})
+    frame["p"] = np.where(rng.random(20_000) < 0.5, 1, chance)
+    frame["Y"] = (frame.A + rng.standard_normal(20_000)).where(rng.random(20_000) < frame.p)
+    built = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame)
+    if chance < 0.001:
+        with pytest.raises(ps.ProxsurrError, match="least response_chance had almost no chance"):
+            built.fit(repeats=1, response_chance="p")
+    else:
+        result = built.fit(repeats=1, response_chance="p")
+        assert abs(result.params.A - 1) < 3 * result.bse.A

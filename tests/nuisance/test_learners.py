@@ -297,3 +297,7 @@ def test_a_long_seed_works():
     bridged = proximal(trees, bridges=ps.KernelBridge(10), seed=2**40)
     assert np.corrcoef(bridged.predict(), TRIAL.S + TRIAL.X)[0, 1] > 0.5
     assert np.isfinite(grounding(trees, seed=2**40).predict()).all()
+
+
+def test_the_kernel_takes_numpy_numbers():
+    assert ps.KernelBridge(gamma=np.float32(0.5), penalty=np.int64(1)).gamma == 0.5

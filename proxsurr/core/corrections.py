@@ -83,15 +83,14 @@ def _working_model(
     thin: Floats,
 ) -> WorkingModel:
     left = 1.0 if plan.absorbed is None else plan.absorbed.left
-    least = 1e-9 * found.weights.max() + np.finfo(float).tiny
-    with_residual, residual_df = np.maximum(found.weights, least)
-    # The weight of the row that a unit of weight falls in, on average, as in Kish's sample size.
-    usual_weight = np.mean(np.diag(found.gram)) or 1.0
+    least = 1e-9 * found.weights[:2].max() + np.finfo(float).tiny
+    with_residual, residual_df = np.maximum(found.weights[:2], least)
+    effective_rows = rows.total_weight**2 / found.weights[2]
     shape = Shape(
-        Tails.of(with_residual, found.tails, with_residual / usual_weight),
+        Tails.of(with_residual, found.tails, effective_rows),
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
         found.leaning @ plan.directions.T,
-        (len(plan.terms) - (plan.absorbed is None)) / rows.nobs,
+        plan.slopes / rows.nobs,
     )
     modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
     if modelled is not None and rows.log_link_mean is not None:

@@ -8,12 +8,39 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.absorbed import Absorbed
-from proxsurr.core.arrays import Floats, Mask
+from proxsurr.core.arrays import Floats, Mask, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.jackknife import spanning
 from proxsurr.core.stage import Scores
 
 _MANY_LEVELS = 2000  # More than a design can have dummies, whose numbers absorbing must give.
+
+
+class Strata(NamedTuple):
+    """So many `levels` as dummies. The combination `inverses` (K,) is one over a level's weight."""
+
+    levels: int
+    inverses: Floats
+
+    @classmethod
+    def among(cls, scores: Scores) -> Strata | None:
+        """Find the rows' strata, if they are coded 0/1 and are among a regression's terms."""
+        rows, columns = scores.rows, scores.rows.strata
+        if not len(columns):
+            return None
+        weights, squares = (
+            rows.cross_product[CONSTANT, columns],
+            rows.cross_product[columns, columns],
+        )
+        explained = (rows.factor @ scores.instruments).T @ rows.factor[:, columns]
+        if not np.allclose([weights, np.sum(explained**2, axis=0)], squares, rtol=1e-6, atol=0):
+            return None
+        weights = np.append(rows.total_weight - weights.sum(), weights)
+        filled = weights > 1e-12 * rows.total_weight
+        first, *others = ratio(np.ones(len(weights)), weights * filled, 0)
+        inverses = np.zeros(len(rows.names))
+        inverses[CONSTANT], inverses[columns] = first, np.array(others) - first
+        return cls(int(filled.sum()), inverses)
 
 
 class Plan(NamedTuple):
@@ -22,6 +49,7 @@ class Plan(NamedTuple):
     The loadings are the `directions` (d, m) of the `terms` (m, K). Each of `masks` picks the
     directions for one bound on the degrees of freedom, and each of `bases` spans them.
     With very many absorbed levels, all scores are `divided` by one minus their leverage.
+    `strata` is given if the terms hold the rows' widest dummies.
     """
 
     terms: Floats
@@ -33,6 +61,7 @@ class Plan(NamedTuple):
     masks: list[Mask]
     bases: list[Floats]
     divided: bool
+    strata: Strata | None
 
     @classmethod
     def of(cls, scores: Scores, directions: Floats) -> Plan:
@@ -55,6 +84,7 @@ class Plan(NamedTuple):
             masks,
             [spanning(directions[among])[0] for among in masks],
             scores.absorbs and rows.absorbed_count > _MANY_LEVELS and not rows.weighted,
+            Strata.among(scores),
         )
 
     @property
@@ -76,6 +106,17 @@ class Plan(NamedTuple):
     def crossed(self) -> Absorbed | None:
         """What was absorbed, if deleting a unit can move a level's mean."""
         return None if self.absorbed is None or self.absorbed.nested else self.absorbed
+
+    @property
+    def slopes(self) -> int:
+        """The number of terms beyond a constant, or beyond any strata."""
+        return len(self.terms) - (self.strata.levels if self.strata else self.absorbed is None)
+
+    def within_strata(self, block: Block, of_terms: Floats) -> Floats:
+        """Take the leverage of each row's dummy out of that of its terms, as absorbing would."""
+        if self.strata is None:
+            return of_terms
+        return of_terms - self.strata.inverses @ block.values * block.values[CONSTANT]
 
     def leverage(self, block: Block, of_terms: Floats) -> Floats:
         """Add the leverage of each row's absorbed level to that of its terms."""

@@ -93,8 +93,7 @@ class Rows:
 
     def extremes(self, columns: Positions) -> Floats:
         """Give the least and the greatest value of some columns, (2, columns)."""
-        ends = np.array(self.parts.collect(partial(_ends, columns)))
-        return np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+        return self.reduce(partial(_ends, columns), _outermost)
 
     def count_outside(self, combination: Floats, low: Floats, high: Floats) -> Floats:
         """Give the rows, and their weight, outside a range of each combination: (2, m)."""
@@ -290,6 +289,11 @@ def _ends(columns: Positions, source: BlockSource) -> Floats:
         low = np.minimum(low, unweighted.min(axis=1))
         high = np.maximum(high, unweighted.max(axis=1))
     return np.array([low, high])
+
+
+def _outermost(parts: list[Floats]) -> Floats:
+    lows, highs = zip(*parts, strict=True)
+    return np.array([np.min(lows, axis=0), np.max(highs, axis=0)])
 
 
 def _outside(combinations: Floats, low: Floats, high: Floats, block: Block) -> Floats:

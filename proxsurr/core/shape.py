@@ -88,8 +88,8 @@ class Contrast(NamedTuple):
 class Shape(NamedTuple):
     """What r residuals e show of their tails, in a sample's `rows` and in any few `clusters`.
 
-    `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h. `leverage` is the mean
-    h of the terms beyond a constant.
+    `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h within any strata.
+    `leverage` is the mean h of the terms beyond a constant or the strata.
     """
 
     rows: Tails

@@ -35,10 +35,10 @@ class Survey(NamedTuple):
     `exact` holds (q, residuals, the root of w, w q) for the units to delete exactly, and `cells`
     their sums by absorbed level. `rare` has the rows that may make a level by themselves, and
     `ordinary` the sums over the other units. `gram` is sum(w q q'), or zero if unweighted. `tails`
-    has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the terms' leverage
-    h, and `spread` has the fit's second and fourth moments. `weights` is the weight of the rows
-    that have a residual, and sum(w (1 - h)) for the whole leverage. If there are clusters and all
-    are deleted exactly, `by_cluster` has each one's sums of w and of w e.
+    has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the leverage h within
+    strata, and `spread` has the fit's second and fourth moments. `weights` has the weight of the
+    rows with a residual, sum(w (1 - h)) for the whole leverage, and sum(w^2). If there are clusters
+    and all are deleted exactly, `by_cluster` has each one's sums of w and of w e.
     """
 
     exact: UnitRows
@@ -174,16 +174,19 @@ def _survey_block(
         block.weights,
     )
     weights = copies if given is None else copies * given
+    total = weights.sum()
+    squares = total if given is None else inner(weights, given)
     with_residual = inner(weights, leverage < 1 - FITS_ITSELF)
     residuals = evaluated.residuals if given is None else evaluated.residuals / np.sqrt(given)
     leaning = np.square(evaluated.residuals)
-    leaning *= evaluated.of_terms * (copies if given is None else copies / np.sqrt(given))
+    leaning *= bundle.first.within_strata(block, evaluated.of_terms)
+    leaning *= copies if given is None else copies / np.sqrt(given)
     return Survey(
         *_exact_rows(block, exact, bundle.first, evaluated),
         _rare_rows(block, bundle.first, evaluated),
         ordinary,
         np.zeros((len(terms),) * 2) if given is None else gram(terms, weights),
-        np.array([with_residual, weights.sum() - inner(weights, leverage)]),
+        np.array([with_residual, total - inner(weights, leverage), squares]),
         power_sums(residuals, None if given is None and block.counts is None else weights),
         inner(leaning, terms),
         _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),

@@ -63,8 +63,9 @@ class Bends(NamedTuple):
         rows = given.rows.derived(narrow, factored + len(none), factored)
         edges = [1 + count, factored - count, factored]
         first, arms, squares, left = np.split(np.eye(len(rows.names)), edges, axis=1)
-        if (binary := _two_valued(rows, first[:, 1:], squares)).any():
-            return cls.find(given, columns[~binary], outcomes)
+        straight = columns[_straight(rows, first[:, 1:], squares)]
+        if len(straight) and len(dummies := straight[_two_valued(given.design.raw.rows, straight)]):
+            return cls.find(given, np.setdiff1d(columns, dummies), outcomes)
         capped = rows.means @ squares
         swamped = np.argsort(capped)[: min(np.sum(capped < _SWAMPED_BELOW), _MOST_PROFILES)]
         squares = residuals(rows, first, squares)
@@ -146,11 +147,19 @@ def _standardised(given: EffectRegression, columns: Positions) -> tuple[Position
     return numbers, rows.centred(rows.raw(rows.combination(numbers))) / before.deviations[numbers]
 
 
-def _two_valued(rows: Rows, covariates: Floats, squares: Floats) -> Mask:
-    """Say which covariates are dummies in another coding: their square is a line in them."""
+def _straight(rows: Rows, covariates: Floats, squares: Floats) -> Mask:
+    """Say which squares are a line in their covariate: a dummy, or one that outliers swamp."""
     z, curved = (rows.factor[1:] @ own for own in (covariates, squares))
     slopes = np.sum(z * curved, axis=0) / np.sum(z * z, axis=0)
     return np.sum((curved - slopes * z) ** 2, axis=0) < _STRAIGHT * rows.total_weight
+
+
+def _two_valued(rows: Rows, columns: Positions) -> Mask:
+    """Pass over the rows to say which columns have no value between their least and greatest."""
+    (low, high), product = rows.extremes(columns), rows.cross_product
+    sums, squares = product[CONSTANT, columns], product[columns, columns]
+    between = (low + high) * sums - squares - low * high * rows.total_weight
+    return between <= _STRAIGHT * squares
 
 
 def _most_uneven(given: EffectRegression, columns: Positions) -> Positions:

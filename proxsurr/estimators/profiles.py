@@ -21,6 +21,8 @@ KNOT_SHARES = np.array([0.04, 0.2, 0.5, 0.8, 0.96])
 _BINS, _UNIT = AsinhBins(width=0.01, per_side=700), 0.02
 _SKEWED = 2  # The outer knots' distances from the median, over one another.
 _SWAMPED = 2  # Their distance apart, which is 3.5 for a normal z, if outliers set the scale.
+_ZOOMED_SD = 0.2  # Small enough that the covariate still counts as swamped.
+_ROUNDING = 1e-13
 _MOST_STEPS = 3
 _JUMP_BELOW = 0.002  # The best of all steps gets this low by chance in about 5% of samples.
 
@@ -56,11 +58,13 @@ class Profile(NamedTuple):
         left = beyond, given.solver.residuals(outcome)
         whitened = [own @ orthonormal(rows, own) * np.sqrt(rows.nobs) for own in left]
         summed = np.hstack([rows.constant, standardised[:, None], rows.raw(arms), *whitened])
-        sums = rows.total(partial(_bin_sums, summed.T), np.zeros((summed.shape[1], _BINS.size)))
+        sums = rows.total(partial(_bin_sums, summed.T), np.zeros((summed.shape[1] + 1, _BINS.size)))
+        if (closer := _zoomed(sums, standardised)) is not None:
+            return cls.of(given, column, closer, outcome)
         filled = np.flatnonzero(sums[0])
         weights, z = sums[0, filled], sums[1, filled] / sums[0, filled]
         edges = np.cumsum([arms.shape[1], whitened[0].shape[1]])
-        members, of_arms, of_outcome = np.split(sums[2:, filled], edges)
+        members, of_arms, of_outcome = np.split(sums[2:-1, filled], edges)
         smooth = _smooth_terms(weights, z, members)
         in_chance = _jumps(weights, smooth, of_arms, [], _MOST_STEPS)
         jumps = np.array(_jumps(weights, smooth, of_outcome, in_chance, 1), dtype=int)
@@ -103,6 +107,17 @@ class Profile(NamedTuple):
                 line = np.hstack([line, step])
         scores = self.scores if scored else self.scores[:0]
         return self._replace(scores=scores, steps=self.steps[np.flatnonzero(kept)], plainly=plainly)
+
+
+def _zoomed(sums: Floats, standardised: Floats) -> Floats | None:
+    """Standardise again on one bin, if far outliers squeeze nearly all other values into it."""
+    weight, total, *_, squares = sums[:, sums[0].argmax()]
+    mean = total / weight
+    variance = squares / weight - mean**2
+    if weight < np.ptp(KNOT_SHARES) * sums[0].sum() or variance <= _ROUNDING * (mean**2 + 1e-6):
+        return None
+    centred = standardised - mean * (np.arange(len(standardised)) == CONSTANT)
+    return centred * _ZOOMED_SD / np.sqrt(variance)
 
 
 def _knots_and_scores(weights: Floats, z: Floats) -> tuple[Floats, Floats]:
@@ -149,9 +164,9 @@ def _jumps(weights: Floats, smooth: Floats, sums: Floats, known: list[int], most
 
 
 def _bin_sums(summed: Floats, block: Block) -> Floats:
-    """Sum some combinations, the constant and z first, in the bins of z."""
+    """Sum some combinations, the constant and z first, and then z^2, in the bins of z."""
     root, columns = block.values[CONSTANT], summed @ block.values
-    return _BINS.sums(columns[1] / root / _UNIT, columns * root)
+    return _BINS.sums(columns[1] / root / _UNIT, [*columns * root, columns[1] ** 2])
 
 
 def _beside(linear: Floats, profile: Profile, block: Block) -> Floats:

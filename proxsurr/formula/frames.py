@@ -73,10 +73,7 @@ class Frame:
         """Keep only the named columns, as plain data."""
         names = [name for name in self.columns if name in self._named]
         if self._taken is not None:
-            source, rows = self._taken[0].branch(), self._taken[1]
-            source.require(names)
-            kept = {"data": self.data[[]], "columns": names, "_taken": (source, rows)}
-            return vars(self) | kept | {"from_pickle": True}
+            return vars(self) | {"data": self.data[[]], "columns": names, "from_pickle": True}
         pieces = self.partitions(names).collect(partial(_detached, names))
         data = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
         for name in data.select_dtypes("category"):  # Unused labels come from other rows.
@@ -92,14 +89,21 @@ class Frame:
 
     def branch(self) -> "Frame":
         """Give the same frame, on which naming more columns does not add to this one's pickle."""
-        other = Frame.__new__(Frame)
-        vars(other).update(vars(self), _named=set(self._named))
-        return other
+        return self._naming(set(self._named))
 
     def taken(self, rows: Positions) -> "Frame":
-        """Give some rows of a frame in memory, by position. A column is taken when it is read."""
-        other, none = self.branch(), self.data.iloc[rows, :0]
+        """Give some rows of a frame in memory, by position. A column is taken when it is read.
+
+        A column that is named there is named here too, so that this frame's pickle has it.
+        """
+        other, none = self._naming(self._named), self.data.iloc[rows, :0]
         vars(other).update(data=none, length=len(rows), _foreign=None, _taken=(self, rows))
+        return other
+
+    def _naming(self, named: set[str]) -> "Frame":
+        other = Frame.__new__(Frame)
+        taken = self._taken and (Frame._naming(self._taken[0], named), self._taken[1])
+        vars(other).update(vars(self), _named=named, _taken=taken)
         return other
 
     @property

@@ -98,3 +98,9 @@ def test_a_cross_fit_gives_its_diagnostic_no_reason_of_its_own_for_an_infinite_i
     unrelated = trial.assign(Z=np.random.default_rng(0).normal(size=len(trial)))
     diagnostic = model(trial, history).fit_crossfit(**QUICK).iv_diagnostic(unrelated)
     assert "the instruments say too little" in words(diagnostic.fits["IV"])
+
+
+def test_a_pickle_keeps_the_clusters_of_a_cross_fit_with_counts():
+    result = model(trial, history, freq_weights="count").fit_crossfit(groups="site", **QUICK)
+    restored = pickle.loads(pickle.dumps(result)).model
+    assert_allclose(restored.fit_crossfit(groups="site", **QUICK).bse, result.bse)

@@ -134,3 +134,14 @@ def test_with_two_factors_single_rows_are_corrected_as_clusters_of_one_are(weigh
     options = {"observational": obs.assign(row=range(len(obs))), "weights": weights}
     fit = partial(ps.fit_index, "Y ~ S + X", absorb=["school", "cohort"], **options)
     assert_allclose(fit().bse, fit(groups="row").bse, rtol=1e-9)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_an_interval_is_stretched_as_with_dummies(weights):
+    frame = pupils(90).assign(Y=np.random.default_rng(0).lognormal(0, 1.5, 90))
+    frame["few"] = np.arange(90) % 6 == 0
+    options = {"observational": frame, "weights": weights}
+    found = ps.fit_index("Y ~ few + X", absorb="school", **options).conf_int()
+    expected = ps.fit_index("Y ~ few + X + C(school)", **options)
+    assert not np.allclose(found.mean(axis=1), expected.params[found.index])
+    assert_allclose(found, expected.conf_int().loc[found.index], rtol=1e-6)

@@ -206,3 +206,18 @@ def test_a_steep_chance_beside_far_outliers_is_fitted():
         frame = pd.DataFrame({"A": a, "X": x, "V": rng.standard_normal(1500)})
         built = dense.experiment_alone(frame.assign(Y=a + rng.standard_normal(1500)), "A + X + V")
         assert abs(built.fit().params.A - 1) < 0.3
+
+
+@pytest.mark.parametrize("code", [99_999_999, 999_999_999])
+def test_a_far_outlier_hides_no_imbalance(code):
+    """It leaves X no slope, so the estimate is near 2, and the true effect is 1."""
+    rng = np.random.default_rng(0)
+    x, noise = rng.standard_normal((2, 2000))
+    a = 1 * (rng.logistic(size=2000) < x)
+    frame = pd.DataFrame({"A": a, "X": np.r_[code, x[1:]], "Y": a + x + noise})
+    try:
+        low, high = dense.experiment_alone(frame, "A + X").fit().conf_int().loc["A"]
+    except ps.ProxsurrError as error:
+        assert "curved in 'X'" in str(error)
+    else:
+        assert low < 1 < high

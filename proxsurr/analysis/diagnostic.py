@@ -27,7 +27,7 @@ def lacking_columns(experiment: Experiment, frame: Frame) -> list[str]:
     return [column for column in needed if column not in frame.columns]
 
 
-def diagnostic_design(experiment: Experiment, frame: Frame) -> Design:
+def diagnostic_design(experiment: Experiment, frame: Frame, family: str) -> Design:
     """Lay out the rows of a frame that have every column."""
     bridge, arms = experiment.bridge, experiment.arms
     if arms.column in bridge.columns:
@@ -48,6 +48,8 @@ def diagnostic_design(experiment: Experiment, frame: Frame) -> Design:
             f"but the IV diagnostic needs those of the model: {listing(arms.levels)}."
         )
     arms.check_replicated(revealed.sample, counts)
+    if family != GAUSSIAN and revealed.sample.source.absorb:
+        revealed = revealed.with_dummies()
     return revealed.revealed_design()
 
 
@@ -57,8 +59,6 @@ def diagnose(design: Design, variance: Variance, family: str = GAUSSIAN) -> dict
     controls = controls[~np.isin(controls, design["proxies"])]
     shared, arms = np.r_[controls, design["arms"]], len(design["arms"])
     design = design.recast(shared=shared)
-    if family != GAUSSIAN and design.sample.source.absorb:
-        raise ProxsurrError("A nonlinear IV diagnostic cannot absorb. Write those columns in C().")
     if not find_collinear(design.within.rows, design.within["shared"]).kept[-arms:].all():
         raise ProxsurrError(
             f"In {design.rows.label}, the treatment is collinear with the surrogates and "

@@ -102,7 +102,7 @@ class SeparateFits:
             found[name] = Effects(fit.effects.inference.take(slice(1, None)), *rows)
         terms = fit.index.terms
         if not fit.effects.treatment_in_bridge:
-            revealed = diagnostic_design(fit.experiment, frames[0])
+            revealed = diagnostic_design(fit.experiment, frames[0], model.family)
             found |= _diagnostics(revealed, variance, model.family)
         found = {"RCT": self._benchmark(inputs[0], terms.outcome)} | found
         strength = first_stage(fit.index)

@@ -20,7 +20,6 @@ from proxsurr.formula.factors import Factor
 from proxsurr.formula.frames import check_column_name
 from proxsurr.formula.labels import Level
 from proxsurr.formula.partition import Partition
-from proxsurr.formula.roles import own_columns
 from proxsurr.formula.terms import Terms
 from proxsurr.formula.treatment import column_expression, level_counts
 
@@ -41,7 +40,7 @@ class Subgroups(NamedTuple):
 def subgroup_effects(fit: LinearFit, by: str) -> Subgroups:
     """Fit the effect regression anew in each subgroup."""
     arms, terms, effects = fit.experiment.arms, fit.index.terms, fit.effects
-    surrogates = own_columns(terms.shared, fit.experiment.effect)
+    surrogates = fit.experiment.surrogates
     if check_column_name("by", by) in (arms.column, *terms.outcome.columns) or [by] == surrogates:
         raise ProxsurrError(f"Subgroups must be fixed before treatment, and {by!r} is not.")
     experiment = fit.experiment.reread([by])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from proxsurr.core.blockwise import Blockwise, Cases
 from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, check_choice, listing
 from proxsurr.estimators.experiments import Experiments, label
+from proxsurr.estimators.index import Index
 from proxsurr.estimators.measured import without_controls
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
-from proxsurr.formula.sample import record_of
+from proxsurr.formula.sample import SampleRecord, record_of
 from proxsurr.report.notes import UNBOUNDED_LIFT, index_notes
 from proxsurr.report.options import listed
 from proxsurr.report.programme import SHARED_ERROR, adjusted_section, segment_notes
@@ -40,16 +42,18 @@ class ExperimentResults(Estimates):
         self._outcomes = {every[number].terms.outcome_name: number for number in chosen}
         self._rows = _describe_rows(experiments, self._outcomes)
         indices = [every[number] for number in chosen]
-        self._records = [experiments.record, record_of(indices[0].sample)]
+        self._records = [experiments.record, *_observational_records(indices)]
+        largest = self._records[0], max(self._records[1:], key=attrgetter("nobs"))
+        self._absorbed = [index.bridge.absorbed for index in indices]
         self._notes = index_notes(indices[0], experiments.variance)
         strengths = [weakest(first_stage(index)) for index in indices]
         heading = Heading(
             f"Effects by {' and '.join(experiments.by)}",
             ", ".join(self._outcomes),
-            [record.nobs for record in self._records],
+            [record.nobs for record in largest],
             strength=None if strengths[0] is None else float(np.min(np.array(strengths))),
             weak_robust=strengths[0] is not None and experiments.variance.weak_robust,
-            clusters=[record.clusters for record in self._records],
+            clusters=[record.clusters for record in largest],
             cov_type=experiments.variance.cov_type,
             notes=segment_notes(experiments.by_in_index),
             reasons=self._rows["reason"].dropna().to_dict(),
@@ -78,14 +82,17 @@ class ExperimentResults(Estimates):
     @cached_property
     def lift(self) -> Estimates:
         """Each effect as a share of its control mean; see `ArmResults.lift`."""
-        if absorbed := self._experiments.indices.each[0].bridge.absorbed:
-            raise ProxsurrError(
-                f"lift needs the values of the levels of {listing(absorbed)}, which estimate() has "
-                "only without by=."
-            )
+        absorbed = [name for names in self._absorbed for name in names]
+        needs_levels = (
+            f"lift needs the values of the levels of {listing(dict.fromkeys(absorbed))}, which "
+            "estimate() has only without by=."
+        )
+        if all(self._absorbed):
+            raise ProxsurrError(needs_levels)
         positive = self._control_means > 0
         lacking = self._rows.index[~positive & self._rows["reason"].isna()]
         reasons = dict.fromkeys(lacking, "A relative lift needs a positive control mean.")
+        reasons |= dict.fromkeys(self._rows.index[np.isnan(self._control_means)], needs_levels)
         if not positive.any():
             raise ProxsurrError("No control mean is positive. Report the effects in `params`.")
         about = {"reasons": reasons | dict(self._heading.reasons), "unbounded": UNBOUNDED_LIFT}
@@ -175,8 +182,6 @@ class ExperimentResults(Estimates):
 
     @cached_property
     def _control_means(self) -> Floats:
-        if self._experiments.indices.each[0].bridge.absorbed:
-            return np.full(len(self._rows), np.nan)
         means = self._experiments.control_means
         return np.array([means.get(case, np.nan) for case in self._rows["case"]])
 
@@ -201,6 +206,15 @@ class ExperimentResults(Estimates):
             self._table(alpha, "Long-term effects", [SHARED_ERROR]),
             adjusted_section(self._tidy(alpha)),
         ]
+
+
+def _observational_records(indices: list[Index]) -> list[SampleRecord]:
+    """Count the observational rows once, or for each outcome if they differ."""
+    records = {index.terms.outcome_name: record_of(index.sample) for index in indices}
+    first, *others = records.values()
+    if all(record == first for record in others):
+        return [first]
+    return [record._replace(name=f"{record.name}, {name}") for name, record in records.items()]
 
 
 def _describe_rows(experiments: Experiments, outcomes: dict[str, int]) -> pd.DataFrame:

@@ -109,7 +109,7 @@ class IndexResults(ArmResults[LinearFit]):
         """
         experiment = self._require_rows("iv_diagnostic").experiment
         frame = experiment.sample.frame if data is None else Frame(data, "data")
-        design = diagnostic_design(experiment, frame)
+        design = diagnostic_design(experiment, frame, self._bridge.family)
         shared = dummy_controls(experiment.bridge.shared, EXPERIMENTAL)
         heading = self._heading._replace(
             counts=[design.rows.nobs],

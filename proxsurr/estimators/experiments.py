@@ -71,7 +71,8 @@ class Experiments:
         variance: Variance,
         also: Sequence[str] = (),
     ) -> None:
-        columns = [*indices.each[0].terms.index_columns, *effect.part.columns, *also]
+        columns = [column for index in indices.each for column in index.terms.index_columns]
+        columns += [*effect.part.columns, *also]
         self.by = group_columns(by, _later_columns(indices.each[0], effect))
         self.indices, self.variance, self._effect = indices, variance, effect
         self._groups: Groups | None = Groups(data, columns, self.by)
@@ -85,7 +86,7 @@ class Experiments:
             for outcome, index in enumerate(indices.each):
                 summarised = _from_moments(index, self._groups, effect, variance)
                 self._add(outcome, summarised)
-        in_index = own_columns(indices.each[0].terms.shared, effect.part)
+        in_index = _surrogates(indices.each[0], effect)
         self.by_in_index = [column for column in self.by if column in in_index]
         for column in self.by_in_index:
             _check_not_moved(self.cases[: len(self.labels)], self.by.index(column), column)
@@ -94,7 +95,7 @@ class Experiments:
                 f"No group of {' and '.join(self.by)} can be estimated. Of "
                 f"{label(self.by, self.labels[0])}: {self.cases[0].reason}"
             )
-        self.control_means = {case: own[0].own.values[0] for case, own in self.measured.items()}
+        self.control_means = {case: self._control_mean(case) for case in self.measured}
         self._whole: Inference | None = None
         self._jointly: dict[int, list[Measured]] = {}
         self._batched = {batch: self._of_one_outcome(batch) for batch in self._batches()}
@@ -180,6 +181,11 @@ class Experiments:
                 arms, rows, self.measured[first + number] = found
                 self.cases.append(Case(outcome, group, arms, rows, None))
 
+    def _control_mean(self, case: int) -> float:
+        """Give NaN for an index that lacks its absorbed levels' values."""
+        absorbed = self.indices.each[self.cases[case].outcome].bridge.absorbed
+        return np.nan if absorbed else self.measured[case][0].own.values[0]
+
     def _fitted(self, case: int) -> _Summarised:
         fit = self.fit(case)
         arms = fit.experiment.arms
@@ -254,9 +260,13 @@ def label(by: Sequence[str], group: Group) -> str:
     return ":".join(f"{name}[{level}]" for name, level in zip(by, group, strict=True))
 
 
+def _surrogates(index: Index, effect: EffectFormula) -> list[str]:
+    return [c for c in own_columns(index.terms.shared, effect.part) if c not in index.dummies]
+
+
 def _later_columns(index: Index, effect: EffectFormula) -> list[str]:
     """List the columns that surely follow the treatment."""
-    surrogates = own_columns(index.terms.shared, effect.part)
+    surrogates = _surrogates(index, effect)
     later = own_columns(index.terms.outcome, index.terms.shared)
     return [effect.treatment, *later, *(surrogates if len(surrogates) == 1 else [])]
 

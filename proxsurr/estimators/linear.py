@@ -45,7 +45,10 @@ def apply_indices(
     indices: Sequence[Index], experiment: Experiment, variance: Variance
 ) -> list[LinearFit]:
     """Estimate an experiment's effects on each of some indices."""
-    experiments = [replace(experiment, bridge=index.terms) for index in indices]
+    experiments = [
+        replace(experiment, bridge=index.terms, fixed=(*experiment.fixed, *index.dummies))
+        for index in indices
+    ]
     for index, own in zip(indices, experiments, strict=True):
         if isinstance(index.sample, Sample):
             check_cluster_types([own.sample, index.sample])

@@ -131,7 +131,10 @@ def equations_of(moments: BridgeMoments) -> ReducedForm:
     shared, instruments = len(moments.shared), len(moments.instruments)
     outcomes = moments.explained
     equations, orthonormal = outcomes.shape[1], regression.projection(moments.exogenous)[shared:]
-    on_terms = np.pad(moments.expansion[:, :shared], ((0, 0), (0, instruments)))
+    # With the instruments centred, their origin does not reach the intercept and so the test.
+    constant = regression.coefficients(rows.constant)[:shared]
+    centring = constant * (rows.means @ moments.exogenous[:, shared:])
+    on_terms = moments.expansion[:, :shared] @ np.hstack([np.eye(shared), centring])
     stage = regression.stage(outcomes, np.vstack([on_terms, orthonormal]))
     values = stage.values.reshape(equations, -1).copy()
     values[1:, : len(on_terms)] -= moments.expansion[:, shared:].T

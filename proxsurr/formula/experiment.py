@@ -8,6 +8,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Mask
 from proxsurr.errors import ProxsurrError, counted, listing
+from proxsurr.formula.absorb import with_dummies
 from proxsurr.formula.design import Design, lay_out_each
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.labels import LevelFinder
@@ -39,8 +40,8 @@ def with_additive(design: Design, effect: Terms, treatment: str) -> Design:
 class Experiment:
     """The rows used, their arms, the bridge's terms and those of the effect regression.
 
-    The `fixed` columns define these rows as a group, and so are no surrogates. The rows `also` have
-    some columns that the model does not read.
+    The `fixed` columns define these rows as a group or were to be absorbed, and so are no
+    surrogates. The rows `also` have some columns that the model does not read.
     """
 
     sample: Sample
@@ -90,6 +91,12 @@ class Experiment:
             self, sample=self.sample.source.repeated(purpose).read(self.sample.descriptions)
         )
 
+    def with_dummies(self) -> "Experiment":
+        """Write any absorbed columns into the effect, for a regression that cannot absorb."""
+        source, part = self.sample.source, with_dummies(self.formula, self.sample.source.absorb)
+        sample = source._replace(absorb=()).read([*self.sample.descriptions, *source.absorb])
+        return replace(self, sample=sample, effect=self.arms.learn_effect(part, sample))
+
     def check_replicated(self, having: str = "") -> None:
         """Refuse rows, kept from the whole experiment, that leave an arm too small."""
         counts = level_counts(self.sample, self.arms.column, "treatment")
@@ -124,6 +131,11 @@ class Experiment:
     def covariates(self) -> Terms:
         """The effect's terms without the treatment."""
         return Terms(without_column(self.effect.terms, self.arms.column))
+
+    @property
+    def surrogates(self) -> list[str]:
+        """The bridge's columns that nothing says are fixed before treatment."""
+        return [c for c in own_columns(self.bridge.shared, self.effect) if c not in self.fixed]
 
     def check_surrogates(self, kept: Mask) -> None:
         """Refuse a bridge whose `kept` columns hold no surrogate, so that its effect is noise."""
@@ -165,10 +177,10 @@ class Experiment:
 
     def roles(self) -> dict[str, Any]:
         """Say what each column does. Only `effect` tells covariates from surrogates."""
-        bridge = self.bridge
+        bridge, surrogates = self.bridge, self.surrogates
         covariates = [column for column in self.effect.columns if column != self.arms.column]
-        surrogates = own_columns(bridge.shared, self.effect)
         told_apart = covariates or len(surrogates) == 1
+        covariates += [c for c in own_columns(bridge.shared, self.effect) if c in self.fixed]
         return {
             "Treatment": self.arms.description,
             "Surrogates" if told_apart else "Surrogates, covariates": surrogates,

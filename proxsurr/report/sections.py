@@ -73,7 +73,9 @@ def sample_table(
 ) -> Table:
     """Count the rows and clusters of each sample and arm, and say why rows were dropped."""
     header = ["Sample", "Rows used", "Rows dropped"]
-    rows = [[r.name.capitalize(), count(r.nobs), count(r.total - r.nobs)] for r in records]
+    rows = [
+        [r.name[0].upper() + r.name[1:], count(r.nobs), count(r.total - r.nobs)] for r in records
+    ]
     if any(record.weights for record in records):
         header.append("Weights")
         rows = [[*row, r.weights or "none"] for row, r in zip(rows, records, strict=True)]

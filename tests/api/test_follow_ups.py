@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.formula.api as smf
 from launches import history, index_of, people
 from models import model
 from numpy.testing import assert_allclose, assert_array_equal
@@ -104,3 +105,32 @@ def test_a_pickle_keeps_the_clusters_of_a_cross_fit_with_counts():
     result = model(trial, history, freq_weights="count").fit_crossfit(groups="site", **QUICK)
     restored = pickle.loads(pickle.dumps(result)).model
     assert_allclose(restored.fit_crossfit(groups="site", **QUICK).bse, result.bse)
+
+
+@pytest.mark.parametrize("outcomes", ["Y + R", "R + Y"])
+def test_only_an_outcome_with_its_levels_has_a_lift_in_many_experiments(outcomes):
+    options = {"absorb": "region", "family": {"R": "binomial"}}
+    index = index_of(f"{outcomes} ~ S", **options)
+    table = index.estimate(trial, treatment="A", by="test").table.set_index("outcome")
+    alone = index_of("R ~ S + C(region)", family="binomial").estimate(trial, treatment="A")
+    assert table.loc["Y", ["control_mean", "lift"]].isna().all()
+    assert_allclose(table.lift["R"], alone.lift.params.iloc[0])
+
+
+def test_many_experiments_count_each_outcomes_records():
+    index = index_of("R + Y ~ S", observational=history.assign(R=history.R[:200]))
+    result = index.estimate(trial, treatment="A", by="region")
+    assert "Observational, R | 200 300 Observational, Y | 500 0" in words(result)
+
+
+def test_a_column_that_a_logit_was_to_absorb_is_no_surrogate():
+    index = index_of("R ~ S", absorb="region", family="binomial")
+    uneven = trial[(trial.region == "east") | (trial.A == 0) | (trial.index % 3 == 0)]
+    assert "Surrogates | S Covariates | region" in words(index.estimate(trial, treatment="A"))
+    assert index.estimate(uneven, treatment="A", by="region").params.notna().all()
+
+
+def test_a_logits_diagnostic_takes_absorbed_columns_as_dummies():
+    options = {"family": "binomial", "effect": "A", "absorb": {"experimental": "region"}}
+    found = model(trial, history, "R ~ S", **options).fit().iv_diagnostic().fits["OLS"]
+    assert_allclose(found.params, smf.logit("R ~ A + S + region", trial).fit(disp=0).params["A"])

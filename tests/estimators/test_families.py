@@ -242,3 +242,15 @@ def test_noise_that_outgrows_a_counts_raises_the_standard_error():
             ps.fit_index("Y ~ S", observational=records, family="poisson").bse["S"] / true
         )
     assert np.median(ratios) > 0.9
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_origin_of_an_instrument_changes_no_interval(family):
+    data = ps.datasets.simulate_gaussian()
+    records = data.observational.assign(Y=np.exp(data.observational.Y / 5))
+    plain, shifted = (
+        model(data.experimental, records.assign(Z=records.Z + shift), family=family).fit()
+        for shift in (0, 2000)
+    )
+    assert_allclose(shifted.conf_int(), plain.conf_int(), rtol=1e-5)
+    assert_allclose(shifted.arm_means.conf_int(), plain.arm_means.conf_int(), rtol=1e-5)

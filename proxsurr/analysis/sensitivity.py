@@ -62,7 +62,8 @@ def instrument_violation(
         raise ProxsurrError(f"Choose an instrument with instrument=, one of {listing(names)}.")
     position = len(moments.shared) + names.index(name)
     column = moments.exogenous[:, [position]]
-    both = bridge.stage(np.hstack([moments.outcome, -column]))
+    # Measured by itself, as the fit's bridge is, so that a size of zero gives the fit.
+    both = bridge.variance.measured(bridge.stage(np.hstack([moments.outcome, -column])))
     stages = [r.of_indices(both).take(slice(1 + arm, None, r.arms)) for r in fit.regressions]
     lines = [
         fit.variance.estimate(Stage(s.values + np.array([0, response]), s.inputs)) for s in stages

@@ -83,7 +83,7 @@ class ConditionalResults(CrossFitted):
         """
         cate = self._function
         design = new_design(self._or_experiment(data), cate.parts)
-        return aligned(design.sample, cate.coefficients.table_at(*cate.terms(design), alpha))
+        return aligned(design.sample, cate.table(design, alpha))
 
     @property
     def _function(self) -> Cate:

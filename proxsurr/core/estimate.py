@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -41,8 +41,8 @@ class Estimate:
 
     Those are infinite for the normal, and zero where the data support no finite interval. With a
     `sandwich`, each combination gets its own correction. For skewed errors, `skews` (p, 2) has
-    the variance to add for a null below each value, and for one above it. An estimate that pools
-    the `repeats` of a cross-fit takes the median of theirs.
+    the variance to add for a null below each value, and for one above it. One that pools some
+    corrected `repeats` by their `middle` does so again for each combination.
     """
 
     values: Floats
@@ -50,21 +50,33 @@ class Estimate:
     dfs: Floats
     sandwich: Sandwich | None = None
     skews: Floats | None = None
-    repeats: Sequence[Sandwich] = ()
+    repeats: Sequence[Estimate] = ()
+    middle: Callable[..., Floats] = np.median
 
     @classmethod
     def of(cls, values: Floats, sandwich: Sandwich) -> Estimate:
         """Take the covariance and degrees of freedom from a corrected sandwich."""
         return cls(values, sandwich.covariance, sandwich.dfs, sandwich, sandwich.skews)
 
-    def skewed_as(self, repeats: Sequence[Sandwich]) -> Estimate:
-        """Take the skews of some repeats, for these values and for their combinations."""
-        found = [own.skews for own in repeats]
-        if all(own is None for own in found):
-            return self
-        none = np.zeros((len(self.values), 2))
-        skews = np.median([none if own is None else own for own in found], axis=0)
-        return replace(self, skews=skews, repeats=repeats)
+    @classmethod
+    def pooled(
+        cls, values: Floats, repeats: Sequence[Estimate], middle: Callable[..., Floats]
+    ) -> Estimate:
+        """Give each value the middle of the repeats' variances plus their squared gaps to it."""
+        gaps = np.array([own.values for own in repeats]) - values
+        covariances = np.array([own.covariance for own in repeats])
+        covariances += gaps[:, :, None] * gaps[:, None, :]
+        # Medians entry by entry need not make a covariance matrix, so correlations are averaged.
+        mean = covariances.mean(axis=0)
+        with np.errstate(invalid="ignore"):
+            ratio = middle(np.diagonal(covariances, axis1=1, axis2=2), axis=0) / np.diag(mean)
+        scale = np.sqrt(np.where(np.diag(mean) == 0, 0, ratio))
+        dfs = np.quantile([own.dfs for own in repeats], 0.5, axis=0, method="lower")
+        skews, none = None, np.zeros((len(values), 2))
+        if any(own.skews is not None for own in repeats):
+            skews = middle([none if own.skews is None else own.skews for own in repeats], axis=0)
+        corrected = [own for own in repeats if own.sandwich is not None]
+        return cls(values, mean * np.outer(scale, scale), dfs, None, skews, corrected, middle)
 
     @property
     def best(self) -> Floats:
@@ -85,11 +97,13 @@ class Estimate:
         values[used[:, np.isnan(self.values)].any(axis=1)] = np.nan
         if self.sandwich is not None:
             combined = Estimate.of(values, self.sandwich.combine(weights))
+        elif self.repeats:
+            repeats = [own.combine(weights) for own in self.repeats]
+            combined = Estimate.pooled(values, repeats, self.middle)
         else:
             covariance = weights @ np.nan_to_num(self.covariance) @ weights.T
             dfs = np.where(used, self.dfs, self.dfs.max()).min(axis=1)
-            repeats = [own.combine(weights) for own in self.repeats]
-            combined = Estimate(values, covariance, dfs).skewed_as(repeats)
+            combined = Estimate(values, covariance, dfs)
         return combined.without_errors(used[:, unknown].any(axis=1)) if unknown.any() else combined
 
     def take(self, which: slice | Positions) -> Estimate:
@@ -100,7 +114,8 @@ class Estimate:
         )
         skews = None if self.skews is None else self.skews[which]
         repeats = [own.take(which) for own in self.repeats]
-        return Estimate(self.values[which], covariance, self.dfs[which], sandwich, skews, repeats)
+        values, dfs = self.values[which], self.dfs[which]
+        return Estimate(values, covariance, dfs, sandwich, skews, repeats, self.middle)
 
     def without_errors(self, which: slice | Floats) -> Estimate:
         """Mark the standard errors of some values as unknown."""

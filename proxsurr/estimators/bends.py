@@ -21,6 +21,7 @@ _FURTHEST = 3  # In standard deviations, so that a long tail does not get all th
 _MOST_PROFILES = 3
 _STRAIGHT = 1e-13
 _SWAMPED_BELOW = 0.3  # With so little of its variance under the cap, outliers hide any imbalance.
+_CLUMPED_BELOW = 0.02  # So do many far codes, which leave the square nearly a line.
 _ROWS_PER_TERM, _ROWS_PER_HINGE = 10, 100
 
 
@@ -63,11 +64,12 @@ class Bends(NamedTuple):
         rows = given.rows.derived(narrow, factored + len(none), factored)
         edges = [1 + count, factored - count, factored]
         first, arms, squares, left = np.split(np.eye(len(rows.names)), edges, axis=1)
-        straight = columns[_straight(rows, first[:, 1:], squares)]
+        bend = _bend(rows, first[:, 1:], squares)
+        straight = columns[bend < _STRAIGHT]
         if len(straight) and len(dummies := straight[_two_valued(given.design.raw.rows, straight)]):
             return cls.find(given, np.setdiff1d(columns, dummies), outcomes)
-        capped = rows.means @ squares
-        swamped = np.argsort(capped)[: min(np.sum(capped < _SWAMPED_BELOW), _MOST_PROFILES)]
+        left_over = np.minimum(rows.means @ squares / _SWAMPED_BELOW, bend / _CLUMPED_BELOW)
+        swamped = np.argsort(left_over)[: min(np.sum(left_over < 1), _MOST_PROFILES)]
         squares = residuals(rows, first, squares)
 
         def differ(part: Floats, below: float) -> bool:
@@ -147,11 +149,11 @@ def _standardised(given: EffectRegression, columns: Positions) -> tuple[Position
     return numbers, rows.centred(rows.raw(rows.combination(numbers))) / before.deviations[numbers]
 
 
-def _straight(rows: Rows, covariates: Floats, squares: Floats) -> Mask:
-    """Say which squares are a line in their covariate: a dummy, or one that outliers swamp."""
+def _bend(rows: Rows, covariates: Floats, squares: Floats) -> Floats:
+    """Give each square's variance around a line in its covariate, which is zero for a dummy."""
     z, curved = (rows.factor[1:] @ own for own in (covariates, squares))
     slopes = np.sum(z * curved, axis=0) / np.sum(z * z, axis=0)
-    return np.sum((curved - slopes * z) ** 2, axis=0) < _STRAIGHT * rows.total_weight
+    return np.sum((curved - slopes * z) ** 2, axis=0) / rows.total_weight
 
 
 def _two_valued(rows: Rows, columns: Positions) -> Mask:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions, block_diagonal
 from proxsurr.core.estimate import Estimate
-from proxsurr.core.rank import Collinearity, find_collinear
+from proxsurr.core.rank import Collinearity, find_collinear, inverse_triangle
+from proxsurr.core.rows import triangle
 from proxsurr.estimators.repeats import CrossFit
 from proxsurr.formula.design import Design
 from proxsurr.formula.terms import Terms
@@ -20,16 +21,21 @@ from proxsurr.nuisance.one_sample import OneSample
 
 @dataclass(frozen=True, eq=False)
 class LinearPart:
-    """Some terms, of which those not collinear in the sample that they are fitted on count."""
+    """Some terms, of which those not collinear in the sample that they are fitted on count.
+
+    `root` is the triangular root of those terms' cross-product there.
+    """
 
     name: str
     terms: Terms
     collinearity: Collinearity
+    root: Floats
 
     @classmethod
     def of(cls, name: str, terms: Terms, design: Design) -> LinearPart:
         """Find the terms' independent columns in a design that has them as `name`."""
-        return cls(name, terms, find_collinear(design.rows, design[name]))
+        found = find_collinear(design.rows, design[name])
+        return cls(name, terms, found, triangle([design.rows.factor[:, design[name][found.kept]]]))
 
     def labels(self, kept: bool = True) -> list[str]:
         """Name the columns that count, or the others, as in "bias:age"."""
@@ -77,6 +83,16 @@ class Cate:
         """Give the linear terms (n, k) of a loaded design, and the learned values."""
         terms = np.hstack([part.values(design) for part in self.linear])
         return terms, self.learned.values(design) if self.learned else 0.0
+
+    def table(self, design: Design, alpha: float) -> dict[str, Floats]:
+        """Give it with its intervals.
+
+        Each coefficient's variance has its own correction. Those of orthonormal terms are the same
+        whatever a covariate's origin.
+        """
+        (terms, offset), root = self.terms(design), block_diagonal(*(p.root for p in self.linear))
+        orthonormal = self.coefficients.combine(root)
+        return orthonormal.table_at(terms @ inverse_triangle(root), offset, alpha)
 
     def __call__(self, design: Design) -> Floats:
         """Evaluate it in a loaded design."""

@@ -42,7 +42,7 @@ def interacted_regression(
     if found is None:
         return None
     ours = variance.estimate(effects_of(given))
-    for second in _second_regressions(given, found):
+    for second, needed in _second_regressions(given, found):
         theirs = effects_on(outcome, given, second)
         sizes = np.abs(theirs.values - ours.values) / (ours.errors + 1e-300)
         if refuse and found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS:
@@ -52,7 +52,7 @@ def interacted_regression(
             )
         if not (variance.corrected and (found.vary or sizes.max() > _GAP_OVER_ERRORS)):
             return None
-        if found.plainly or (found.stratified and arms_differ_by_stratum(given)):
+        if needed:
             return second
         # Arms that differ only slightly overlap, so a far longer interval rests on a few odd rows.
         length = np.diff(variance.estimate(effects_of(second)).ends(0.05))
@@ -61,14 +61,22 @@ def interacted_regression(
     return None
 
 
-def _second_regressions(given: EffectRegression, found: Imbalance) -> Iterator[EffectRegression]:
-    """Yield the regressions to try, the most flexible first."""
+def _second_regressions(
+    given: EffectRegression, found: Imbalance
+) -> Iterator[tuple[EffectRegression, bool]]:
+    """Yield the regressions to try, the most flexible first, and if each counts however long."""
     bent, sloped = found.bends and found.bends.added_to(given), found.sloped
     if bent:  # An arm may have only a row or two beyond a hinge or a step, so all arms share those.
         sloped = np.r_[sloped, np.intersect1d(bent.design["smooth"], bent.covariates)]
-    yield from filter(
-        None, [_with_interactions(bent or given, sloped, found.stratified, found.plainly), bent]
-    )
+    by_stratum = found.stratified and arms_differ_by_stratum(given)
+    extend = partial(_with_interactions, bent or given, found.stratified, found.plainly, by_stratum)
+    needed = found.plainly or (by_stratum and not len(sloped))
+    if second := extend(sloped):
+        yield second, needed
+    if by_stratum and not needed and (second := extend(sloped[:0])):
+        yield second, True
+    if bent:
+        yield bent, found.plainly or by_stratum
 
 
 def effects_on(outcome: Floats, given: EffectRegression, regression: EffectRegression) -> Stage:
@@ -117,14 +125,13 @@ def _check_gap(
 
 
 def _with_interactions(
-    given: EffectRegression, sloped: Positions, stratified: bool, curved: bool
+    given: EffectRegression, stratified: bool, curved: bool, uneven: bool, sloped: Positions
 ) -> EffectRegression | None:
     """Give each arm its own slopes on some covariates, and its own term for all the others.
 
     That term is the inverse of the arm's chance. It gives the same average as any number of
     strata would, and a right one wherever the chance is right (Bang and Robins, 2005).
     """
-    uneven = stratified and arms_differ_by_stratum(given)
     labels = given.design.sample.cluster_labels
     units = given.rows.nobs if labels is None else len(labels)
     affordable = min(max(units / _UNITS_PER_TERM, _FEW_TERMS), _MOST_TERMS)

@@ -13,6 +13,7 @@ from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.regression import residuals
+from proxsurr.core.rows import Rows
 from proxsurr.estimators.chances import logit_curve
 from proxsurr.estimators.effect import EffectRegression
 
@@ -22,7 +23,8 @@ _BINS, _UNIT = AsinhBins(width=0.01, per_side=700), 0.02
 _SKEWED = 2  # The outer knots' distances from the median, over one another.
 _SWAMPED = 2  # Their distance apart, which is 3.5 for a normal z, if outliers set the scale.
 _ZOOMED_SD = 0.2  # Small enough that the covariate still counts as swamped.
-_ROUNDING = 1e-13
+_CLUMP_BINS, _EMPTY_BINS = 5, 30
+_ROUNDING = 1e-12
 _MOST_STEPS = 3
 _JUMP_BELOW = 0.002  # The best of all steps gets this low by chance in about 5% of samples.
 
@@ -58,13 +60,13 @@ class Profile(NamedTuple):
         left = beyond, given.solver.residuals(outcome)
         whitened = [own @ orthonormal(rows, own) * np.sqrt(rows.nobs) for own in left]
         summed = np.hstack([rows.constant, standardised[:, None], rows.raw(arms), *whitened])
-        sums = rows.total(partial(_bin_sums, summed.T), np.zeros((summed.shape[1] + 1, _BINS.size)))
-        if (closer := _zoomed(sums, standardised)) is not None:
+        sums = rows.total(partial(_bin_sums, summed.T), np.zeros((summed.shape[1], _BINS.size)))
+        if (closer := _zoomed(rows, standardised, *sums[:2])) is not None:
             return cls.of(given, column, closer, outcome)
         filled = np.flatnonzero(sums[0])
         weights, z = sums[0, filled], sums[1, filled] / sums[0, filled]
         edges = np.cumsum([arms.shape[1], whitened[0].shape[1]])
-        members, of_arms, of_outcome = np.split(sums[2:-1, filled], edges)
+        members, of_arms, of_outcome = np.split(sums[2:, filled], edges)
         smooth = _smooth_terms(weights, z, members)
         in_chance = _jumps(weights, smooth, of_arms, [], _MOST_STEPS)
         jumps = np.array(_jumps(weights, smooth, of_outcome, in_chance, 1), dtype=int)
@@ -109,21 +111,28 @@ class Profile(NamedTuple):
         return self._replace(scores=scores, steps=self.steps[np.flatnonzero(kept)], plainly=plainly)
 
 
-def _zoomed(sums: Floats, standardised: Floats) -> Floats | None:
-    """Standardise again on one bin, if far outliers squeeze nearly all other values into it."""
-    weight, total, *_, squares = sums[:, sums[0].argmax()]
-    mean = total / weight
-    variance = squares / weight - mean**2
-    if weight < np.ptp(KNOT_SHARES) * sums[0].sum() or variance <= _ROUNDING * (mean**2 + 1e-6):
+def _zoomed(rows: Rows, standardised: Floats, weights: Floats, totals: Floats) -> Floats | None:
+    """Standardise again on a clump of bins, if far codes squeeze most other values into it."""
+    distances = np.abs(np.arange(len(weights)) - weights.argmax())
+    clump = distances <= _CLUMP_BINS
+    if weights @ clump < weights.sum() / 2 or weights[~clump & (distances <= _EMPTY_BINS)].any():
         return None
-    centred = standardised - mean * (np.arange(len(standardised)) == CONSTANT)
-    return centred * _ZOOMED_SD / np.sqrt(variance)
+    centred = standardised - rows.constant[:, 0] * (totals @ clump) / (weights @ clump)
+    ends = _UNIT * _BINS.values(weights.argmax() + np.array([-1, 1]) * (_CLUMP_BINS + 1))
+    squares = rows.total(partial(_squares_within, centred, np.ptp(ends)), np.zeros(1))
+    spread = np.sqrt(squares[0] / (weights @ clump))
+    return centred * _ZOOMED_SD / spread if spread > _ROUNDING * np.abs(centred).max() else None
+
+
+def _squares_within(centred: Floats, reach: float, block: Block) -> Floats:
+    values = centred @ block.values
+    return np.sum(values[np.abs(values) < reach * block.values[CONSTANT]] ** 2, keepdims=True)
 
 
 def _knots_and_scores(weights: Floats, z: Floats) -> tuple[Floats, Floats]:
     """Give a profile's knots and any scores, from the bins' weights and means of z."""
     reached = np.cumsum(weights) / weights.sum()
-    at = np.searchsorted(reached, KNOT_SHARES + 1e-9)
+    at = np.searchsorted(reached, KNOT_SHARES + np.where(KNOT_SHARES > 0.5, -1e-9, 1e-9))
     below, above = np.diff(z[at[[0, 2, -1]]])
     lopsided = max(below, above) > _SKEWED * min(below, above)
     skewed = len(z) > 2 and (lopsided or 0 < below + above < _SWAMPED)
@@ -164,9 +173,9 @@ def _jumps(weights: Floats, smooth: Floats, sums: Floats, known: list[int], most
 
 
 def _bin_sums(summed: Floats, block: Block) -> Floats:
-    """Sum some combinations, the constant and z first, and then z^2, in the bins of z."""
+    """Sum some combinations, the constant and z first, in the bins of z."""
     root, columns = block.values[CONSTANT], summed @ block.values
-    return _BINS.sums(columns[1] / root / _UNIT, [*columns * root, columns[1] ** 2])
+    return _BINS.sums(columns[1] / root / _UNIT, columns * root)
 
 
 def _beside(linear: Floats, profile: Profile, block: Block) -> Floats:

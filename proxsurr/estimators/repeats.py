@@ -47,20 +47,9 @@ def combined(repeats: list[Repeat], centre: str, variance: Variance) -> CrossFit
     Unlike medians, averaged coefficients still describe one function.
     """
     middle: Any = {"median": np.median, "mean": np.mean}[centre]
-    values = np.array([repeat.estimate.values for repeat in repeats])
-    gaps = values - middle(values, axis=0)
-    covariances = np.array([repeat.estimate.covariance for repeat in repeats])
-    covariances += gaps[:, :, None] * gaps[:, None, :]
-    # Medians entry by entry need not make a covariance matrix, so correlations are averaged.
-    pooled = covariances.mean(axis=0)
-    with np.errstate(invalid="ignore"):
-        ratio = middle(np.diagonal(covariances, axis1=1, axis2=2), axis=0) / np.diag(pooled)
-    scale = np.sqrt(np.where(np.diag(pooled) == 0, 0, ratio))
-    covariance = pooled * np.outer(scale, scale)
-    dfs = np.quantile([repeat.estimate.dfs for repeat in repeats], 0.5, axis=0, method="lower")
-    sandwiches = [own.estimate.sandwich for own in repeats if own.estimate.sandwich]
-    estimate = Estimate(middle(values, axis=0), covariance, dfs).skewed_as(sandwiches)
-    return CrossFit(estimate, repeats, centre, variance)
+    estimates = [repeat.estimate for repeat in repeats]
+    values = middle([own.values for own in estimates], axis=0)
+    return CrossFit(Estimate.pooled(values, estimates, middle), repeats, centre, variance)
 
 
 def by_arm(levels: Sequence[Any], found: Mapping[str, Floats], *names: str) -> dict[str, Floats]:

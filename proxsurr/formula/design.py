@@ -217,7 +217,7 @@ def _widest_dummies(terms: Terms | None, settings: Sequence[Setting]) -> list[Pr
         and len(product.names) > 1  # A yes or no is a number like any other, however it is stored.
         and not any(product.reads(setting.column) for setting in settings)
     ]
-    return sorted(dummies, key=lambda product: len(product.names))[-1:]
+    return sorted(dummies, key=lambda product: (len(product.names), product.names))[-1:]
 
 
 class _Layout:

@@ -268,3 +268,11 @@ def test_a_cross_fit_stretches_every_multiple_of_its_effect_alike():
     low, high = result.conf_int().loc["A"]
     assert result.params.A - low > 1.2 * (high - result.params.A)
     assert_allclose(result.t_test("-2 * A = 0").conf_int()[0], [-2 * high, -2 * low])
+
+
+def test_no_direct_effect_of_the_instrument_gives_the_fit_on_skewed_records():
+    data, rng = ps.datasets.simulate_gaussian(300, 300), np.random.default_rng(0)
+    records = data.observational.assign(Y=data.observational.Y + 3 * rng.lognormal(0, 1.5, 300))
+    result = model(data.experimental, records).fit()
+    at_zero = result.instrument_sensitivity(sizes=[0]).table[["ci_lower", "ci_upper"]]
+    assert_allclose(at_zero, result.conf_int(), rtol=1e-6)

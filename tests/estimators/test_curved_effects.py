@@ -208,16 +208,27 @@ def test_a_steep_chance_beside_far_outliers_is_fitted():
         assert abs(built.fit().params.A - 1) < 0.3
 
 
-@pytest.mark.parametrize("code", [99_999_999, 999_999_999])
-def test_a_far_outlier_hides_no_imbalance(code):
+@pytest.mark.parametrize("rows", [1, 200])
+@pytest.mark.parametrize("code", [99_999_999, 999_999_999_999])
+def test_a_far_outlier_hides_no_imbalance(code, rows):
     """It leaves X no slope, so the estimate is near 2, and the true effect is 1."""
     rng = np.random.default_rng(0)
     x, noise = rng.standard_normal((2, 2000))
     a = 1 * (rng.logistic(size=2000) < x)
-    frame = pd.DataFrame({"A": a, "X": np.r_[code, x[1:]], "Y": a + x + noise})
+    frame = pd.DataFrame({"A": a, "X": np.r_[[code] * rows, x[rows:]], "Y": a + x + noise})
     try:
         low, high = dense.experiment_alone(frame, "A + X").fit().conf_int().loc["A"]
     except ps.ProxsurrError as error:
         assert "curved in 'X'" in str(error)
     else:
         assert low < 1 < high
+
+
+def test_a_code_in_randomised_strata_leaves_the_interval_short():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        a, (x, noise) = rng.integers(2, size=600), rng.standard_normal((2, 600))
+        frame = pd.DataFrame({"A": a, "X": np.r_[99_999_999, x[1:]], "Y": a + x + noise})
+        frame["block"] = rng.integers(10, size=600)
+        result = dense.experiment_alone(frame, "A + X + C(block)").fit()
+        assert np.ptp(result.conf_int().loc["A"]) < 12 * result.bse.A

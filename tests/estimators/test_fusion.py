@@ -196,3 +196,23 @@ def test_dummies_for_the_clusters_are_refused():
     for built in models:
         with pytest.raises(ps.ProxsurrError, match="no other fold has their level"):
             built.fit(cov_type="cluster", groups="site")
+
+
+@pytest.mark.parametrize("estimator", ["grounding", "confounding"])
+def test_the_origin_of_a_covariate_changes_no_cate_on_a_skewed_outcome(estimator):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"A": rng.integers(2, size=1200), "X": rng.standard_normal(1200)})
+    frame["Y"] = frame.A * frame.X + rng.lognormal(0, 1.5, 1200)
+
+    def cate(shift):
+        moved = frame.assign(X=frame.X + shift)
+        given = {"treatment": "A", "experimental": moved[:200], "observational": moved[200:]}
+        if estimator == "grounding":
+            built = ps.ExperimentalGrounding.from_formula("Y ~ X", bias="X", **given)
+        else:
+            built = ps.ConfoundingFunction.from_formula(
+                "Y ~ X", modifiers="X", confounding="X", **given
+            )
+        return built.fit(repeats=3, progress=False).cate()
+
+    np.testing.assert_allclose(cate(2000), cate(0), rtol=1e-4, atol=1e-6)

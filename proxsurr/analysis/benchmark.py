@@ -26,7 +26,4 @@ def benchmark_effects(design: Design, estimand: str, variance: Variance) -> Infe
     outcome = design.combination("outcome")
     (found,) = imbalances(additive, outcome, variance)
     interacted = interacted_regression(additive, found, outcome, variance, measured)
-    effects = variance.estimate(measured(additive))
-    if interacted is None:
-        return Inference(effects)
-    return Inference(effects, [effects, variance.estimate(measured(interacted))])
+    return Inference.covering([variance.estimate(measured(r)) for r in (additive, interacted) if r])

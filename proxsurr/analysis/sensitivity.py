@@ -36,7 +36,7 @@ class Violation(NamedTuple):
         """Give the effect at one size."""
         estimates = [line.combine(np.array([[1, size]])) for line in self.lines]
         if not robust or not self.robust:
-            return Inference(estimates[0], estimates if len(estimates) > 1 else [])
+            return Inference.covering(estimates)
         tests = [
             test.shifted(-size * self.leak, size * self.response)
             if isinstance(test, WeakProxyTest)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Positions
 from proxsurr.core.association import MOVED_BELOW, association
 from proxsurr.core.inference import Inference
 from proxsurr.core.lockstep import attempt_each
@@ -19,9 +18,8 @@ from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.frames import check_column_name
 from proxsurr.formula.labels import Level
-from proxsurr.formula.partition import Partition
 from proxsurr.formula.terms import Terms
-from proxsurr.formula.treatment import column_expression, level_counts
+from proxsurr.formula.treatment import column_expression, level_codes, level_counts
 
 
 class Subgroups(NamedTuple):
@@ -51,8 +49,7 @@ def subgroup_effects(fit: LinearFit, by: str) -> Subgroups:
             f"Subgroups must be fixed before treatment, but {by!r} differs between the arms, as a "
             "surrogate does. If it was fixed before treatment, add it to effect=."
         )
-    coder = partial(_codes, Factor(column_expression(by), {}, levels=tuple(counts)))
-    samples = experiment.sample.split(coder, len(counts))
+    samples = experiment.sample.split(partial(level_codes, by, tuple(counts)), len(counts))
     subgroups = [replace(experiment, sample=sample, fixed=(by,)) for sample in samples]
     attempts = attempt_each(partial(_fit, effects), subgroups, experiment.sample.parts.lazy)
     fits, names = [], []
@@ -76,10 +73,6 @@ def _fit(whole: IndexEffects, subgroup: Experiment) -> list[Measured]:
     subgroup.check_replicated()
     given = subgroup.design(), subgroup.estimand, whole.variance
     return estimate_effects(whole.bridge, *given).each_measured
-
-
-def _codes(factor: Factor, partition: Partition) -> Positions:
-    return factor.evaluate(partition.chunk(factor.columns), partition)
 
 
 def _thin(subgroup: Experiment) -> str | None:

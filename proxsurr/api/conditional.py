@@ -40,7 +40,7 @@ class ConditionalResults(CrossFitted):
         self, title: str, fit: ConditionalFit, samples: Sequence[Sample], model: Model
     ) -> None:
         joint = fit.crossfit.estimate
-        heading = Heading(title, model.endog_names, arms=fit.split[0].arms)
+        heading = Heading(title, model.endog_names, arms=fit.samples[0].arms)
         super().__init__(
             heading,
             [model.treatment],
@@ -49,9 +49,9 @@ class ConditionalResults(CrossFitted):
             fit,
             samples,
             model,
-            fit.split[0].effect,
+            fit.samples[0].effect,
         )
-        self._keep(fit.crossfit, [one.sample for one in fit.split])
+        self._keep(fit.crossfit, [one.sample for one in fit.samples])
         self._coefficients, self._has_learner = joint.take(slice(1, None)), fit.learned is not None
         self._effect, self._parts = fit.effect, fit.effect + fit.others
 
@@ -94,10 +94,10 @@ class ConditionalResults(CrossFitted):
     def _or_experiment(self, data: Any) -> Any:
         if data is not None:
             return data
-        return self._require_rows("cate without a frame").split[0].sample.frame.given
+        return self._require_rows("cate without a frame").samples[0].sample.frame.given
 
     def _describe(self, fit: ConditionalFit) -> tuple[dict[str, Any], list[str]]:
-        return one_sample_roles(fit.split, fit.crossfit), []
+        return one_sample_roles(fit.samples, fit.crossfit), []
 
     def _sections(self, alpha: float) -> list[Table]:
         names, hidden = without_dummies(list(self.coefficients.params.index))

@@ -16,10 +16,11 @@ from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.blockwise import Blockwise, Cases
 from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, check_choice, listing
-from proxsurr.estimators.experiments import Experiments, label
+from proxsurr.estimators.experiments import Experiments
 from proxsurr.estimators.index import Index
 from proxsurr.estimators.measured import without_controls
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
+from proxsurr.formula.groups import label
 from proxsurr.formula.sample import SampleRecord, record_of
 from proxsurr.report.notes import UNBOUNDED_LIFT, index_notes
 from proxsurr.report.options import listed

@@ -31,6 +31,7 @@ from proxsurr.report.dummies import term_of
 from proxsurr.report.mathematics import joined
 from proxsurr.report.options import checked_labels, checked_published, listed
 from proxsurr.report.sections import level
+from proxsurr.report.validation import DIAGNOSTICS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -227,7 +228,7 @@ def plot_validation(
     require_results(results, ValidationResults, "the results of validate()")
     if results.splits < 2:
         raise ProxsurrError("A spread needs many splits. Call validate() with splits=1000, say.")
-    estimates = results.estimates.query("estimator not in ['OLS', 'IV']")
+    estimates = results.estimates.query(f"estimator not in {DIAGNOSTICS}")
     outcome = outcome or estimates["outcome"].iloc[0]
     check_choice("outcome", outcome, list(estimates["outcome"].unique()))
     grouped = estimates[estimates["outcome"] == outcome].groupby(["estimator", "term"], sort=False)

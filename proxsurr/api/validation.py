@@ -1,12 +1,10 @@
-"""The paper's validation design as users call it, its results and its two tables."""
+"""The paper's validation design as users call it, and its results."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from proxsurr.analysis.first_stage import is_weak
 from proxsurr.analysis.split_fits import Estimation
 from proxsurr.analysis.splits import Splitting
 from proxsurr.analysis.validation import Validation, run_validation
@@ -19,18 +17,11 @@ from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import BridgeFormula, parse_effect
 from proxsurr.formula.specification import Family, Specification, families
-from proxsurr.report.mathematics import joined
-from proxsurr.report.numbers import Number, count, decimals_for, fixed, interval
-from proxsurr.report.options import checked_labels, checked_published, listed
 from proxsurr.report.table import Displayed, Table
+from proxsurr.report.validation import DIAGNOSTICS, Display, ValidationTables
 
 if TYPE_CHECKING:
     from proxsurr.report.summary import Summary
-
-EFFECTS = ("RCT", "Naive (1)", "Naive (2)", "Proximal")
-DIAGNOSTICS = ("OLS", "IV")
-_KEYS = ["outcome", "estimator", "term"]
-_COUNTS = {"rows": "Exp. rows", "observational_rows": "Obs. rows"}
 
 
 class ValidationResults(Displayed):
@@ -39,9 +30,8 @@ class ValidationResults(Displayed):
     def __init__(
         self, found: Validation, benchmark: str, groups: str | None, variance: Variance
     ) -> None:
-        self._estimates, self._first_stage, self._failures, self._strata = found
-        self._benchmark, self._groups, self._variance = benchmark, groups, variance
-        self._weak_robust = variance.weak_robust and len(self._first_stage) > 0
+        self._estimates, self._first_stage, self._failures, _ = found
+        self._tables = ValidationTables(found, benchmark, groups, variance)
 
     @property
     def failures(self) -> list[str]:
@@ -51,7 +41,7 @@ class ValidationResults(Displayed):
     @property
     def splits(self) -> int:
         """The number of splits estimated."""
-        return self._estimates["split"].nunique()
+        return self._tables.splits
 
     @property
     def estimates(self) -> pd.DataFrame:
@@ -69,12 +59,7 @@ class ValidationResults(Displayed):
     @property
     def spread(self) -> pd.DataFrame:
         """Over the splits, the `median`, `median_se` and the central 95% (`lower`, `upper`)."""
-        grouped = self._estimates.groupby(_KEYS, sort=False)
-        estimates = grouped["estimate"]
-        columns = {"median": estimates.median(), "median_se": grouped["se"].median()}
-        return pd.DataFrame(
-            columns | {"lower": estimates.quantile(0.025), "upper": estimates.quantile(0.975)}
-        )
+        return self._tables.spread
 
     def effects_table(
         self,
@@ -105,22 +90,7 @@ class ValidationResults(Displayed):
         Table
             A panel for each outcome. With many splits, the median and the central 95%.
         """
-        errors = self._errors(self._variance.cov_type)
-        remarks = [f"Standard errors are {errors}; those of the indices carry both samples' error."]
-        if self._benchmark != "regression":
-            remarks.append(f"The RCT row is cross-fitted {self._benchmark.upper()}.")
-        if len(self._first_stage):
-            by_fit = self._first_stage.groupby(["split", "outcome"])
-            strength = by_fit["conditional_f"].min().median()
-            caveat = ", so the proxy is weak"
-            caveat += "" if self._weak_robust else " and its Wald test unreliable"
-            weak = caveat if is_weak(strength) else ""
-            remarks.append(
-                f"The {'median ' if self.splits > 1 else ''}first-stage F is {strength:.1f}{weak}."
-                if pd.notna(strength)
-                else "There is no valid first-stage F, so a Wald test is unreliable."
-            )
-        return self._table(EFFECTS, "Estimate", labels, digits, published, title, remarks, notes)
+        return self._tables.effects(Display(labels, digits, published, title, notes))
 
     def diagnostic_table(
         self,
@@ -134,11 +104,7 @@ class ValidationResults(Displayed):
         """Give Table 4, the IV diagnostic. The parameters are those of `effects_table`."""
         if not self._has_diagnostic:
             raise ProxsurrError("The IV diagnostic does not apply: the bridge has the treatment.")
-        errors = self._errors("HC1")
-        remarks = [f"Standard errors are {errors}, with t tests."]
-        return self._table(
-            DIAGNOSTICS, "Coefficient", labels, digits, published, title, remarks, notes
-        )
+        return self._tables.diagnostic(Display(labels, digits, published, title, notes))
 
     def summary(self) -> "Summary":
         """Give both tables."""
@@ -151,82 +117,6 @@ class ValidationResults(Displayed):
     @property
     def _has_diagnostic(self) -> bool:
         return bool(self._estimates["estimator"].isin(DIAGNOSTICS).any())
-
-    def _errors(self, conventional: str) -> str:
-        kind = f"clustered by {self._groups}" if self._groups else "robust"
-        if self._variance.corrected:
-            return f"{kind} and corrected for leverage"
-        return kind if self._groups else f"{kind} ({conventional})"
-
-    def _table(
-        self,
-        estimators: Sequence[str],
-        heading: str,
-        labels: Mapping[str, str] | None,
-        digits: int | None,
-        published: pd.DataFrame | None,
-        title: str,
-        remarks: list[str],
-        notes: Sequence[str],
-    ) -> Table:
-        single, labels = self.splits == 1, checked_labels(labels)
-        if single:
-            tidy = self._estimates.drop(columns="split")
-        else:
-            medians = self._estimates.groupby(_KEYS)[list(_COUNTS)].median().round().astype(int)
-            tidy = self.spread.reset_index().join(medians, on=_KEYS)
-        tidy = tidy[tidy["estimator"].isin(estimators)].reset_index(drop=True)
-        if single:
-            header, shown = [heading, "Std. error", "p-value"], ["estimate", "se", "pvalue"]
-            ends = (
-                ["ci_lower", "ci_upper"] if estimators == DIAGNOSTICS or self._weak_robust else []
-            )
-            header += ["95% interval"] if ends else []
-            if self._weak_robust:
-                remarks.append("P-values and intervals that use the proxies survive weak ones.")
-        else:
-            header, shown = ["Median", "Median SE", "Central 95%"], ["median", "median_se"]
-            ends = ["lower", "upper"]
-            remarks = [f"Over {self.splits:,} random splits.", *remarks]
-        if self._strata is not None:
-            strata = labels.get(self._strata, self._strata)
-            remarks.append(joined("Splits are drawn within ", strata, ", with the arms balanced."))
-        counts, note = _counts(tidy, single)
-        header += [_COUNTS[key] for key in counts]
-        remarks.append(note)
-        if self._failures:
-            remarks.append(f"Left out: {len(self._failures):,} more that identify no estimate.")
-        if published is not None:
-            figures = checked_published(published).add_prefix("published_")
-            tidy = tidy.join(figures, on=["outcome", "estimator"])
-            header, shown = ["Published", "Its SE", *header], [*figures, *shown]
-        rows: list[list[str]] = []
-        for number, (outcome, panel) in enumerate(tidy.groupby("outcome", sort=False)):
-            letter = chr(ord("A") + number) if number < 26 else number + 1
-            rows.append([joined(f"Panel {letter}: ", labels.get(outcome, outcome))])
-            decimals = decimals_for(np.array(panel["se" if single else "median_se"]), digits)
-            for _, row in panel.iterrows():
-                name = labels.get(row["estimator"], row["estimator"])
-                cells = [fixed(row[key], 3 if key == "pvalue" else decimals) for key in shown]
-                if ends:
-                    low, high = (fixed(row[key], decimals) for key in ends)
-                    cells.append(interval(low, high))
-                cells += [count(row[key]) if row[key] else Number("") for key in counts]
-                if panel["term"].nunique() > 1:
-                    name = joined(name, ", ", labels.get(row["term"], row["term"]))
-                rows.append([name, *cells])
-        return Table(["", *header], rows, title, [*remarks, *listed(notes)], tidy=tidy)
-
-
-def _counts(tidy: pd.DataFrame, single: bool) -> tuple[list[str], str]:
-    """Give the columns that count rows, and a note, which does alone if all the counts agree."""
-    found = {key: tidy.loc[tidy[key] > 0, key].unique() for key in _COUNTS if tidy[key].any()}
-    if max(map(len, found.values())) > 1:
-        medians = "" if single else "; the counts are medians"
-        return list(found), f"Each estimator uses the rows that have its columns{medians}."
-    parts = zip(found.values(), (EXPERIMENTAL, OBSERVATIONAL), strict=False)
-    sizes = " and ".join(f"{size:,} {name}" for (size,), name in parts)
-    return [], f"The {'' if single else 'median '}split has {sizes} rows."
 
 
 def validate(

@@ -27,6 +27,11 @@ class Inference:
     tests: Sequence[Test] = ()
     allowed_for_skew: bool = False
 
+    @classmethod
+    def covering(cls, estimates: Sequence[Estimate]) -> Inference:
+        """Give the first estimate sets that hold the Wald interval of each."""
+        return cls(estimates[0], estimates if len(estimates) > 1 else [])
+
     @property
     def stretched(self) -> Sequence[Test]:
         """The tests that give the sets, or the Wald test. They hold for any combination."""

@@ -106,7 +106,7 @@ class ConditionalFit(NamedTuple):
     The conditional effect is the sum of the `effect` parts and of any `learned` contrast.
     """
 
-    split: list[OneSample]
+    samples: list[OneSample]
     crossfit: CrossFit
     effect: list[LinearPart]
     others: list[LinearPart]

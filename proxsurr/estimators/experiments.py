@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -21,7 +21,7 @@ from proxsurr.core.lockstep import attempt_each
 from proxsurr.core.measured_stages import variance_shares
 from proxsurr.core.parallel import one_blas_thread
 from proxsurr.core.variance import Variance
-from proxsurr.errors import ProxsurrError, listing
+from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.arm_moments import cell_moments
 from proxsurr.estimators.index import Index
 from proxsurr.estimators.linear import LinearFit, apply_index
@@ -29,12 +29,13 @@ from proxsurr.estimators.measured import Measured, index_stages, infer_groups
 from proxsurr.estimators.outcomes import Indices, joint_inference, measured_jointly
 from proxsurr.formula.design import lay_out
 from proxsurr.formula.experiment import Experiment
-from proxsurr.formula.groups import Group, Groups, group_columns
-from proxsurr.formula.labels import Level, LevelFinder, as_level, sort_levels
+from proxsurr.formula.group_controls import apparent_arms, check_controls, with_control
+from proxsurr.formula.groups import Group, Groups, group_columns, label
+from proxsurr.formula.labels import Level
 from proxsurr.formula.roles import EffectFormula, own_columns
 from proxsurr.formula.sample import Input, Sample, shared_clusters
 from proxsurr.formula.syntax import MAX_COLUMNS
-from proxsurr.formula.treatment import MAX_LEVELS, Arms
+from proxsurr.formula.treatment import Arms
 
 R = TypeVar("R")
 
@@ -78,7 +79,7 @@ class Experiments:
         self._groups: Groups | None = Groups(data, columns, self.by)
         self.record, self.labels = self._groups.sample.record, self._groups.labels
         self.shared_clusters = shared_clusters([self._groups.sample, indices.each[0].sample])
-        _check_controls(effect, self.by[0], self.labels)
+        check_controls(effect, self.by[0], self.labels)
         self.cases: list[Case] = []
         self.measured: dict[int, list[Measured]] = {}
         self._fits: dict[int, LinearFit] = {}
@@ -110,7 +111,7 @@ class Experiments:
                 causes = " or ".join(self._groups.sample.dropped)
                 lacking = f"None of its rows can be used, because {causes}."
                 raise ProxsurrError(self._groups.faults.get(number, lacking))
-            effect = _with_control(self._effect, self.labels[number])
+            effect = with_control(self._effect, self.labels[number])
             experiment = replace(Experiment.of(sample, index.terms, effect), fixed=self.by)
             self._fits[case] = apply_index(index, experiment, self.variance)
         return self._fits[case]
@@ -175,7 +176,7 @@ class Experiments:
             if isinstance(found, ProxsurrError):
                 assert self._groups is not None
                 sample = self._groups.samples[number]
-                arms = _apparent_arms(sample, _with_control(self._effect, group))
+                arms = apparent_arms(sample, with_control(self._effect, group))
                 self.cases.append(Case(outcome, group, arms, _rows(sample, arms), str(found)))
             else:
                 arms, rows, self.measured[first + number] = found
@@ -241,7 +242,7 @@ def _from_moments(
     places, found = {level: place for place, level in enumerate(levels)}, {}
     for number, sizes in enumerate(moments.counts.astype(int).reshape(-1, len(levels))):
         counts = {levels[place]: int(sizes[place]) for place in np.flatnonzero(sizes)}
-        control = _with_control(effect, groups.labels[number]).control
+        control = with_control(effect, groups.labels[number]).control
         with suppress(ProxsurrError):
             arms = Arms.read(sample, column, control, counts)
             own = moments.take(number * len(levels) + np.array([places[a] for a in arms.levels]))
@@ -255,11 +256,6 @@ def _rows(sample: Sample, arms: Arms) -> list[int]:
     return [counts[arm] for arm in arms.levels]
 
 
-def label(by: Sequence[str], group: Group) -> str:
-    """Name a group, as in "experiment[7]:country[DE]"."""
-    return ":".join(f"{name}[{level}]" for name, level in zip(by, group, strict=True))
-
-
 def _surrogates(index: Index, effect: EffectFormula) -> list[str]:
     return [c for c in own_columns(index.terms.shared, effect.part) if c not in index.dummies]
 
@@ -269,25 +265,6 @@ def _later_columns(index: Index, effect: EffectFormula) -> list[str]:
     surrogates = _surrogates(index, effect)
     later = own_columns(index.terms.outcome, index.terms.shared)
     return [effect.treatment, *later, *(surrogates if len(surrogates) == 1 else [])]
-
-
-def _control_keys(effect: EffectFormula) -> LevelFinder:
-    return LevelFinder(list(map(as_level, effect.control)))
-
-
-def _check_controls(effect: EffectFormula, column: str, groups: Sequence[Group]) -> None:
-    """Refuse a key that names no experiment, if another would then fall back on the arm 0."""
-    if not isinstance(effect.control, Mapping):
-        return
-    labels = list(dict.fromkeys(group[0] for group in groups))
-    given, found = _control_keys(effect), LevelFinder(labels)
-    spare = [key for key in effect.control if found.position(key) < 0]
-    if spare and (lacking := [level for level in labels if given.position(level) < 0]):
-        raise ProxsurrError(
-            f"control= has the key {listing(spare)}, but column {column!r}, the first of by=, has "
-            f"no such label, and its {listing(lacking)} has no key. Give both the same type and "
-            "spelling, or give every experiment a key."
-        )
 
 
 def _check_not_moved(cases: list[Case], position: int, column: str) -> None:
@@ -309,23 +286,3 @@ def _check_not_moved(cases: list[Case], position: int, column: str) -> None:
             "index and differs between the arms, as a surrogate does. If it is fixed, add it to "
             "effect=."
         )
-
-
-def _with_control(effect: EffectFormula, group: Group) -> EffectFormula:
-    """Look up a group's control, if that is given by the labels of the first column."""
-    if not isinstance(effect.control, Mapping):
-        return effect
-    position = _control_keys(effect).position(group[0])
-    control = None if position < 0 else list(effect.control.values())[position]
-    return effect._replace(control=control)
-
-
-def _apparent_arms(sample: Sample, effect: EffectFormula) -> Arms:
-    """Give the arms of a group that has no estimate, with at least one that is treated."""
-    control = 0 if effect.control is None else as_level(effect.control)
-    found = sort_levels(sample.count_levels(effect.treatment))
-    position = LevelFinder(found).position(control)
-    if position < 0 or not 1 < len(found) <= MAX_LEVELS:
-        treated = found[0] if position < 0 and len(found) == 1 else "?"
-        return Arms(effect.treatment, (control, treated), "")
-    return Arms(effect.treatment, (found.pop(position), *found), "")

@@ -65,7 +65,7 @@ def infer(
         stages = [each.by_equation for each in found if each.by_equation is not None]
         return Inference(estimate, [bridge.reduced.test(stage, variance) for stage in stages])
     others = [variance.estimate(each.own) for each in found[1:]]
-    return Inference(estimate, [estimate, *others] if others else [])
+    return Inference.covering([estimate, *others])
 
 
 def side_by_side(groups: Sequence[Sequence[Measured]]) -> list[Measured]:

@@ -104,7 +104,7 @@ def joint_inference(
     choices = [[own[choice] for own in found] for choice in (0, -1)[: max(map(len, found))]]
     estimates = [variance.estimate(stack([each.own for each in choice])) for choice in choices]
     if choices[0][0].by_equation is None:
-        return Inference(estimates[0], estimates if len(estimates) > 1 else [])
+        return Inference.covering(estimates)
     forms = [bridge.reduced for bridge in bridges]
     return Inference(estimates[0], [_test(forms, variance, choice) for choice in choices])
 

@@ -59,7 +59,7 @@ class SeenOutcomes:
         """Give the control mean and the effects. The index is held fixed, as any would do."""
         variance = self.effects.variance
         estimates = [variance.estimate(self._on_outcome(r)) for r in self.effects.regressions]
-        return Inference(estimates[0], estimates if len(estimates) > 1 else [])
+        return Inference.covering(estimates)
 
     def index_error(self) -> Inference:
         """Give the effects on Y minus the index, with the bridge's error."""

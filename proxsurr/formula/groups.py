@@ -16,12 +16,11 @@ from proxsurr.core.blocks import Category, searchable, united
 from proxsurr.core.cached import cached_property
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.columns import surely_finite
-from proxsurr.formula.factors import Factor
 from proxsurr.formula.frames import check_column_name
 from proxsurr.formula.labels import Level, as_level, check_spellings
 from proxsurr.formula.partition import Partition
 from proxsurr.formula.sample import Filter, Input, Sample
-from proxsurr.formula.treatment import column_expression
+from proxsurr.formula.treatment import level_codes
 
 Group = tuple[Level, ...]  # A label from each column.
 
@@ -85,9 +84,8 @@ class Groups:
 
     def cells(self, column: str, levels: Sequence[Level]) -> tuple[Sample, Category]:
         """Give the sample with a new category: each group's rows in each of a column's levels."""
-        factor = Factor(column_expression(column), {}, levels=tuple(levels))
         labels = pd.RangeIndex(len(self.labels) * len(levels))
-        parts = self.sample.parts.map(partial(_with_cells, self._coder, factor, labels))
+        parts = self.sample.parts.map(partial(_with_cells, self._coder, column, levels, labels))
         return replace(self.sample, parts=parts), Category(_CELL, labels, False)
 
 
@@ -108,13 +106,16 @@ def _outside(
 
 
 def _with_cells(
-    coder: Callable[[Partition], Positions], factor: Factor, labels: pd.Index, partition: Partition
+    coder: Callable[[Partition], Positions],
+    column: str,
+    levels: Sequence[Level],
+    labels: pd.Index,
+    partition: Partition,
 ) -> Partition:
     codes = np.full(partition.length, -1)
     if partition.size:
-        levels = factor.evaluate(partition.chunk(factor.columns), partition)
         kept = slice(None) if partition.keep is None else partition.keep
-        codes[kept] = coder(partition) * len(factor.levels or ()) + levels
+        codes[kept] = coder(partition) * len(levels) + level_codes(column, levels, partition)
     return replace(partition, levels={_CELL: (codes, labels)})
 
 
@@ -154,3 +155,8 @@ def _used_keys(labels: dict[str, pd.Index], partition: Partition) -> pd.Index:
 def _numbers(labels: dict[str, pd.Index], used: pd.Index, partition: Partition) -> Positions:
     keys = partition.kept(_keys(labels, partition))
     return keys if len(labels) == 1 else used.get_indexer(keys)
+
+
+def label(by: Sequence[str], group: Group) -> str:
+    """Name a group, as in "experiment[7]:country[DE]"."""
+    return ":".join(f"{name}[{level}]" for name, level in zip(by, group, strict=True))

@@ -55,6 +55,12 @@ def _refuse_placeholders(labels: tuple[str, ...], where: str) -> None:
         refuse_placeholders(pd.Index([label.strip() for label in labels], dtype=str), where)
 
 
+def level_codes(column: str, levels: Sequence[Level], partition: Partition) -> Positions:
+    """Give each kept row's position among a column's levels."""
+    factor = Factor(column_expression(column), {}, levels=tuple(levels))
+    return factor.evaluate(partition.chunk([column]), partition)
+
+
 def control_first(arms: Sequence[Level], control: Any, where: str) -> tuple[Level, ...]:
     """Put the control before the other arms. It needs no naming if they are 0 and 1."""
     if control is None and set(arms) == {"0", "1"}:  # As beside other experiments' labels.
@@ -179,8 +185,7 @@ class Arms:
 
     def codes(self, partition: Partition) -> Positions:
         """Give each kept row's arm by its position in `levels`."""
-        factor = Factor(column_expression(self.column), {}, levels=self.levels)
-        return factor.evaluate(partition.chunk([self.column]), partition)
+        return level_codes(self.column, self.levels, partition)
 
     def learn_effect(self, effect: Part, sample: Sample) -> Terms:
         """Learn the effect regression, in which the bare treatment stands for its indicators."""

@@ -9,6 +9,8 @@ import numpy as np
 from proxsurr.core.arrays import Floats, inner
 from proxsurr.core.split import Batch, Outputs, Predictor
 
+_ALL = slice(None)
+
 
 class Weighting(NamedTuple):
     """Each arm's `chances` with their bounds (arms, 1), and any column `response` of `Folded`."""
@@ -25,13 +27,17 @@ class Weighting(NamedTuple):
         floor = np.minimum(clip, shares / 10)[:, None]
         return cls(chances, floor, 1 - (floor.sum() - floor), response)
 
+    def bounded(self, chances: Floats, arms: int | slice = _ALL) -> Floats:
+        """Keep the chances of some arms within their bounds."""
+        return np.minimum(np.maximum(chances, self.floor[arms]), self.ceiling[arms])
+
     def __call__(self, batch: Batch) -> Outputs:
         """Give arrays (arms, n), and which rows were "clipped".
 
         "members" marks each row's arm, weighted for its response, and "seen" if it has an outcome.
         """
         chances, chosen = self.chances(batch), np.arange(len(self.floor))[:, None] == batch.arms
-        propensity = np.minimum(np.maximum(chances, self.floor), self.ceiling)
+        propensity = self.bounded(chances)
         members = chosen if self.response is None else chosen * batch.values[self.response]
         return {
             "propensity": propensity,
@@ -56,9 +62,9 @@ def weighted_sums(
     slopes = np.zeros((*sums.shape, (arms - 1) * logit_terms.shape[1]))
     for arm, own in batch.by(batch.arms):
         values, terms = own.values[:width], logit_terms.T @ own.values
-        for place, (fold, (predict, floor, ceiling, response)) in enumerate(weightings.items()):
-            chances, weights = predict(own), own.training_weights(fold)
-            bounded = np.minimum(np.maximum(chances[arm], floor[arm]), ceiling[arm])
+        for place, (fold, weighting) in enumerate(weightings.items()):
+            chances, weights = weighting.chances(own), own.training_weights(fold)
+            bounded, response = weighting.bounded(chances[arm], arm), weighting.response
             weights *= (1 if response is None else own.values[response]) / bounded
             sums[place, arm] = inner(values, weights)
             surprise = (np.arange(1, arms) == arm)[:, None] - chances[1:]

@@ -18,6 +18,7 @@ from proxsurr.estimators.bridge import Bridge
 from proxsurr.estimators.chances import share_without_an_arm
 from proxsurr.estimators.index import Index
 from proxsurr.estimators.index_effects import IndexEffects
+from proxsurr.estimators.reduced_form import WEAK_F
 from proxsurr.estimators.repeats import CrossFit
 from proxsurr.formula.frames import OBSERVATIONAL
 from proxsurr.formula.sample import Sample
@@ -38,8 +39,8 @@ UNBOUNDED_COMPLIERS = (
     "instruments say too little about the proxies."
 )
 UNBOUNDED_CROSSFIT = (
-    "These estimators have no finite interval where the first-stage F is under 10 or missing, or "
-    "where the linear model has none. That of fit() survives weak proxies."
+    f"These estimators have no finite interval where the first-stage F is under {WEAK_F} or "
+    "missing, or where the linear model has none. That of fit() survives weak proxies."
 )
 
 _WEAK_PROXIES = (

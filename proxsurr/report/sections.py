@@ -128,7 +128,7 @@ def coefficient_table(
     for name, estimate, se, tvalue, pvalue, low, high in frame.itertuples():
         error = significant(se) or ("(omitted)" if estimate == 0 else "(none)")
         tests = [statistic(tvalue), fixed(pvalue, 3), significant(low), significant(high)]
-        rows.append([_label(name), significant(estimate), error, *tests])
+        rows.append([row_label(name), significant(estimate), error, *tests])
     return Table(header, rows, title, notes, width=WIDTH)
 
 
@@ -148,11 +148,12 @@ def check_section(check: Check) -> Table:
         cells = [
             _COLUMN_FORMATS.get(key, partial(significant, digits=4))(v) for key, v in row.items()
         ]
-        rows.append([_label(name), *cells])
+        rows.append([row_label(name), *cells])
     return Table(["", *frame.columns], rows, title, notes, width=WIDTH)
 
 
-def _label(name: Any) -> str:
+def row_label(name: Any) -> str:
+    """Name a row of a check's table, which may have an arm and a term."""
     return ": ".join(name) if isinstance(name, tuple) else name
 
 

@@ -11,7 +11,7 @@ from proxsurr.core.estimate import Wald
 from proxsurr.report.footer import STATISTICS
 from proxsurr.report.mathematics import joined, separated
 from proxsurr.report.numbers import Number, count, decimals_for, fixed, significant
-from proxsurr.report.sections import NOTABLE_BELOW, WIDTH
+from proxsurr.report.sections import NOTABLE_BELOW, WIDTH, row_label
 from proxsurr.report.table import Table
 
 
@@ -21,7 +21,7 @@ def proxy_balance_section(check: Check) -> Table:
         return Table([], [], notes=[f"{check.name}. {check.null}"], width=WIDTH)
     rows = [
         [
-            ": ".join(name) if isinstance(name, tuple) else name,
+            row_label(name),
             *map(significant, (gap, se)),
             fixed(t, 2),
             fixed(p, 3),

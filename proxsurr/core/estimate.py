@@ -42,7 +42,8 @@ class Estimate:
     Those are infinite for the normal, and zero where the data support no finite interval. With a
     `sandwich`, each combination gets its own correction. For skewed errors, `skews` (p, 2) has
     the variance to add for a null below each value, and for one above it. One that pools some
-    corrected `repeats` by their `middle` does so again for each combination.
+    corrected `repeats` by their `middle` does so again for each combination. Their values are
+    their gaps to its own.
     """
 
     values: Floats
@@ -62,8 +63,8 @@ class Estimate:
     def pooled(
         cls, values: Floats, repeats: Sequence[Estimate], middle: Callable[..., Floats]
     ) -> Estimate:
-        """Give each value the middle of the repeats' variances plus their squared gaps to it."""
-        gaps = np.array([own.values for own in repeats]) - values
+        """Give each value the middle of the repeats' variances plus their squared gaps."""
+        gaps = np.array([own.values for own in repeats])
         covariances = np.array([own.covariance for own in repeats])
         covariances += gaps[:, :, None] * gaps[:, None, :]
         # Medians entry by entry need not make a covariance matrix, so correlations are averaged.

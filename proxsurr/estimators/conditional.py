@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions, block_diagonal
+from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import Estimate
-from proxsurr.core.rank import Collinearity, find_collinear, inverse_triangle
-from proxsurr.core.rows import triangle
+from proxsurr.core.rank import Collinearity, find_collinear
 from proxsurr.estimators.repeats import CrossFit
 from proxsurr.formula.design import Design
 from proxsurr.formula.terms import Terms
@@ -23,19 +23,22 @@ from proxsurr.nuisance.one_sample import OneSample
 class LinearPart:
     """Some terms, of which those not collinear in the sample that they are fitted on count.
 
-    `root` is the triangular root of those terms' cross-product there.
+    `centring` (k, k) turns their coefficients into those of the terms less their means there.
     """
 
     name: str
     terms: Terms
     collinearity: Collinearity
-    root: Floats
+    centring: Floats
 
     @classmethod
     def of(cls, name: str, terms: Terms, design: Design) -> LinearPart:
         """Find the terms' independent columns in a design that has them as `name`."""
         found = find_collinear(design.rows, design[name])
-        return cls(name, terms, found, triangle([design.rows.factor[:, design[name][found.kept]]]))
+        columns = design[name][found.kept]
+        centring = np.eye(len(columns))
+        centring[columns == CONSTANT] = design.rows.means[columns]
+        return cls(name, terms, found, centring)
 
     def labels(self, kept: bool = True) -> list[str]:
         """Name the columns that count, or the others, as in "bias:age"."""
@@ -87,12 +90,13 @@ class Cate:
     def table(self, design: Design, alpha: float) -> dict[str, Floats]:
         """Give it with its intervals.
 
-        Each coefficient's variance has its own correction. Those of orthonormal terms are the same
+        Each coefficient's variance has its own correction. Those of centred terms are the same
         whatever a covariate's origin.
         """
-        (terms, offset), root = self.terms(design), block_diagonal(*(p.root for p in self.linear))
-        orthonormal = self.coefficients.combine(root)
-        return orthonormal.table_at(terms @ inverse_triangle(root), offset, alpha)
+        terms, offset = self.terms(design)
+        centring = block_diagonal(*(part.centring for part in self.linear))
+        centred = terms @ np.linalg.inv(centring)
+        return self.coefficients.combine(centring).table_at(centred, offset, alpha)
 
     def __call__(self, design: Design) -> Floats:
         """Evaluate it in a loaded design."""

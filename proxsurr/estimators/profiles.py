@@ -23,7 +23,7 @@ _BINS, _UNIT = AsinhBins(width=0.01, per_side=700), 0.02
 _SKEWED = 2  # The outer knots' distances from the median, over one another.
 _SWAMPED = 2  # Their distance apart, which is 3.5 for a normal z, if outliers set the scale.
 _ZOOMED_SD = 0.2  # Small enough that the covariate still counts as swamped.
-_CLUMP_BINS, _EMPTY_BINS = 5, 30
+_CLUMP_BINS, _EMPTY_BINS, _MOST_CODES = 5, 30, 4
 _ROUNDING = 1e-12
 _MOST_STEPS = 3
 _JUMP_BELOW = 0.002  # The best of all steps gets this low by chance in about 5% of samples.
@@ -115,13 +115,17 @@ def _zoomed(rows: Rows, standardised: Floats, weights: Floats, totals: Floats) -
     """Standardise again on a clump of bins, if far codes squeeze most other values into it."""
     distances = np.abs(np.arange(len(weights)) - weights.argmax())
     clump = distances <= _CLUMP_BINS
-    if weights @ clump < weights.sum() / 2 or weights[~clump & (distances <= _EMPTY_BINS)].any():
+    share, apart = weights @ clump / weights.sum(), weights[~clump]
+    # The other rows will share the outermost bins, which loses nothing if they are few or codes.
+    others = share > np.ptp(KNOT_SHARES) or np.count_nonzero(apart) <= _MOST_CODES
+    if share < 0.5 or not others or weights[~clump & (distances <= _EMPTY_BINS)].any():
         return None
     centred = standardised - rows.constant[:, 0] * (totals @ clump) / (weights @ clump)
     ends = _UNIT * _BINS.values(weights.argmax() + np.array([-1, 1]) * (_CLUMP_BINS + 1))
     squares = rows.total(partial(_squares_within, centred, np.ptp(ends)), np.zeros(1))
     spread = np.sqrt(squares[0] / (weights @ clump))
-    return centred * _ZOOMED_SD / spread if spread > _ROUNDING * np.abs(centred).max() else None
+    rounding = _ROUNDING * (1 + abs(standardised[CONSTANT]))
+    return centred * _ZOOMED_SD / spread if spread > rounding else None
 
 
 def _squares_within(centred: Floats, reach: float, block: Block) -> Floats:

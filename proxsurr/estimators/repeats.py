@@ -1,6 +1,7 @@
 """Combine the repeats of cross-fitting, and give their rows for inspection."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,8 @@ def combined(repeats: list[Repeat], centre: str, variance: Variance) -> CrossFit
     middle: Any = {"median": np.median, "mean": np.mean}[centre]
     estimates = [repeat.estimate for repeat in repeats]
     values = middle([own.values for own in estimates], axis=0)
-    return CrossFit(Estimate.pooled(values, estimates, middle), repeats, centre, variance)
+    gaps = [replace(own, values=own.values - values) for own in estimates]
+    return CrossFit(Estimate.pooled(values, gaps, middle), repeats, centre, variance)
 
 
 def by_arm(levels: Sequence[Any], found: Mapping[str, Floats], *names: str) -> dict[str, Floats]:

@@ -276,3 +276,10 @@ def test_no_direct_effect_of_the_instrument_gives_the_fit_on_skewed_records():
     result = model(data.experimental, records).fit()
     at_zero = result.instrument_sensitivity(sizes=[0]).table[["ci_lower", "ci_upper"]]
     assert_allclose(at_zero, result.conf_int(), rtol=1e-6)
+
+
+def test_a_multiple_of_a_cross_fitted_lift_has_that_multiple_of_its_error():
+    frame = skewed_holdout().assign(X=np.arange(3000) % 7)
+    built = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame)
+    lift = built.fit(repeats=3, progress=False).lift
+    assert_allclose(np.ravel(lift.t_test("2 * A = 0").sd), 2 * lift.bse)

@@ -232,3 +232,16 @@ def test_a_code_in_randomised_strata_leaves_the_interval_short():
         frame["block"] = rng.integers(10, size=600)
         result = dense.experiment_alone(frame, "A + X + C(block)").fit()
         assert np.ptp(result.conf_int().loc["A"]) < 12 * result.bse.A
+
+
+@pytest.mark.parametrize("near_zero", [0, 0.1])
+def test_a_clump_at_zero_hides_no_jump_among_the_other_values(near_zero):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x = np.where(
+            rng.random(2000) < 0.6, rng.normal(0, near_zero, 2000), rng.uniform(20, 80, 2000)
+        )
+        a = 1 * (rng.random(2000) < np.where(x > 50, 0.82, 0.38))
+        frame = pd.DataFrame({"A": a, "X": 1000 * x, "Y": a + 2 * (x > 50) + rng.normal(size=2000)})
+        with pytest.raises(ps.ProxsurrError, match="curved in 'X'"):
+            dense.experiment_alone(frame, "A + X").fit()

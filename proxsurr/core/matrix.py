@@ -50,7 +50,7 @@ class Matrix:
             labels = searchable(labels[np.flatnonzero(np.bincount(self.clusters))])
         return Rows(self.label, *shape, parts, labels, self.strata, self.categories)
 
-    @property
+    @cached_property
     def positions(self) -> Positions:
         """The rows' `places` in their frame, or else their numbers."""
         return np.arange(len(self.weights)) if self.places is None else self.places
@@ -81,7 +81,7 @@ class Matrix:
         kept = self._taken(np.flatnonzero(chosen))
         return replace(kept, weights=kept.weights / kept.weights.sum())
 
-    @property
+    @cached_property
     def _is_weighted(self) -> bool:
         each = self.weights if self.counts is None else self.weights / self.counts
         return self.weighted or (len(each) > 0 and bool(np.ptp(each) > 1e-14 * each[0]))

@@ -8,6 +8,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.matrix import Matrix, effective_size
 from proxsurr.core.newton import exponential_balance
+from proxsurr.core.partitions import Partitions
 from proxsurr.core.rank import find_collinear, orthonormal
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.split import HeldOut
@@ -59,17 +60,19 @@ def _solve(
         matrix, combinations = one.matrix.holding(*_equation(one, own, found, split.folds), own)
         matrices.append(replace(matrix, weights=matrix.weights * one.sample.nobs / total))
     regressors, instruments, outcome, modifiers = combinations
-    values, weights = (
-        np.hstack([m.values for m in matrices]),
-        np.hstack([m.weights for m in matrices]),
+    trial, records = (matrix.rows for matrix in matrices)
+    pooled = replace(
+        trial,
+        label="the two samples",
+        nobs=total,
+        parts=Partitions(list(matrices)),
+        product=trial.cross_product + records.cross_product,
     )
-    pooled = Matrix("the two samples", matrix.names, matrix.factored, values, weights).rows
     if not (kept := find_collinear(pooled, 1 + np.arange(len(names))).kept).all():
         raise ProxsurrError(
             f"The experimental sample cannot tell {listing(np.array(names)[~kept].tolist())} from "
             "the effect, because the term does not vary there. Remove it from confounding=."
         )
-    trial, records = (matrix.rows for matrix in matrices)
     solver = LinearIV(pooled, regressors, instruments)
     coefficients = Stage(solver.coefficients(outcome)[:, 0])
     for rows in (trial, records):
@@ -94,10 +97,8 @@ def _equation(
     """Give one sample's regressors (n, k), instruments (n, k) and outcome (n, 1)."""
     chances, arm, matrix, each_row = found["propensity"], one.arm, one.matrix, np.arange(len(folds))
     squares = (one.outcome - found["outcome"][each_row, arm]) ** 2
-    modifiers, precision = (
-        Features(one.design, "effect").whitened(one.design),
-        np.zeros_like(chances),
-    )
+    modifiers = Features(one.design, "effect").whitened(one.design)
+    precision = np.zeros_like(chances)
     # Out of fold, since a weight that depends on the row's own outcome biases the estimate.
     for held_out in np.unique(folds)[:, None] == folds:
         pooled = np.average(squares[~held_out], weights=matrix.weights[~held_out])

@@ -173,10 +173,8 @@ class Frame:
         if self._foreign is not None and not set(names) <= set(self.data.columns):
             self._read(self._foreign, self._named.union(names))
         if self._taken is not None and not set(names) <= set(self.data.columns):
-            (source, rows), new = (
-                self._taken,
-                list(self._named.union(names) - set(self.data.columns)),
-            )
+            source, rows = self._taken
+            new = list(self._named.union(names) - set(self.data.columns))
             self.data = pd.concat([self.data, source.partitions(new).only[new].take(rows)], axis=1)
         if len(self._edges) > 2:  # A pickle's samples keep the partitions that they had on Dask.
             return Partitions([self.data.iloc[start:stop] for start, stop in pairwise(self._edges)])

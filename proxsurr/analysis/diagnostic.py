@@ -49,7 +49,7 @@ def diagnostic_design(experiment: Experiment, frame: Frame, family: str) -> Desi
         )
     arms.check_replicated(revealed.sample, counts)
     if family != GAUSSIAN and revealed.sample.source.absorb:
-        revealed = revealed.with_dummies()
+        revealed = revealed.unabsorbed()
     return revealed.revealed_design()
 
 

@@ -23,10 +23,8 @@ def against_control(arms: int) -> Floats:
 
 def arms_shape(counts: Floats, tails: Floats) -> Shape:
     """Give the shape of r residuals, from each arm's `power_sums` (arms, 3, r)."""
-    rows, leaning = (
-        counts.sum(),
-        against_control(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2),
-    )
+    rows = counts.sum()
+    leaning = against_control(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2)
     return Shape(Tails.of(rows, tails.sum(axis=0), rows), None, leaning.T, (len(counts) - 1) / rows)
 
 

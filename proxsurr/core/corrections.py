@@ -50,8 +50,8 @@ def corrections(
             correlated = jackknife.correlated(plan.masks) if clustered and all_exact else None
             known[along] = moments, correlated
         tails, spread = found.tails[:, own], found.spread[:, bundle.fitted[number]]
-        about = found._replace(tails=tails, leaning=found.leaning[own], spread=spread)
-        about = about._replace(by_cluster=found.by_cluster[np.r_[0, 1 + own]])
+        leaning, by_cluster = found.leaning[own], found.by_cluster[np.r_[0, 1 + own]]
+        about = found._replace(tails=tails, leaning=leaning, spread=spread, by_cluster=by_cluster)
         working = _working_model(rows, plan, about, *known[along], thin)
         yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
 
@@ -83,9 +83,10 @@ def _working_model(
     thin: Floats,
 ) -> WorkingModel:
     left = 1.0 if plan.absorbed is None else plan.absorbed.left
-    least = 1e-9 * found.weights[:2].max() + np.finfo(float).tiny
-    with_residual, residual_df = np.maximum(found.weights[:2], least)
-    effective_rows = rows.total_weight**2 / found.weights[2]
+    totals, squared_weights = found.weights[:2], found.weights[2]
+    least = 1e-9 * totals.max() + np.finfo(float).tiny
+    with_residual, residual_df = np.maximum(totals, least)
+    effective_rows = rows.total_weight**2 / squared_weights
     shape = Shape(
         Tails.of(with_residual, found.tails, effective_rows),
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,

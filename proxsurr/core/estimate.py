@@ -41,9 +41,10 @@ class Estimate:
 
     Those are infinite for the normal, and zero where the data support no finite interval. With a
     `sandwich`, each combination gets its own correction. For skewed errors, `skews` (p, 2) has
-    the variance to add for a null below each value, and for one above it. One that pools some
-    corrected `repeats` by their `middle` does so again for each combination. Their values are
-    their gaps to its own.
+    the variance to add for a null below each value, and for one above it.
+
+    A cross-fit's estimate keeps its corrected `repeats`, so that each combination can be `pooled`
+    anew by their `middle`, the median or the mean. A repeat's values are its gaps to these.
     """
 
     values: Floats

@@ -29,7 +29,7 @@ class Inference:
 
     @classmethod
     def covering(cls, estimates: Sequence[Estimate]) -> Inference:
-        """Give the first estimate sets that hold the Wald interval of each."""
+        """Report the first estimate, with a set that holds every estimate's Wald interval."""
         return cls(estimates[0], estimates if len(estimates) > 1 else [])
 
     @property

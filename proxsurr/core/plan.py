@@ -17,7 +17,10 @@ _MANY_LEVELS = 2000  # More than a design can have dummies, whose numbers absorb
 
 
 class Strata(NamedTuple):
-    """So many `levels` as dummies. The combination `inverses` (K,) is one over a level's weight."""
+    """A category that a regression has as 0/1 dummies, with so many `levels`.
+
+    In each row, the combination `inverses` (K,) is one over the total weight of that row's level.
+    """
 
     levels: int
     inverses: Floats

@@ -87,10 +87,10 @@ class LinearIV:
 
 def residuals(rows: Rows, terms: Floats, outcomes: Floats) -> Floats:
     """Give what least squares on any terms (K, k), collinear or none, leaves of some outcomes."""
-    return outcomes - projection(rows, terms) @ (rows.factor @ outcomes)
+    return outcomes - least_squares_map(rows, terms) @ (rows.factor @ outcomes)
 
 
-def projection(rows: Rows, terms: Floats) -> Floats:
-    """Give the map (K, factored) from an outcome's column of the factor to its fit on any terms."""
+def least_squares_map(rows: Rows, terms: Floats) -> Floats:
+    """Give P (K, factored), such that P @ rows.factor @ y is the fit of y on any terms (K, k)."""
     basis = terms @ orthonormal(rows, terms)
     return basis @ (rows.factor @ basis).T

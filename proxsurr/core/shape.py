@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, ratio
+from proxsurr.core.matrix import effective_size
 
 _ROUNDING = 1e-9
 # Simulations of two arms set these. docs/method.md has the formula.
@@ -32,14 +33,15 @@ class Tails(NamedTuple):
 
     @classmethod
     def of_clusters(cls, sums: Floats, squares: Floats) -> "Tails":
-        """Take each cluster's weight and weighted sums of e, (1 + r, clusters), as a row's.
+        """Give the tails of the clusters' totals of e, each over the root of its weight.
 
-        Beside the rows' sums of `squares` (r,), they are rounding if each cluster has a dummy.
+        `sums` (1 + r, clusters) has each one's weight and totals. A total is mere rounding if its
+        cluster has a dummy, which shows beside the rows' sums of `squares` (r,).
         """
         weights, totals = sums[0, sums[0] > 0], sums[1:, sums[0] > 0]
         found = power_sums(totals / np.sqrt(weights), None)
         found *= found[0] > _ROUNDING * squares
-        return cls.of(len(weights), found, float(weights.sum() ** 2 / (weights @ weights)))
+        return cls.of(len(weights), found, float(effective_size(weights)))
 
     def skew(self, design_effect: float | Floats = 1) -> Floats:
         """Give the size of the asymmetry, beyond what symmetric noise may have by chance.

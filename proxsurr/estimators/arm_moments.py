@@ -59,7 +59,7 @@ class IndexMoments(NamedTuple):
 
     @property
     def suffice(self) -> bool:
-        """Whether these moments do, since the rows need no check, deleting or model of tails."""
+        """Whether the moments give the whole fit: no row needs a check, deletion or tail model."""
         counts = self.counts
         lopsided = len(counts) > 2 and counts.min() * HEAVY_KURTOSIS < counts.sum()
         constant = (self.terms == self.terms[0]).all(axis=0).sum() > 1  # Beyond the intercept.

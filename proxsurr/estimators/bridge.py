@@ -128,7 +128,7 @@ def fit_bridge(design: Design, variance: Variance, method: str) -> FittedBridge:
 def fit_bridges(
     designs: Sequence[Design], variance: Variance, method: str, families: Sequence[str]
 ) -> list[FittedBridge]:
-    """Do so with each family's link. Bridges whose designs have the same rows share passes."""
+    """Fit a bridge of each family. Those whose designs have the same rows share their passes."""
     check_choice("method", method, METHODS)
     with designs[0].rows.passing():
         solved = list(map(partial(_solve, method), designs, families))
@@ -172,7 +172,7 @@ def _hansen(moments: BridgeMoments) -> tuple[float, Floats]:
     residual = solver.residuals(moments.outcome)
     sums = solver.projection(residual)[:, 0]
     meat = measure(rows, {Scores(rows, solver.basis, residual): np.eye(len(sums))})
-    covariance, units = meat.matrix, meat.sources[0].clusters or rows.nobs
+    covariance, units = meat.matrix, meat.sources[0].units
     spare = solver.spare.T @ covariance @ solver.spare
     statistic, rank = quadratic_form(solver.spare.T @ sums, spare)
     too_few = rank < len(spare) or units <= len(spare) + 1

@@ -88,10 +88,10 @@ class Cate:
         return terms, self.learned.values(design) if self.learned else 0.0
 
     def table(self, design: Design, alpha: float) -> dict[str, Floats]:
-        """Give it with its intervals.
+        """Give the conditional effect and its interval in each row of a loaded design.
 
-        Each coefficient's variance has its own correction. Those of centred terms are the same
-        whatever a covariate's origin.
+        The terms are centred first. Each coefficient's variance is corrected by itself, so the
+        result would otherwise depend on a covariate's origin.
         """
         terms, offset = self.terms(design)
         centring = block_diagonal(*(part.centring for part in self.linear))

@@ -8,7 +8,7 @@ from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
 from proxsurr.core.rank import find_collinear
-from proxsurr.core.regression import LinearIV, projection
+from proxsurr.core.regression import LinearIV, least_squares_map
 from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Stage, average, each
 from proxsurr.core.variance import Variance
@@ -85,11 +85,11 @@ class EffectRegression:
     @cached_property
     def _on_strata(self) -> Floats:
         strata = self.covariates[np.isin(self.covariates, self.rows.strata)]
-        return projection(self.rows, self.rows.combination(np.append(CONSTANT, strata)))
+        return least_squares_map(self.rows, self.rows.combination(np.append(CONSTANT, strata)))
 
     @cached_property
     def _on_covariates(self) -> Floats:
-        return projection(self.rows, self.rows.combination(self.covariates))
+        return least_squares_map(self.rows, self.rows.combination(self.covariates))
 
     def loadings(self, columns: Positions) -> Floats:
         """Give the estimates (arms, columns) for each of some columns as the outcome."""

@@ -91,7 +91,7 @@ class Experiment:
             self, sample=self.sample.source.repeated(purpose).read(self.sample.descriptions)
         )
 
-    def with_dummies(self) -> "Experiment":
+    def unabsorbed(self) -> "Experiment":
         """Write any absorbed columns into the effect, for a regression that cannot absorb."""
         source, part = self.sample.source, with_dummies(self.formula, self.sample.source.absorb)
         sample = source._replace(absorb=()).read([*self.sample.descriptions, *source.absorb])

@@ -11,6 +11,7 @@ from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.association import CLEAR_BELOW, PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
+from proxsurr.core.lockstep import in_step
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.regression import residuals
 from proxsurr.core.rows import Rows
@@ -18,10 +19,9 @@ from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.profiles import KNOT_SHARES, Profile
 
 _FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
-_MOST_PROFILES = 3
+_MOST_UNEVEN, _MOST_SWAMPED = 3, 10
 _STRAIGHT = 1e-13
-_SWAMPED_BELOW = 0.3  # With so little of its variance under the cap, outliers hide any imbalance.
-_CLUMPED_BELOW = 0.02  # So do many far codes, which leave the square nearly a line.
+_SWAMPED_BELOW = 0.01  # A normal covariate has a `_detail` of 0.08.
 _ROWS_PER_TERM, _ROWS_PER_HINGE = 10, 100
 
 
@@ -61,15 +61,14 @@ class Bends(NamedTuple):
         factored = linear.shape[1] + count
         combinations = np.hstack([linear, given.solver.residuals(outcomes)]).T
         narrow = partial(_narrow, combinations, count, factored)
-        rows = given.rows.derived(narrow, factored + len(none), factored)
-        edges = [1 + count, factored - count, factored]
-        first, arms, squares, left = np.split(np.eye(len(rows.names)), edges, axis=1)
-        bend = _bend(rows, first[:, 1:], squares)
-        straight = columns[bend < _STRAIGHT]
+        rows = given.rows.derived(narrow, factored + count + len(none), factored)
+        edges = [1 + count, factored - count, factored, factored + count]
+        first, arms, squares, near, left = np.split(np.eye(len(rows.names)), edges, axis=1)
+        straight = columns[_bend(rows, first[:, 1:], squares) < _STRAIGHT]
         if len(straight) and len(dummies := straight[_two_valued(given.design.raw.rows, straight)]):
             return cls.find(given, np.setdiff1d(columns, dummies), outcomes)
-        left_over = np.minimum(rows.means @ squares / _SWAMPED_BELOW, bend / _CLUMPED_BELOW)
-        swamped = np.argsort(left_over)[: min(np.sum(left_over < 1), _MOST_PROFILES)]
+        detail = _detail(rows, first[:, 1:], squares, near)
+        swamped = np.argsort(detail)[: min(np.sum(detail < _SWAMPED_BELOW), _MOST_SWAMPED)]
         squares = residuals(rows, first, squares)
 
         def differ(part: Floats, below: float) -> bool:
@@ -91,7 +90,8 @@ class Bends(NamedTuple):
     def profiled(self, given: EffectRegression, outcome: Floats) -> "Bends":
         """Find the profiles for an outcome (K, 1)."""
         chosen = zip(self.columns[self.uneven], self.standardised.T[self.uneven], strict=True)
-        return self._replace(profiles=[Profile.of(given, *own, outcome) for own in chosen])
+        calls = [partial(Profile.of, given, *own, outcome) for own in chosen]
+        return self._replace(profiles=in_step(calls, given.rows.parts.lazy))
 
     @property
     def without_squares(self) -> "Bends | None":
@@ -107,6 +107,11 @@ class Bends(NamedTuple):
     def stepped(self) -> list[int]:
         """The columns along which the chance plainly jumps."""
         return [profile.column for profile in self.profiles if profile.plainly]
+
+    @property
+    def coded(self) -> Positions:
+        """The columns whose far codes hide that the arms differ."""
+        return np.array([profile.column for profile in self.profiles if profile.coded], dtype=int)
 
     @property
     def curved(self) -> Positions:
@@ -156,6 +161,19 @@ def _bend(rows: Rows, covariates: Floats, squares: Floats) -> Floats:
     return np.sum((curved - slopes * z) ** 2, axis=0) / rows.total_weight
 
 
+def _detail(rows: Rows, covariates: Floats, squares: Floats, near: Floats) -> Floats:
+    """Give the variance of min(z^2, 1) that each covariate z and its square leave, (m,).
+
+    Next to none is left if outliers or far codes squeeze the other values into a clump, where
+    neither term can see an imbalance.
+    """
+    each = np.stack([covariates, squares, near]).transpose(2, 1, 0)
+    product = rows.cross_product / rows.total_weight - np.outer(rows.means, rows.means)
+    covariances = each.swapaxes(1, 2) @ product @ each
+    slopes = np.linalg.pinv(covariances[:, :2, :2], 1e-10, hermitian=True) @ covariances[:, :2, 2:]
+    return covariances[:, 2, 2] - (covariances[:, 2:, :2] @ slopes).ravel()
+
+
 def _two_valued(rows: Rows, columns: Positions) -> Mask:
     """Pass over the rows to say which columns have no value between their least and greatest."""
     (low, high), product = rows.extremes(columns), rows.cross_product
@@ -171,7 +189,7 @@ def _most_uneven(given: EffectRegression, columns: Positions) -> Positions:
     left, arms = np.split(rows.factor @ given.within_strata(both), [len(columns)], axis=1)
     explained = np.sum((np.linalg.qr(arms)[0].T @ left) ** 2, axis=0) / np.sum(left**2, axis=0)
     uneven = tail(rows.nobs * explained, arms.shape[1], np.inf) < VARY_BELOW / len(columns)
-    return np.argsort(-explained)[: min(uneven.sum(), _MOST_PROFILES)]
+    return np.argsort(-explained)[: min(uneven.sum(), _MOST_UNEVEN)]
 
 
 def _squares(standardised: Floats, root: Floats) -> Floats:
@@ -191,8 +209,8 @@ def _curved(bends: Bends, hinged: list[Profile], block: Block) -> Floats:
 
 
 def _narrow(linear: Floats, count: int, factored: int, block: Block) -> Floats:
-    """Give the constant, `count` covariates and the arms, then the squares, then the outcomes."""
+    """Give the constant, `count` covariates z and the arms; squares; min(z^2, 1); the outcomes."""
     values, end = linear @ block.values, factored - count
-    return np.vstack(
-        [values[:end], _squares(values[1 : 1 + count], values[CONSTANT]), values[end:]]
-    )
+    root = values[CONSTANT]
+    squares = _squares(values[1 : 1 + count], root)
+    return np.vstack([values[:end], squares, np.minimum(squares, root), values[end:]])

@@ -9,9 +9,11 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.association import PLAIN_BELOW
 from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Stage, stack
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
+from proxsurr.estimators.bends import Bends
 from proxsurr.estimators.chances import Chances
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.imbalance import Imbalance, arms_differ_by_stratum
@@ -46,10 +48,8 @@ def interacted_regression(
         theirs = effects_on(outcome, given, second)
         sizes = np.abs(theirs.values - ours.values) / (ours.errors + 1e-300)
         if refuse and found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS:
-            curved = given.rows.named(found.bends.curved) if found.bends else []
-            _check_gap(
-                given, effects_on(outcome, given, _narrowed(second, given)), theirs, sizes, curved
-            )
+            narrow = effects_on(outcome, given, _narrowed(second, given))
+            _check_gap(given, narrow, theirs, sizes, found.bends)
         if not (variance.corrected and (found.vary or sizes.max() > _GAP_OVER_ERRORS)):
             return None
         if needed:
@@ -95,7 +95,7 @@ def _narrowed(second: EffectRegression, given: EffectRegression) -> EffectRegres
 
 
 def _check_gap(
-    additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats, curved: list[str]
+    additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats, bends: Bends | None
 ) -> None:
     """Refuse additive effects that plainly differ from the interacted, by `sizes` of their SEs."""
     differences = stack([ours, theirs]).combine(np.kron([-1, 1], np.eye(len(sizes))))
@@ -104,24 +104,33 @@ def _check_gap(
     if plain.any():
         worst = np.argmax(sizes * plain)
         meant = "effect on the treated" if additive.estimand == "att" else "effect"
-        cause = "the chance of treatment and the effect both vary with the covariates"
-        remedy = (
-            'interact the treatment A with those covariates X, as in effect="A * (X)", or '
-            '"A * C(x)" for strata. For small strata, interact it with whatever set their chances'
-        )
-        if curved:
-            cause = f"the chance of treatment is curved in {listing(curved)}, as the outcome may be"
-            x = curved[0]
-            remedy = (
-                f"keep the terms of effect=, add the one that set the chance, such as I({x} > 0), "
-                f"np.log({x}) or I({x}**2), and interact the treatment with them all"
-            )
+        cause, remedy = _cause_and_remedy(additive.rows, bends)
         raise ProxsurrError(
             f"In {additive.rows.label}, {cause}, so the additive regression's "
             f"{ours.values[worst]:.4g} is not the average {meant}, which is about "
             f"{theirs.values[worst]:.4g}. For the average, {remedy}. For the additive "
             'coefficient as it is, pass estimand="regression".'
         )
+
+
+def _cause_and_remedy(rows: Rows, bends: Bends | None) -> tuple[str, str]:
+    if bends and (coded := rows.named(bends.coded)):
+        return (
+            f"the arms differ on {listing(coded)}, whose slope rests on values far from all others",
+            "set any codes for a missing value to NaN, or give such values a dummy of their own",
+        )
+    if bends and (curved := rows.named(bends.curved)):
+        x = curved[0]
+        return (
+            f"the chance of treatment is curved in {listing(curved)}, as the outcome may be",
+            f"keep the terms of effect=, add the one that set the chance, such as I({x} > 0), "
+            f"np.log({x}) or I({x}**2), and interact the treatment with them all",
+        )
+    return (
+        "the chance of treatment and the effect both vary with the covariates",
+        'interact the treatment A with those covariates X, as in effect="A * (X)", or "A * C(x)" '
+        "for strata. For small strata, interact it with whatever set their chances",
+    )
 
 
 def _with_interactions(

@@ -24,6 +24,8 @@ _SKEWED = 2  # The outer knots' distances from the median, over one another.
 _SWAMPED = 2  # Their distance apart, which is 3.5 for a normal z, if outliers set the scale.
 _ZOOMED_SD = 0.2  # Small enough that the covariate still counts as swamped.
 _CLUMP_BINS, _EMPTY_BINS, _MOST_CODES = 5, 30, 4
+_FAR = 3  # A gap of so many times the range of the other values sets a code apart.
+_EVERYWHERE = -np.inf, np.inf
 _ROUNDING = 1e-12
 _MOST_STEPS = 3
 _JUMP_BELOW = 0.002  # The best of all steps gets this low by chance in about 5% of samples.
@@ -34,7 +36,9 @@ class Profile(NamedTuple):
 
     `knots` are the values of z at five quantiles. If z is skewed or has outliers, `scores` are the
     standard normal's values at the same quantiles, and the line through those points is a term
-    that makes z about normal: for a lognormal covariate, it follows the logarithm.
+    that makes z about normal: for a lognormal covariate, it follows the logarithm. Values outside
+    `ordinary` are far from all others, as codes for a missing value are. They count in no
+    quantile, and have the score zero.
 
     Each of the `steps` is a threshold t, for the term 1(z > t). `plainly` says that the arms
     differ on one of those beyond doubt.
@@ -45,6 +49,7 @@ class Profile(NamedTuple):
     knots: Floats
     scores: Floats
     steps: Floats
+    ordinary: tuple[float, float]
     plainly: bool = False
 
     @classmethod
@@ -71,7 +76,10 @@ class Profile(NamedTuple):
         in_chance = _jumps(weights, smooth, of_arms, [], _MOST_STEPS)
         jumps = np.array(_jumps(weights, smooth, of_outcome, in_chance, 1), dtype=int)
         steps = _UNIT * _BINS.values((filled[jumps] + filled[jumps + 1]) / 2)
-        found = cls(column, standardised, *_knots_and_scores(weights, z), steps)
+        used, ordinary = _without_codes(weights, z)
+        found = cls(
+            column, standardised, *_knots_and_scores(weights[used], z[used]), steps, ordinary
+        )
         levels = [_JUMP_BELOW if jump in in_chance else VARY_BELOW for jump in jumps]
         return found._confirmed(given, beyond, levels) if found.width else found
 
@@ -81,6 +89,11 @@ class Profile(NamedTuple):
         return len(self.scores) > 0
 
     @property
+    def coded(self) -> bool:
+        """Whether the arms differ along values that far codes hide."""
+        return self.width > 0 and self.ordinary != _EVERYWHERE
+
+    @property
     def width(self) -> int:
         """The number of its `terms`."""
         return self.skewed + len(self.steps)
@@ -88,7 +101,9 @@ class Profile(NamedTuple):
     def terms(self, values: Floats) -> Floats:
         """Give a block's score, if it is skewed, and then whether it is past each step."""
         z = self.standardised @ values / values[CONSTANT]
-        score = [np.interp(z, self.knots, self.scores)] if self.skewed else []
+        low, high = self.ordinary
+        inside = (low < z) & (z < high)
+        score = [np.interp(z, self.knots, self.scores) * inside] if self.skewed else []
         return np.vstack([*score, z > self.steps[:, None]]) * values[CONSTANT]
 
     def _confirmed(self, given: EffectRegression, beyond: Floats, levels: list[float]) -> "Profile":
@@ -143,6 +158,18 @@ def _knots_and_scores(weights: Floats, z: Floats) -> tuple[Floats, Floats]:
     at = np.unique(at)
     scores = scipy.special.ndtri(reached[at] - weights[at] / weights.sum() / 2)
     return z[at], scores if skewed else scores[:0]
+
+
+def _without_codes(weights: Floats, z: Floats) -> tuple[slice, tuple[float, float]]:
+    """Give the bins less the few at either end that are far from all others, and a range of z."""
+    ends = min(_MOST_CODES, (len(z) - 2) // 2)
+    reach = _FAR * (z[-1 - ends] - z[ends])
+    far = np.flatnonzero(np.diff(z) > reach)
+    first, last = 1 + far[far < ends].max(initial=-1), far[far > ends].min(initial=len(z) - 1)
+    # Zeros far below all other values are no code, if they are most of the rows.
+    if weights[first : last + 1].sum() <= weights.sum() / 2 or not 2 <= last - first < len(z) - 1:
+        return slice(None), _EVERYWHERE
+    return slice(first, last + 1), (z[first] - reach / 2, z[last] + reach / 2)
 
 
 def _smooth_terms(weights: Floats, z: Floats, members: Floats) -> Floats:

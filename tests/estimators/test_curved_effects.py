@@ -1,5 +1,6 @@
 """The default interval where the chance of treatment is not linear in X."""
 
+import re
 from functools import partial
 
 import dask.dataframe as dd
@@ -219,9 +220,25 @@ def test_a_far_outlier_hides_no_imbalance(code, rows):
     try:
         low, high = dense.experiment_alone(frame, "A + X").fit().conf_int().loc["A"]
     except ps.ProxsurrError as error:
-        assert "curved in 'X'" in str(error)
+        assert "'X', whose slope rests on values far from all others" in str(error)
     else:
         assert low < 1 < high
+
+
+@pytest.mark.parametrize("codes", [(999, -999), (999, -9999), (999, 99_999_999), (99, -99)])
+def test_two_far_codes_hide_no_imbalance(codes):
+    """The estimate is near 1.7. The rows with a code are not confounded."""
+    rng = np.random.default_rng(0)
+    x, noise, others = rng.standard_normal((3, 20_000))
+    coded = np.select([x.argsort() < 2000, x.argsort() < 3000], codes, x)
+    a = 1 * (rng.logistic(size=20_000) < x * (coded == x))
+    frame = pd.DataFrame({"A": a, "X": coded, "Y": a + x + noise})
+    frame = frame.assign(
+        **{f"V{k}": np.where(others > k / 2, 1e8, rng.random(20_000)) for k in (2, 3, 4)}
+    )
+    with pytest.raises(ps.ProxsurrError, match=r"'X'.* far from all others") as error:
+        dense.experiment_alone(frame, "A + V2 + V3 + V4 + X").fit()
+    assert abs(float(re.search(r"about (.*?)\. ", str(error.value))[1]) - 1) < 0.06
 
 
 def test_a_code_in_randomised_strata_leaves_the_interval_short():

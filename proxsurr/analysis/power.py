@@ -24,6 +24,7 @@ from proxsurr.core.estimate import critical_value
 from proxsurr.core.regression import residuals
 from proxsurr.core.rounding import negligible
 from proxsurr.core.sandwich import welch
+from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import Bridge
 from proxsurr.estimators.effect import EffectRegression
@@ -32,7 +33,35 @@ from proxsurr.formula.design import Design
 
 _BINS = AsinhBins(width=0.05, per_side=150)
 _MANY = 1e16  # With so many rows, the normal formula holds.
+_QUANTILES = (np.arange(50) + 0.5) / 50
 _CLEAR_EFFECT = 2  # With a smaller t, the direction of a pilot's effect is mostly noise.
+
+
+class GapNoise(NamedTuple):
+    """What the noise in an experiment's gaps does to the index's part of its variance.
+
+    For an estimate that is off by x, that part is (r d + along x + across e z)^2 + rest e^2, where
+    z is standard normal and e the experiment's own error. It matters if the index is weak.
+    """
+
+    along: float
+    across: float
+    rest: float
+
+    @classmethod
+    def of(cls, covariance: Floats, gaps: Floats, left: Floats, relative: float) -> GapNoise:
+        """Take the bridge's `covariance` (k, k), which is scaled to r along some `gaps` (k,).
+
+        `left` (any, k + 1) is a factor of the terms and then the index, beyond the covariates.
+        """
+        if not relative > 0:
+            return cls(0, 0, 0)
+        scaled = covariance * relative**2 / (gaps @ covariance @ gaps)
+        terms, index = np.split(left / np.linalg.norm(left[:, -1]), [-1], axis=1)
+        moved = terms @ scaled @ gaps / relative
+        along = float(moved @ index[:, 0])
+        rest = np.sum(terms @ scaled * terms) - moved @ moved
+        return cls(along, float(np.linalg.norm(moved - along * index[:, 0])), max(rest, 0))
 
 
 class Pilot(NamedTuple):
@@ -49,6 +78,7 @@ class Pilot(NamedTuple):
     relative_noise: float
     df: float
     from_arms: bool
+    gap_noise: GapNoise
 
 
 @dataclass(frozen=True)
@@ -71,14 +101,13 @@ class PlannedExperiment:
         )
 
     def power(self, effect: float, rows: float) -> float:
-        """Give the chance of a rejection, over the errors of the experiment and of the index.
+        """Give the chance of a rejection with this index, over the experiment's error.
 
-        The variance v that the floors add to the index comes from rare rows. So the index is mostly
-        too flat, by exp(-v / 2): the median of a lognormal with mean one.
+        The index's scale is off by a factor with mean one and the variance r^2. The plan takes its
+        median, exp(-r^2 / 2) if it is lognormal. Averaging over that factor would count it twice,
+        since the pilot's noise is measured on the same index.
         """
-        noise = self.pilot.relative_noise
-        typical = effect * np.exp((noise**2 - self.pilot.relative_error**2) / 2)
-        return self._power(typical, noise * abs(typical), rows)
+        return self._power(effect * np.exp(-(self.pilot.relative_error**2) / 2), rows)
 
     def power_range(self, effect: float, rows: float) -> tuple[float, float]:
         """Give the power if the effect over the noise is two standard errors lower, or higher.
@@ -87,7 +116,7 @@ class PlannedExperiment:
         """
         of_pilot = (self.pilot.control.relative_error + self.pilot.treated.relative_error) / 2
         margin = 2 * np.hypot(self.pilot.relative_noise, of_pilot)
-        found = [self._power(effect * np.exp(side), 0, rows) for side in (-margin, margin)]
+        found = [self._power(effect * np.exp(side), rows) for side in (-margin, margin)]
         found.append(self.power(effect, rows))
         return min(found), max(found)
 
@@ -119,35 +148,41 @@ class PlannedExperiment:
             low, high = max(low / 2, fewest), low
         return float(np.ceil(scipy.optimize.brentq(excess, low, high, xtol=1e-3)))
 
-    def _power(self, effect: float, of_index: float, rows: float) -> float:
+    def _power(self, effect: float, rows: float) -> float:
         """Interpolate between the rehearsals at two sizes, so that their noise makes no jumps."""
         doublings, share = divmod(np.log2(rows), 1)
         if self._rehearsal(2**doublings) is None:
-            return self._rejects(effect, of_index, rows, 2**doublings)
-        below, above = (
-            self._rejects(effect, of_index, rows, 2 ** (doublings + step)) for step in (0, 1)
-        )
+            return self._rejects(effect, rows, 2**doublings)
+        below, above = (self._rejects(effect, rows, 2 ** (doublings + step)) for step in (0, 1))
         return float(below + share * (above - below))
 
-    def _rejects(self, effect: float, of_index: float, rows: float, rehearsed: float) -> float:
-        """Give the power with the tails of so many `rehearsed` rows, and the index's noise.
+    def _rejects(self, effect: float, rows: float, rehearsed: float) -> float:
+        """Give the power with the tails of so many `rehearsed` rows.
 
-        The standard error grows with the estimate, which must so exceed c e / sqrt(1 - (c r)^2),
-        for the critical value c and the experiment's error e.
+        The standard error grows with the estimate t. For the critical value c, the test rejects
+        where t^2 > c^2 (v + (m + along t)^2), with v and m the parts that do not.
         """
-        draws, relative = self._rehearsal(rehearsed), self.pilot.relative_error
-        own = self.experiment_error(rows)
-        spread = np.hypot(own, of_index)
+        draws, (along, across, rest) = self._rehearsal(rehearsed), self.pilot.gap_noise
+        own = spread = self.experiment_error(rows)
         if draws is None:
             draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]), np.zeros((2, 1)))
         else:  # A trace of noise keeps the power continuous in the effect.
-            draws, spread = draws.scaled(own**2), max(of_index, spread / 100)
-        critical = self._critical(draws, effect)
+            draws, spread = draws.scaled(own**2), own / 100
+        critical, sides = self._critical(draws, effect), np.array([[1], [-1]])
+        normal = np.resize(scipy.special.ndtri(_QUANTILES), max(len(draws.errors), len(_QUANTILES)))
+        m = sides * ((self.pilot.relative_error - along) * effect + across * own * normal)
         # A positive estimate is tested against a null below it, and a negative one the reverse.
-        variances = draws.variances + draws.skews
-        needed = critical * np.sqrt(ratio(variances, 1 - (critical * relative) ** 2, np.inf))
-        estimates = np.outer([1, -1], effect + draws.errors)
-        return float(scipy.special.ndtr((estimates - needed) / spread).sum(axis=0).mean())
+        v = draws.variances + draws.skews + rest * own**2
+        with np.errstate(invalid="ignore"):  # Without a root, no estimate is large enough.
+            root = np.sqrt(m**2 + (1 - (critical * along) ** 2) * v)
+        ends = (
+            ratio(critical * (v + m**2), side * root - critical * along * m, np.inf)
+            for side in (1, -1)
+        )
+        least, most = (
+            scipy.special.ndtr((sides * (effect + draws.errors) - end) / spread) for end in ends
+        )
+        return float((least - most).sum(axis=0).mean())
 
     def _critical(self, draws: Rehearsal, effect: float) -> Floats:
         """Give c, with the degrees of freedom of both samples at an estimate of this size."""
@@ -204,10 +239,14 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None) -> Pilot:
         from_arms = bool(abs(gaps[-1]) >= _CLEAR_EFFECT * np.sqrt(variances @ (1 / counts)))
     if not from_arms:
         gaps = _natural_gaps(bridge, design, moved)
-    effect = bridge.variance.estimate(bridge.coefficients.combine(gaps[None, :-1] / gaps[-1]))
+    gaps = gaps[:-1] / gaps[-1]
+    effect = bridge.variance.estimate(bridge.coefficients.combine(gaps[None]))
     error, raised = effect.errors[0], effect.sandwich.raised[0] if effect.sandwich else 0
     noise = np.sqrt(max(error**2 - raised, 0))
-    return Pilot(spreads[0], spreads[-1], error, noise, effect.dfs[0], from_arms)
+    # The floors differ by direction, so only the plain covariance is one matrix for all.
+    plain = Variance("HC0").estimate(bridge.coefficients).covariance
+    of_gaps = GapNoise.of(plain, gaps, rows.factor @ residuals(rows, covariates, moved), error)
+    return Pilot(spreads[0], spreads[-1], error, noise, effect.dfs[0], from_arms, of_gaps)
 
 
 def _natural_gaps(bridge: Bridge, design: Design, moved: Floats) -> Floats:

@@ -79,11 +79,30 @@ def test_power_is_the_chance_that_an_estimate_exceeds_its_own_margin():
     plan = index_of("Y ~ S", observational=history[:12], cov_type="HC0").power(
         pilot, 0.5, 1000, alpha=0.1
     )
-    estimates = stats.norm.ppf((np.arange(10**5) + 0.5) / 10**5, 0.5, plan.se)
-    errors = np.sqrt(plan.se**2 - plan.floor**2 + (plan.floor * estimates / 0.5) ** 2)
+    relative, own = plan.floor / 0.5, np.sqrt(plan.se**2 - plan.floor**2)
+    typical = 0.5 / stats.lognorm(relative).mean()
+    estimates = stats.norm.ppf((np.arange(10**5) + 0.5) / 10**5, typical, own)
+    errors = np.hypot(own, relative * estimates)
     assert plan.floor > 0.3 * plan.se
     assert plan.power == pytest.approx(np.mean(abs(estimates) > 1.644854 * errors), abs=1e-4)
     assert index.power(pilot, 0).power == pytest.approx(0.05, abs=0.001)
+
+
+@pytest.mark.parametrize(("records", "effect"), [(9, 1), (15, 1), (25, 1), (60, 1)])
+def test_noise_in_the_gaps_moves_a_weak_index_s_standard_error(records, effect):
+    """The gaps between the arms are drawn, and each gets the test that its own gaps give."""
+    terms, formula = ["S", "X", "W", "Z"], "V ~ S + X + W + Z"
+    weak = smf.ols(formula, history[:records]).fit(cov_type="HC0")
+    plan = index_of(formula, observational=history[:records], cov_type="HC0").power(
+        pilot, effect, 100
+    )
+    slopes, spread = weak.params[terms].to_numpy(), pilot[terms].cov().to_numpy()
+    typical = effect / stats.lognorm(plan.floor / effect).mean()
+    centre = typical * spread @ slopes / (slopes @ spread @ slopes)
+    gaps = np.random.default_rng(0).multivariate_normal(centre, spread / 25, 200_000)
+    of_index = np.sum(gaps @ weak.cov_params().loc[terms, terms].to_numpy() * gaps, axis=1)
+    rejects = (gaps @ slopes) ** 2 > 1.96**2 * (slopes @ spread @ slopes / 25 + of_index)
+    assert plan.power == pytest.approx(rejects.mean(), abs=0.01)
 
 
 def test_an_index_with_few_degrees_of_freedom_needs_a_larger_estimate():
@@ -167,9 +186,7 @@ def test_an_index_widened_for_long_tails_raises_the_margin_and_is_mostly_too_fla
     assert plan.floor > 1.2 * noise
     own = np.sqrt(plan.se**2 - plan.floor**2)
     needed = 1.959964 * own / np.sqrt(1 - (1.959964 * plan.floor) ** 2)
-    shape = np.sqrt(plan.floor**2 - noise**2)
-    typical = 1 / stats.lognorm(shape).mean()
-    expected = stats.norm.sf(needed, typical, np.hypot(own, noise * typical))
+    expected = stats.norm.sf(needed, 1 / stats.lognorm(plan.floor).mean(), own)
     assert plan.power == pytest.approx(expected, abs=0.003)
 
 

@@ -10,6 +10,7 @@ from proxsurr.core.ratios import ratios
 from proxsurr.core.stage import Stage, each
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.estimand import covered_regressions
 from proxsurr.estimators.index_effects import estimate_effects
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.formula.frames import check_column_name
@@ -46,7 +47,10 @@ def complier_effects(fit: LinearFit, took_up: str) -> tuple[Inference, Estimate,
             f"In {sample.label}, an arm has no effect at all on {took_up!r}, so it has no "
             "compliers. Name the column that says who took the treatment up."
         )
-    both = effects.default_inference([partial(_take_up_and_index, r) for r in effects.regressions])
+    take_up = effects.design.combination("outcome")
+    _, *others = covered_regressions(regression, take_up, variance, f"on {took_up!r}")
+    regressions = [*effects.regressions, *others]
+    both = effects.default_inference([partial(_take_up_and_index, r) for r in regressions])
     fieller = variance.weak_robust or bool(both.tests)
     return ratios(both, np.arange(count), fieller), both.estimate.take(slice(count)), sample.nobs
 

@@ -20,8 +20,7 @@ from proxsurr.core.ratios import ratios
 from proxsurr.core.stage import Stage, each
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.estimand import effects_on, interacted_regression
-from proxsurr.estimators.imbalance import imbalances
+from proxsurr.estimators.estimand import covered_regressions
 from proxsurr.estimators.levels import LevelValues
 from proxsurr.estimators.linear import LinearFit
 
@@ -57,7 +56,10 @@ class _Trimmer:
         self._weights, self._estimand = self._design.matrix.weights[self._used], experiment.estimand
         self._terms = np.pad(seen.matrix.values[seen["shared", "proxies"]].T, ((0, 0), (0, 1)))
         self._intercept = np.flatnonzero(seen["shared", "proxies"] == CONSTANT)
-        self._values = LevelValues(bridge, seen.rows, _PURPOSE) if bridge.absorbed else None
+        # Less a value that is fixed before treatment, the index has the same effect. Levels that
+        # the arms are not compared within would only add noise, which the estimate does not have.
+        compared = {*sample.source.absorb, *experiment.effect.columns}.intersection(bridge.absorbed)
+        self._values = LevelValues(bridge, seen.rows, _PURPOSE) if compared else None
         if self._values is not None:
             assert seen.matrix.levels is not None
             self._levels = seen.matrix.levels[self._values.category]
@@ -71,6 +73,7 @@ class _Trimmer:
         self._coefficients = np.r_[bridge.coefficients.values, 1]
         retention = EffectRegression(self._design, self._estimand, strict=False)
         self._retention = retention.loadings(retention.design["outcome"])[:, 0]
+        self._loadings = retention.rows.values(retention.representers)[self._used]
 
     def bound(self, arm: int, lower: bool) -> Inference:
         """Estimate one bound on an arm's effect."""
@@ -79,7 +82,10 @@ class _Trimmer:
         from_above = lower == (trimmed == arm)
         index = self._terms @ self._coefficients
         sign, own = 1 if from_above else -1, self._arm == trimmed
-        cutoff = sign * _quantile(sign * index[own], self._weights[own], 1 - excess)
+        # Where chances vary, the regression weights the arm's rows as the other arm is spread.
+        loadings = self._loadings[own, arm - 1] * (1 if trimmed else -1)
+        weights = self._weights[own] * np.maximum(loadings, 0)
+        cutoff = sign * _quantile(sign * index[own], weights, 1 - excess)
         kept = ~own | (sign * (index - cutoff) <= 0)
         columns = np.zeros((len(self._used), self._terms.shape[1]))
         columns[self._used] = (self._terms - self._terms_at(index, cutoff)) * kept[:, None]
@@ -92,15 +98,9 @@ class _Trimmer:
             ].T
         design = self._design.extended(columns)
         regression = EffectRegression(design.recast(shared=design["added"]), self._estimand, False)
-        regressions, variance = [regression], effects.variance
         outcome = regression.rows.combination(regression.index, self._coefficients[:, None])
-        (found,) = imbalances(regression, outcome, variance)
-        effects_of = partial(effects_on, outcome, regression)
-        interacted = interacted_regression(
-            regression, found, outcome, variance, effects_of, refuse=False
-        )
-        if interacted is not None:
-            regressions.append(interacted)
+        variance = effects.variance
+        regressions = covered_regressions(regression, outcome, variance, refuse_on=None)
         both = effects.default_inference(
             [partial(_share_and_effect, r, arm, trimmed) for r in regressions]
         )

@@ -46,8 +46,8 @@ class SeenOutcomeResults(ArmResults[SeenOutcomes]):
         Returns
         -------
         HypothesisTest
-            Its `table` has the effect on the outcome minus that on the index, with the bridge's
-            error, and by default a test that survives weak proxies.
+            Its `table` has the effect on the outcome minus the index in the rows seen, with the
+            bridge's error, and by default a test that survives weak proxies.
         """
         return HypothesisTest(self._index_test)
 

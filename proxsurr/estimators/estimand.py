@@ -16,7 +16,7 @@ from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.bends import Bends
 from proxsurr.estimators.chances import Chances
 from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.imbalance import Imbalance, arms_differ_by_stratum
+from proxsurr.estimators.imbalance import Imbalance, arms_differ_by_stratum, imbalances
 
 # Where the arms differ on the covariates, or the two estimates do, the interval covers both.
 # Where both differ plainly, no interval around the additive estimate would be of use.
@@ -25,13 +25,25 @@ _LONGEST = 3
 _UNITS_PER_TERM, _FEW_TERMS, _MOST_TERMS = 5, 12, 400
 
 
+def covered_regressions(
+    given: EffectRegression, outcome: Floats, variance: Variance, refuse_on: str | None
+) -> list[EffectRegression]:
+    """Give the regressions whose estimates an interval must cover, for any outcome (K, 1)."""
+    if given.solver.fits_exactly(outcome).all():
+        return [given]
+    (found,) = imbalances(given, outcome, variance)
+    effects_of = partial(_effects_on, outcome, given)
+    second = interacted_regression(given, found, outcome, variance, effects_of, refuse_on)
+    return [given] if second is None else [given, second]
+
+
 def interacted_regression(
     given: EffectRegression,
     found: Imbalance | None,
     outcome: Floats,
     variance: Variance,
     effects_of: Callable[[EffectRegression], Stage],
-    refuse: bool = True,
+    refuse_on: str | None = "",
 ) -> EffectRegression | None:
     """Give a regression for the average effect, if the interval must cover its estimate too.
 
@@ -39,17 +51,19 @@ def interacted_regression(
     average effect only if the chances, or the effects, do not vary with the covariates. Where the
     chances do vary, any regression also errs by the curvature that it lacks. `effects_of` gives
     any regression's effects on the `outcome` (K, 1), with their error. A conventional `variance` is
-    never widened, but under it too a plain gap is an error, if we are to `refuse` it.
+    never widened, but under it too a plain gap is an error, whose message names the effect with
+    `refuse_on`, unless that is None.
     """
     if found is None:
         return None
     ours = variance.estimate(effects_of(given))
     for second, needed in _second_regressions(given, found):
-        theirs = effects_on(outcome, given, second)
+        theirs = _effects_on(outcome, given, second)
         sizes = np.abs(theirs.values - ours.values) / (ours.errors + 1e-300)
-        if refuse and found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS:
-            narrow = effects_on(outcome, given, _narrowed(second, given))
-            _check_gap(given, narrow, theirs, sizes, found.bends)
+        far = found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS
+        if far and refuse_on is not None:
+            narrow = _effects_on(outcome, given, _narrowed(second, given))
+            _check_gap(given, narrow, theirs, sizes, found.bends, refuse_on)
         if not (variance.corrected and (found.vary or sizes.max() > _GAP_OVER_ERRORS)):
             return None
         if needed:
@@ -79,7 +93,7 @@ def _second_regressions(
         yield bent, found.plainly or by_stratum
 
 
-def effects_on(outcome: Floats, given: EffectRegression, regression: EffectRegression) -> Stage:
+def _effects_on(outcome: Floats, given: EffectRegression, regression: EffectRegression) -> Stage:
     """Give a regression's effects on an outcome (K, 1) of the `given` one's rows."""
     count = given.rows.factored
     same = regression.rows.combination(np.arange(count), outcome[:count])
@@ -95,7 +109,12 @@ def _narrowed(second: EffectRegression, given: EffectRegression) -> EffectRegres
 
 
 def _check_gap(
-    additive: EffectRegression, ours: Stage, theirs: Stage, sizes: Floats, bends: Bends | None
+    additive: EffectRegression,
+    ours: Stage,
+    theirs: Stage,
+    sizes: Floats,
+    bends: Bends | None,
+    on: str,
 ) -> None:
     """Refuse additive effects that plainly differ from the interacted, by `sizes` of their SEs."""
     differences = stack([ours, theirs]).combine(np.kron([-1, 1], np.eye(len(sizes))))
@@ -103,7 +122,9 @@ def _check_gap(
     plain = (pvalues < PLAIN_BELOW) & (sizes > _PLAIN_OVER_ERRORS)
     if plain.any():
         worst = np.argmax(sizes * plain)
-        meant = "effect on the treated" if additive.estimand == "att" else "effect"
+        meant = f"effect {on}" if on else "effect"
+        if additive.estimand == "att":
+            meant += " among the treated" if on else " on the treated"
         cause, remedy = _cause_and_remedy(additive.rows, bends)
         raise ProxsurrError(
             f"In {additive.rows.label}, {cause}, so the additive regression's "

@@ -18,8 +18,9 @@ from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Stage, each
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.estimand import covered_regressions
 from proxsurr.estimators.index_effects import estimate_effects
-from proxsurr.estimators.index_values import index_combination
+from proxsurr.estimators.index_values import index_combination, with_index
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.nuisance.response import FittedResponse, Response
@@ -48,23 +49,24 @@ class SeenOutcomes:
         design = experiment.design(**options.parts(experiment.sample))
         variance = replace(fit.effects.variance, linked=True)
         self.effects = estimate_effects(fit.effects.bridge, design, experiment.estimand, variance)
-        self._matrix = design.loaded(_PURPOSE).matrix
+        loaded = design.loaded(_PURPOSE)
+        self._matrix = loaded.matrix
         is_seen = seen.sample.mask[experiment.sample.mask]
         # A level's own mean needs many rows seen, or it follows their noise and undoes the weights.
         self._most_levels = min(2 * np.sqrt(is_seen.sum()), _MOST_DUMMY_CELLS / len(is_seen))
         self._dummies = self._absorbed_dummies()
         self.response = self._fit_response(design, options, is_seen)
+        self._covered = [*self.effects.regressions, *self._for_the_average(loaded)]
 
     def estimate(self) -> Inference:
         """Give the control mean and the effects. The index is held fixed, as any would do."""
         variance = self.effects.variance
-        estimates = [variance.estimate(self._on_outcome(r)) for r in self.effects.regressions]
-        return Inference.covering(estimates)
+        return Inference.covering([variance.estimate(self._on_outcome(r)) for r in self._covered])
 
     def index_error(self) -> Inference:
         """Give the effects on Y minus the index, with the bridge's error."""
         return self.effects.default_inference(
-            [partial(self._on_residual, r) for r in self.effects.regressions]
+            [partial(self._on_residual, r) for r in self._covered]
         )
 
     def _fit_response(self, design: Design, options: Response, is_seen: Mask) -> FittedResponse:
@@ -86,6 +88,31 @@ class SeenOutcomes:
         arm = arms.codes(sample.in_memory(_PURPOSE))
         response.check_reaches_all(matrix, np.union1d(columns, strata), arms, arm)
         return response
+
+    def _for_the_average(self, loaded: Design) -> list[EffectRegression]:
+        """Check the regression on m + (R / r)(Y - m), whose effect varies as Y's does."""
+        given, bridge, seen = self.effects.regression, self.effects.bridge, self.response.seen
+        rows, index = given.rows, index_combination(given.design, bridge.coefficients.values)
+        if rows.absorbed is None and (given.covariates == CONSTANT).all():
+            return []
+        varying = np.setdiff1d(given.design["effect"], rows.strata)
+        columns = np.hstack(
+            [rows.constant, rows.raw(np.hstack([rows.combination(varying), index]))]
+        )
+        terms, inverse = (
+            rows.values(columns @ orthonormal(rows, columns)),
+            self.response.inverse[seen, None],
+        )
+        roots = np.sqrt(self._matrix.weights[seen, None] * inverse)
+        filled = terms @ np.linalg.lstsq(terms[seen] * roots, self._outcome * roots, rcond=None)[0]
+        filled[seen] += inverse * (self._outcome - filled[seen])
+        design = loaded.extended(filled)
+        design = with_index(
+            design.recast(outcome=design["added"]), bridge.family, bridge.coefficients.values
+        )
+        regression = EffectRegression(design, given.estimand)
+        outcome, variance = regression.design.combination("outcome"), self.effects.variance
+        return covered_regressions(regression, outcome, variance, "on the outcome")[1:]
 
     def _on_outcome(self, regression: EffectRegression) -> Stage:
         index = index_combination(regression.design, self.effects.bridge.coefficients.values)

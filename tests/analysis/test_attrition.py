@@ -149,3 +149,27 @@ def test_lost_rows_without_a_stratum_or_cluster_do_not_pass_for_no_attrition(abs
         fit.attrition_bounds()
     never_assigned = absorbing(trial.assign(A=trial.A.mask(trial.lost == 1)), obs, absorb)
     assert np.isfinite(never_assigned.fit(groups=groups).attrition_bounds()).all(axis=None)
+
+
+def test_with_whole_schools_assigned_the_bounds_leave_out_their_values_as_the_estimate_does():
+    trial = full.assign(A=full.school.rank(method="dense") % 2)
+    fit = absorbing(trial, obs, {"observational": "school"}).fit(groups="school")
+    assert_allclose(fit.attrition_bounds().loc["A", ["lower", "upper"]], fit.params["A"])
+
+
+@pytest.mark.parametrize("options", [{"effect": "A * C(k)"}, {"absorb": {"experimental": "k"}}])
+def test_the_trimming_weights_blocks_as_the_effect_does(options):
+    rng = np.random.default_rng(0)
+    block, noise = rng.integers(2, size=50_000), rng.standard_normal(50_000)
+    a = 1 * (rng.random(50_000) < np.where(block, 0.9, 0.1))
+    s = np.where(rng.random(50_000) < 0.2 * (1 - a), np.nan, 1.5 * a + 4 * block + noise)
+    fit = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S",
+        treatment="A",
+        experimental=pd.DataFrame({"k": block, "A": a, "S": s}),
+        observational=pd.DataFrame({"S": noise, "Y": noise + 1e-3 * block}),
+        **options,
+    ).fit()
+    mixture = np.sort(4 * block + noise)
+    expected = 1.5 + np.array([mixture[:40_000].mean(), mixture[10_000:].mean()]) - mixture.mean()
+    assert_allclose(fit.attrition_bounds().loc["A", ["lower", "upper"]], expected, atol=0.06)

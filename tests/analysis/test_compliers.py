@@ -1,6 +1,7 @@
 """The effect on compliers, against 2SLS and Fieller's formula."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from dense import experiment_alone, matrix
 from linearmodels.iv import IV2SLS
@@ -89,3 +90,18 @@ def test_rows_without_take_up_are_left_out_of_both_effects():
 def test_absorbing_equals_dummies():
     built = (build(exp, obs, weights="w") for build in (absorbing, with_dummies))
     assert_same(*(each.fit(cov_type="CR1", groups="town").late("took") for each in built))
+
+
+def test_take_up_that_varies_with_the_chances_is_refused_as_an_effect_would_be():
+    """Compliers gain 0.5 / 0.69 on average, but the additive ratio is near 1.3."""
+    rng = np.random.default_rng(0)
+    x = rng.random(20_000) < 0.3
+    a, chance = 1 * (rng.random(20_000) < np.where(x, 0.5, 0.95)), np.where(x, 0.2, 0.9)
+    took = a * (rng.random(20_000) < chance)
+    frame = pd.DataFrame({"X": x, "A": a, "took": took})
+    frame["Y"] = 0.5 * took / chance + rng.standard_normal(20_000)
+    fit = experiment_alone(frame, "A + X").fit()
+    with pytest.raises(ps.ProxsurrError, match=r"average effect on 'took', which is about 0\.69"):
+        fit.late("took")
+    assert_allclose(fit.late("A").params, fit.params)
+    assert 0.5 / 0.69 in experiment_alone(frame, "A * X").fit().late("took").confidence_set()

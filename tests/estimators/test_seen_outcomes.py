@@ -359,3 +359,21 @@ def test_a_small_known_chance_is_enough_if_some_of_its_rows_are_seen(chance):
     else:
         result = built.fit(repeats=1, response_chance="p")
         assert abs(result.params.A - 1) < 3 * result.bse.A
+
+
+@pytest.mark.parametrize("options", [{"effect": "A + X"}, {"absorb": {"experimental": "X"}}])
+def test_a_direct_effect_that_varies_with_the_chances_is_refused(options):
+    """The index has one effect everywhere. That on Y averages 0.6, and additively is near -0.2."""
+    rng = np.random.default_rng(0)
+    x, (s, noise) = 1 * (rng.random(20_000) < 0.3), rng.standard_normal((2, 20_000))
+    a = 1 * (rng.random(20_000) < np.where(x, 0.5, 0.95))
+    y = np.where(rng.random(20_000) < 0.5, s + a * (1.2 - 2 * x) + noise, np.nan)
+    fit = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S",
+        treatment="A",
+        experimental=pd.DataFrame({"X": x, "A": a, "S": s + 0.2 * a, "Y": y}),
+        observational=pd.DataFrame({"S": s, "Y": s + noise}),
+        **options,
+    ).fit()
+    with pytest.raises(ps.ProxsurrError, match=r"effect on the outcome, which is about 0\.[56]"):
+        fit.with_outcomes()

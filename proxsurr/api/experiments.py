@@ -228,7 +228,7 @@ def _describe_rows(experiments: Experiments, outcomes: dict[str, int]) -> pd.Dat
         for name, arm, count in zip(arms.names, arms.levels[1:], counts[1:], strict=True):
             about = names[outcome], arm, arms.levels[0], count, counts[0], reason
             rows[f"{prefix}{name}:{label(experiments.by, group)}"] = (
-                group,
+                number % len(experiments.labels),
                 -1 if reason else number,
                 *about,
             )
@@ -241,7 +241,8 @@ def _with_groups(experiments: Experiments, table: pd.DataFrame) -> pd.DataFrame:
     names = [
         f"{name} (by)" if name in table.columns.drop("group") else name for name in experiments.by
     ]
-    groups = pd.DataFrame(table["group"].tolist(), table.index, names)
+    columns = (own[table["group"].to_numpy()] for own in experiments.label_columns)
+    groups = pd.DataFrame(dict(zip(names, columns, strict=True)), table.index)
     return pd.concat([groups, table.drop(columns="group")], axis=1)
 
 

@@ -36,7 +36,8 @@ class EffectRegression:
         self.rows, self.among = rows, treated if estimand == "att" else rows.constant
         self.index, terms = index_terms(design), design["effect"]
         self.kept, relations = find_collinear(rows, terms)
-        self.omitted = rows.named(terms[~self.kept & (design.raw["effect"] != CONSTANT)])
+        named = design.raw["effect"] != CONSTANT  # Absorbing takes the intercept unasked.
+        self.omitted = rows.named(terms[~self.kept & named])
         contrasts = np.array([rows.combination(positions) for positions in design.under])
         if strict:
             _check_arms_differ(rows, terms, rows.means @ contrasts, design.under[0] != terms)
@@ -55,8 +56,9 @@ class EffectRegression:
                 'and absorb them in the bridge alone: absorb={"observational": ...}.'
             )
         if strict and confounded.any():
+            culprits = np.array(self.omitted)[confounded[named[~self.kept]]].tolist()
             raise ProxsurrError(
-                f"In {rows.label}, {listing(np.array(self.omitted)[confounded].tolist())} in the "
+                f"In {rows.label}, {listing(culprits)} in the "
                 "effect regression is collinear with the treatment, or has a level seen in one arm "
                 "only, so the effect is not identified. Remove the term, merge its levels, or pass "
                 'unsupported="drop", which drops the levels of a category such as C(x).'

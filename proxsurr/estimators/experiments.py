@@ -78,6 +78,7 @@ class Experiments:
         self.indices, self.variance, self._effect = indices, variance, effect
         self._groups: Groups | None = Groups(data, columns, self.by)
         self.record, self.labels = self._groups.sample.record, self._groups.labels
+        self.label_columns = self._groups.columns
         self.shared_clusters = shared_clusters([self._groups.sample, indices.each[0].sample])
         check_controls(effect, self.by[0], self.labels)
         self.cases: list[Case] = []
@@ -108,9 +109,7 @@ class Experiments:
             outcome, number = divmod(case, len(self.labels))
             index, sample = self.indices.each[outcome], self._groups.samples[number]
             if not sample.nobs:
-                causes = " or ".join(self._groups.sample.dropped)
-                lacking = f"None of its rows can be used, because {causes}."
-                raise ProxsurrError(self._groups.faults.get(number, lacking))
+                raise ProxsurrError(self._groups.why_empty(number))
             effect = with_control(self._effect, self.labels[number])
             experiment = replace(Experiment.of(sample, index.terms, effect), fixed=self.by)
             self._fits[case] = apply_index(index, experiment, self.variance)

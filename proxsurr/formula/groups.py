@@ -25,7 +25,7 @@ from proxsurr.formula.treatment import level_codes
 Group = tuple[Level, ...]  # A label from each column.
 
 MOST_GROUPS = 100_000
-_CELL = "cell"
+_CELL, _INFINITE = "cell", "its group has an infinite value"
 
 
 def group_columns(by: Any, barred: Iterable[str]) -> tuple[str, ...]:
@@ -46,10 +46,12 @@ class Groups:
     """The rows of a `sample` that have some columns, and the `labels` of its groups.
 
     A group may have no rows left. One with an infinite value has none, and is among the `faults`.
+    `columns` has the same labels by column, as dates or ordered categories if they were such.
     """
 
     def __init__(self, data: Input, columns: Iterable[str], by: tuple[str, ...]) -> None:
-        rules = (Filter(f"{name} is missing", (), partial(_has_label, name)) for name in by)
+        rules = [Filter(f"{name} is missing", (), partial(_has_label, name)) for name in by]
+        self._not_of_rows = {_INFINITE, *(rule.reason for rule in rules)}
         tracked = tuple(dict.fromkeys([*data.tracked, *(n for n in by if n not in data.absorb)]))
         filters = (*data.filters, *rules)
         sample = data._replace(tracked=tracked, filters=filters, allow_infinite=True).read(columns)
@@ -62,9 +64,11 @@ class Groups:
                 f"by={listing(by)} makes over {MOST_GROUPS:,} groups of {sample.label}. Name the "
                 "experiment and its segments, not an id of the rows."
             )
-        places = zip(labels.values(), np.unravel_index(keys.to_numpy(), shape), strict=True)
-        by_column = (map(as_level, own[chosen]) for own, chosen in places)
-        self.labels: list[Group] = list(zip(*by_column, strict=True))
+        places = zip(labels.items(), np.unravel_index(keys.to_numpy(), shape), strict=True)
+        self.columns = [_typed(sample, name, own[chosen]) for (name, own), chosen in places]
+        self.labels: list[Group] = list(
+            zip(*(map(as_level, own) for own in self.columns), strict=True)
+        )
         self._coder = partial(_numbers, labels, searchable(keys))
         found = sample.parts.collect(partial(_infinite, self._coder))
         self.faults = {
@@ -74,13 +78,22 @@ class Groups:
         }
         if self.faults:
             sound = partial(_outside, self._coder, list(self.faults))
-            sample = sample.filtered(Filter("its group has an infinite value", (), sound))
+            sample = sample.filtered(Filter(_INFINITE, (), sound))
         self.sample = replace(sample, source=data)
 
     @cached_property
     def samples(self) -> list[Sample]:
         """Each group's rows."""
         return self.sample.split(self._coder, len(self.labels))
+
+    def why_empty(self, number: int) -> str:
+        """Say why a group has no rows left, as far as the whole sample's counts tell."""
+        counts = self.sample.source.freq_weights
+        causes = [why for why in self.sample.dropped if why not in self._not_of_rows]
+        causes += [f"{counts} is zero"] if counts else []
+        return self.faults.get(
+            number, f"None of its rows can be used, because {' or '.join(causes)}."
+        )
 
     def cells(self, column: str, levels: Sequence[Level]) -> tuple[Sample, Category]:
         """Give the sample with a new category: each group's rows in each of a column's levels."""
@@ -131,8 +144,20 @@ def _sorted_labels(sample: Sample, name: str) -> pd.Index:
     labels = sample.parts.reduce(partial(_labels, name), united).dropna()
     if labels.dtype.kind not in "iM":
         check_spellings("group", {f"column {name!r} of {sample.label}": labels})
+    typed = _typed(sample, name, labels)
+    if isinstance(typed, pd.CategoricalIndex):
+        return searchable(labels[typed.argsort()])
     order = [(isinstance(label, str), label) for label in labels]
     return searchable(labels[sorted(range(len(order)), key=order.__getitem__)])
+
+
+def _typed(sample: Sample, name: str, labels: pd.Index) -> pd.Index:
+    """Give labels their column's order, if it is an ordered categorical."""
+    dtype = sample.frame.data.dtypes.get(name)
+    ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+    if ordered and labels.isin(dtype.categories).all():
+        return pd.CategoricalIndex(labels, dtype=dtype)
+    return labels
 
 
 def _keys(labels: dict[str, pd.Index], partition: Partition) -> Positions:

@@ -28,6 +28,7 @@ NUMBER_TYPES = (Real, Decimal, np.bool_)
 
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+(?:\.0*)?|\d(?:\.\d+)?[eE]\+\d\d?")
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(:\d\d)?(?:\.0+)?")
+_ZONED_TIME = re.compile(r"\d{4}-\d\d-\d\d [\d:.]+[-+]\d\d:\d\d")
 _INVISIBLE = re.compile("[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _MAY_BE_RESPELLED = r"[^ -~]|  |^[-+0 ]| $|[.:+,']|\d \d"  # Other text is its `_plain_text`.
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:[,' ]\d{3})+(?:\.0*)?")
@@ -79,7 +80,13 @@ class LevelFinder:
 
 
 def _value(level: Level) -> Level:
-    """Drop what a label keeps from an earlier type: float32's last digits, a date's midnight."""
+    """Drop what a label keeps from an earlier type: float32's last digits, a date's midnight.
+
+    An instant is the same in every time zone.
+    """
+    if isinstance(level, str) and _ZONED_TIME.fullmatch(level):
+        with suppress(ValueError):
+            return str(pd.Timestamp(level).tz_convert("UTC"))
     if isinstance(level, str):
         return level.removesuffix(" 00:00:00")
     return float(as_decimals(level)) if isinstance(level, float) else level

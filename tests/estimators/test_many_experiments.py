@@ -370,3 +370,41 @@ def test_a_segment_that_the_treatment_moves_is_refused():
     assert "'old' is a term of the index" in str(together(index, trial, ["test", "old"]).summary())
     with pytest.raises(ps.ProxsurrError, match="'high' is in the index and differs"):
         together(index, trial, ["test", "high"])
+
+
+def test_a_level_in_one_arm_spoils_only_its_experiment_beside_absorbed_levels():
+    data = people(600, 1, (0.2, 0.5))
+    data.loc[data.query("A == 1 and test == 0").index[0], "region"] = "north"
+    res = index_of().estimate(data, treatment="A", by="test", effect="A * region", absorb="site")
+    assert res.params.isna().tolist() == [True, False]
+    assert "'A:region[T.north]'" in res.reasons.iloc[0]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.CategoricalIndex(["Jan", "Feb", "Mar"], ["Jan", "Feb", "Mar", "Apr"], ordered=True),
+        pd.date_range("2024-01-01", periods=3),
+    ],
+)
+def test_dates_and_ordered_labels_keep_their_order_in_the_table(labels):
+    data = people(600, 1, (0.2, 0.5, 1))
+    plain = index_of().estimate(data, treatment="A", by="test")
+    res = index_of().estimate(data.assign(test=labels[data.test]), treatment="A", by="test")
+    assert_same(res.params, plain.params)
+    assert_same(res.total(res.table.test >= labels[1]).params, plain.params[1:].sum())
+
+
+def test_a_control_s_key_is_the_same_instant_in_any_time_zone():
+    data = people(600, 1, (0.2, 0.5))
+    starts = pd.date_range("2024-01-01 05:00", periods=2, tz="America/New_York")
+    dated = data.assign(test=starts.tz_convert("UTC")[data.test])
+    res = index_of().estimate(dated, treatment="A", by="test", control=dict.fromkeys(starts, 1))
+    assert_same(res.params, -index_of().estimate(data, treatment="A", by="test").params)
+
+
+def test_an_empty_experiment_s_reason_names_its_zero_counts():
+    data = people(600, 1, (0.2, 0.5)).eval("count = count * test")
+    data.loc[1, "test"] = np.nan
+    res = index_of().estimate(data, treatment="A", by="test", freq_weights="count")
+    assert res.reasons.iloc[0] == "None of its rows can be used, because count is zero."

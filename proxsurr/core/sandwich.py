@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,15 +12,24 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Positions, ratio
 from proxsurr.core.cached import cached_property
 from proxsurr.core.meat import Meat, Source
-from proxsurr.core.working import quadratic
+from proxsurr.core.working import WorkingModel, by_residual, quadratic
 
 _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
 _ROUNDING = 1e-9
-_MANY = 20
+_STACKED_FROM, _MOST_STACKED = 4, 2**22  # Sources, and cells of their meats.
 
 
-class _Part(NamedTuple):
-    """What one source gives p values: each array is (p, r), for its r residuals.
+class _Place(NamedTuple):
+    """A `source`, the number of its `meat`, its block of that `matrix`, and its first loading."""
+
+    source: Source
+    meat: int
+    matrix: Floats
+    start: int
+
+
+class _Terms(NamedTuple):
+    """What a source gives n values: each array is (n, r), for its r residuals.
 
     `even` is the variance if all rows were equally noisy, of which a thin level has `unseen`.
     The floors have `raised` the variances by so much. The last two are what to add to them for a
@@ -33,6 +44,19 @@ class _Part(NamedTuple):
     raised: Floats
     below: Floats
     above: Floats
+
+
+class _Part(NamedTuple):
+    """The `terms` of n pairs of a value and one of a `sample`'s sources.
+
+    For each pair, there is the number of the value and of the meat, and the source's `columns`.
+    """
+
+    sample: str
+    values: Positions
+    meats: Positions
+    columns: Positions
+    terms: _Terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +87,12 @@ class Sandwich:
     @property
     def covariance(self) -> Floats:
         """The jackknife, with each source's part made unbiased and then at least its floor."""
-        scales = [
-            np.repeat(np.sqrt(part.scales), source.size // part.scales.shape[1], axis=1)
-            for source, part in zip(self.sources, self._parts, strict=True)
-        ]
-        scaled = self.loadings * np.hstack(scales)
-        # A jackknife of zero, as in an arm without events, cannot be scaled up to its floor.
-        unscaled = sum(np.sum(p.variances * (p.scales == 0), axis=1) for p in self._parts)
+        scaled, unscaled = self.loadings.copy(), np.zeros(len(self.loadings))
+        for _, values, _, columns, (scales, variances, *_) in self._parts:
+            each = columns.shape[1] // scales.shape[1]
+            scaled[values[:, None], columns] *= np.sqrt(scales).repeat(each, axis=1)
+            # A jackknife of zero, as in an arm without events, cannot be scaled up to its floor.
+            np.add.at(unscaled, values, np.sum(variances * (scales == 0), axis=1))
         return sandwiched(scaled, self.meats) + np.diag(unscaled)
 
     @property
@@ -79,13 +102,12 @@ class Sandwich:
         The errors of two parts' variances add in quadrature, or in full if they share units.
         """
         variances, errors = np.zeros((2, len(self.meats), len(self.loadings)))
-        groups = [group for group, meat in enumerate(self.meats) for _ in meat.sources]
-        for group, part in zip(groups, self._parts, strict=True):
-            variances[group] += part.variances.sum(axis=1)
-            errors[group] += np.sum(part.variances * np.sqrt(2 / part.dfs), axis=1)
-        unseen = np.hstack([part.unseen for part in self._parts]).max(axis=1)
-        even = sum(part.even.sum(axis=1) for part in self._parts)
-        thin = unseen > _LEANS_ON * np.minimum(variances.sum(axis=0), even)
+        unseen = np.zeros(len(self.loadings))
+        for _, values, meats, _, terms in self._parts:
+            np.add.at(variances, (meats, values), terms.variances.sum(axis=1))
+            np.add.at(errors, (meats, values), np.sum(terms.variances * np.sqrt(2 / terms.dfs), 1))
+            np.maximum.at(unseen, values, terms.unseen.max(axis=1))
+        thin = unseen > _LEANS_ON * np.minimum(variances.sum(axis=0), self._total("even"))
         return np.where(thin, 0, welch(variances, errors))
 
     @property
@@ -93,39 +115,72 @@ class Sandwich:
         """What to add to each variance below the value and above it, if any errors are skewed."""
         if not any(source.working and source.working.skewed.any() for source in self.sources):
             return None
-        return np.sum(
-            [(part.below.sum(axis=1), part.above.sum(axis=1)) for part in self._parts], 0
-        ).T
+        return np.column_stack([self._total("below"), self._total("above")])
 
     @property
     def raised(self) -> Floats:
         """What the floors add to each value's variance."""
-        return np.sum([part.raised.sum(axis=1) for part in self._parts], axis=0)
+        return self._total("raised")
 
     @property
     def widened(self) -> list[str]:
         """The samples whose floors add a tenth or more to some value's variance."""
-        least, pairs = np.diag(self.covariance) / 10, zip(self.sources, self._parts, strict=True)
-        return list(
-            {s.sample: None for s, part in pairs if (part.raised.sum(axis=1) > least).any()}
-        )
+        least = np.diag(self.covariance) / 10
+        found = (p for p in self._parts if (p.terms.raised.sum(axis=1) > least[p.values]).any())
+        return list(dict.fromkeys(part.sample for part in found))
 
     @property
     def uneven(self) -> list[str]:
         """The samples whose noise grows along a long tail of the fitted mean."""
         return [s.sample for s in self.sources if s.working and s.working.modelled is not None]
 
+    def _total(self, field: str) -> Floats:
+        """Add up one of the `_Terms` for each value."""
+        total = np.zeros(len(self.loadings))
+        for part in self._parts:
+            np.add.at(total, part.values, getattr(part.terms, field).sum(axis=1))
+        return total
+
     @cached_property
     def _parts(self) -> list[_Part]:
-        parts, first = [], 0
-        for meat in self.meats:
-            start = 0
+        alike, start = defaultdict(list), 0
+        for number, meat in enumerate(self.meats):
+            first = start
             for source in meat.sources:
-                own, loadings = slice(start, start + source.size), self.loadings[:, first:]
-                parts.append(_part(source, loadings[:, own], meat.matrix[own, own], self.jointly))
+                own = slice(start - first, start - first + source.size)
+                kind = (source.sample, source.working.layout) if source.working else start
+                alike[kind].append(_Place(source, number, meat.matrix[own, own], start))
                 start += source.size
-            first += start
-        return parts
+        return [part for places in alike.values() for part in self._of_alike(places)]
+
+    def _of_alike(self, places: list[_Place]) -> Iterable[_Part]:
+        """Take many groups' sources at once, each with the few values that load on it."""
+        if len(places) < _STACKED_FROM:
+            return map(self._alone, places)
+        sources, meats, matrices, starts = zip(*places, strict=True)
+        columns = np.add.outer(starts, np.arange(sources[0].size))
+        values, owners = np.nonzero((self.loadings != 0)[:, columns].any(axis=2))
+        if len(values) * matrices[0].size > _MOST_STACKED:
+            return map(self._alone, places)
+        working = WorkingModel.stacked([source.working for source in sources], owners)
+        rows_per_unit = np.array([[source.nobs / source.units] for source in sources])[owners]
+        loadings, each_meat = self.loadings[values[:, None], columns[owners]], np.array(matrices)
+        terms = _terms(working, loadings, each_meat[owners], self.jointly, rows_per_unit)
+        return [_Part(sources[0].sample, values, np.array(meats)[owners], columns[owners], terms)]
+
+    def _alone(self, place: _Place) -> _Part:
+        source, meat, matrix, start = place
+        columns = start + np.arange(source.size)[None]
+        loadings = self.loadings[:, start : start + source.size]
+        values = np.flatnonzero(loadings.any(axis=1))
+        loadings = loadings[values]
+        if source.working is None:
+            terms = _conventional_terms(source, loadings, matrix)
+        else:
+            terms = _terms(
+                source.working, loadings, matrix, self.jointly, source.nobs / source.units
+            )
+        return _Part(source.sample, values, np.full(1, meat), columns, terms)
 
 
 def welch(variances: Floats, errors: Floats) -> Floats:
@@ -149,26 +204,27 @@ def sandwiched(loadings: Floats, meats: list[Meat]) -> Floats:
     return left @ loadings.T
 
 
-def _part(source: Source, loadings: Floats, meat: Floats, jointly: int) -> _Part:
-    working, ones = source.working, np.ones((len(loadings), 1))
-    if len(loadings) > _MANY and not (used := loadings.any(axis=1)).all():
-        # Of many groups' values, few load on any one group's rows.
-        own = np.array(_part(source, loadings[used], meat, jointly))
-        whole = np.zeros((len(own), len(loadings), own.shape[2]))
-        whole[_Part._fields.index("dfs")], whole[:, used] = 1, own
-        return _Part(*whole)
-    if working is None:  # Such as an index that holds the conventional covariance alone.
-        df = source.clusters - 1 if source.clusters else np.inf
-        variances = (1 + 1 / df) * quadratic(loadings, meat)[:, None]
-        return _Part((1 + 1 / df) * ones, variances, df * ones, variances, *[0 * ones] * 4)
-    shape = len(working.noise), len(working.independent.true)
+def _conventional_terms(source: Source, loadings: Floats, meat: Floats) -> _Terms:
+    """Take a source as it is, such as an index that holds the conventional covariance alone."""
+    df, ones = source.clusters - 1 if source.clusters else np.inf, np.ones((len(loadings), 1))
+    variances = (1 + 1 / df) * quadratic(loadings, meat)[:, None]
+    return _Terms((1 + 1 / df) * ones, variances, df * ones, variances, *[0 * ones] * 4)
+
+
+def _terms(
+    working: WorkingModel,
+    loadings: Floats,
+    meat: Floats,
+    jointly: int,
+    rows_per_unit: float | Floats,
+) -> _Terms:
+    """Correct n values, with one `meat` (r d, r d) for all or one for each."""
+    shape = working.noise.shape[-1], working.thin.shape[-1]
     weights = loadings.reshape(-1, *shape)
-    blocks = np.einsum("rirj->rij", meat.reshape(*shape, *shape))
-    jackknife = np.maximum(quadratic(weights.swapaxes(0, 1), blocks).T, 0)
+    blocks = np.einsum("...rirj->...rij", meat.reshape(*meat.shape[:-2], *shape, *shape))
+    jackknife = np.maximum(by_residual(weights, blocks), 0)
     unbiased = working.scales(weights) * jackknife
-    variances, dfs, skews = working.supported(
-        weights, unbiased, jointly, source.nobs / source.units
-    )
+    variances, dfs, skews = working.supported(weights, unbiased, jointly, rows_per_unit)
     scales = ratio(variances, jackknife) * (jackknife >= _ROUNDING * variances)
     even, unseen = working.even(weights), working.unseen(weights)
-    return _Part(scales, variances, dfs, even, unseen, variances - unbiased, *skews)
+    return _Terms(scales, variances, dfs, even, unseen, variances - unbiased, *skews)

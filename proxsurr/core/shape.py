@@ -105,7 +105,7 @@ class Shape(NamedTuple):
         skews = [tails.skew() for tails in (self.rows, self.clusters) if tails]
         return np.max(skews, axis=0) > 1 / _ENOUGH_PER_SKEW
 
-    def short_by(self, contrast: Contrast, rows_per_unit: float) -> Floats:
+    def short_by(self, contrast: Contrast, rows_per_unit: float | Floats) -> Floats:
         """Give what the own variance may lack for a null below the value and above it, (2, p, r).
 
         Units that lack their tail have too low a mean and too low a variance at once. That matters

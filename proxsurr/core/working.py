@@ -1,11 +1,14 @@
 """What the jackknife of a regression would give under simple models of its errors."""
 
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask, ratio
+from proxsurr.core.arrays import Floats, Mask, Positions, ratio
 from proxsurr.core.cached import cached_property
 from proxsurr.core.shape import Contrast, Shape
 
@@ -52,13 +55,14 @@ class Moments(NamedTuple):
         """
         expected, true = quadratic(weights, self.expected), quadratic(weights, self.true)
         # Mixing the directions' own figures would make the result depend on how terms are coded.
-        sizes = weights**2 * np.diag(self.true)
+        sizes = weights**2 * np.einsum("...dd->...d", self.true)[..., None, :]
         rounding = _HIDDEN * sizes.max(axis=-1)
         alone = sizes.sum(axis=-1) - sizes.max(axis=-1) < rounding
-        dfs = np.maximum(alone * ratio(expected**2, weights**4 @ self.squares), 1)
+        dfs = np.maximum(alone * ratio(expected**2, _dot(weights**4, self.squares)), 1)
         for among, quartic, rank in self.bounds:
-            bound = true * quadratic(weights, quartic) * (1 + min(rank, jointly)) / (1 + jointly)
-            dfs = np.maximum(dfs, ratio(expected**2, bound) * (sizes @ ~among <= rounding))
+            share = (1 + np.minimum(rank, jointly)) / (1 + jointly)
+            bound = true * quadratic(weights, quartic) * share
+            dfs = np.maximum(dfs, ratio(expected**2, bound) * (_dot(sizes, ~among) <= rounding))
         return dfs
 
 
@@ -82,6 +86,28 @@ class WorkingModel:
     modelled: Floats | None
     held_out: bool
 
+    @cached_property
+    def layout(self) -> Hashable:
+        """What models must share to be `stacked`."""
+        lacking = (part is None for part in (self.correlated, self.modelled, self.shape.clusters))
+        sizes = len(self.noise), self.thin.shape, len(self.independent.bounds)
+        return *sizes, *lacking, self.held_out
+
+    @classmethod
+    def stacked(cls, models: Sequence[WorkingModel], owners: Positions) -> WorkingModel:
+        """Give each of p values its own of some models, as a first axis of every array.
+
+        Hundreds of groups then take the steps of one.
+        """
+        parts = zip(
+            *((m.independent, m.correlated, m.thin, m.noise, m.shape, m.modelled) for m in models),
+            strict=True,
+        )
+        independent, correlated, thin, noise, shape, modelled = (
+            _stacked(own, owners) for own in parts
+        )
+        return cls(independent, correlated, thin, noise, shape, modelled, models[0].held_out)
+
     def scales(self, weights: Floats) -> Floats:
         """Give the factor (p, r) that makes the jackknife unbiased, for weights (p, r, d)."""
         true, expected = self._true_and_expected(weights)
@@ -100,7 +126,7 @@ class WorkingModel:
         return np.sqrt(dfs * np.minimum(dfs, self.correlated.dfs(weights, jointly)))
 
     def supported(
-        self, weights: Floats, unbiased: Floats, jointly: int, rows_per_unit: float
+        self, weights: Floats, unbiased: Floats, jointly: int, rows_per_unit: float | Floats
     ) -> tuple[Floats, Floats, Floats]:
         """Give the variances and degrees of freedom (p, r) that the tails support, and the skews.
 
@@ -120,14 +146,14 @@ class WorkingModel:
     def skewed(self) -> Mask:
         """Which residuals are skewed, and have no model that speaks for their tail."""
         skewed = self.shape.skewed
-        return skewed if self.modelled is None else skewed & ~self.modelled.any(axis=(1, 2))
+        return skewed if self.modelled is None else skewed & ~self.modelled.any(axis=(-2, -1))
 
     @property
     def heavy(self) -> Mask:
         """Which residuals have heavy tails."""
         return self.shape.rows.kurtosis > _HEAVY_KURTOSIS
 
-    def under_tails(self, dfs: Floats, rows_per_unit: float) -> Floats:
+    def under_tails(self, dfs: Floats, rows_per_unit: float | Floats) -> Floats:
         """Lower the degrees of freedom (p, r) for heavy tails, which make a variance noisier.
 
         A unit with excess kurtosis k has a square whose variance is 2 + k, not 2.
@@ -157,13 +183,14 @@ class WorkingModel:
             floor = heavy * np.maximum(even, own + np.minimum(2 * lacking, most) * full)
         if self.modelled is None:
             return floor
-        return np.maximum(floor, quadratic(weights.swapaxes(0, 1), self.modelled).T)
+        return np.maximum(floor, by_residual(weights, self.modelled))
 
     def unseen(self, weights: Floats) -> Floats:
         """Give the variance (p, r) of one thin level, or all of it if no residual shows any."""
         true, expected = self._true_and_expected(weights)
         hidden = true * (expected < _HIDDEN * true)
-        return self.noise * np.maximum(hidden, np.max((weights @ self.thin.T) ** 2, 2, initial=0))
+        on_levels = weights @ self.thin.swapaxes(-2, -1)
+        return self.noise * np.maximum(hidden, np.max(on_levels**2, 2, initial=0))
 
     def _true_and_expected(self, weights: Floats) -> tuple[Floats, Floats]:
         moments = self.independent
@@ -173,3 +200,25 @@ class WorkingModel:
 def quadratic(weights: Floats, matrix: Floats) -> Floats:
     """Give w' matrix w along the last axis of `weights`."""
     return ((weights @ matrix) * weights).sum(axis=-1)
+
+
+def by_residual(weights: Floats, matrices: Floats) -> Floats:
+    """Give that (p, r), for weights (p, r, d) and matrices (r, d, d) or (p, r, d, d)."""
+    if matrices.ndim == 3:
+        return quadratic(weights.swapaxes(0, 1), matrices).T
+    return quadratic(weights[:, :, None], matrices)[:, :, 0]
+
+
+def _dot(weights: Floats, vector: Floats) -> Floats:
+    return (weights @ vector[..., None])[..., 0]
+
+
+def _stacked(parts: Sequence[Any], owners: Positions) -> Any:
+    """Stack arrays, numbers as columns, or the like fields of tuples and lists."""
+    first = parts[0]
+    if first is None:
+        return None
+    if isinstance(first, list | tuple):
+        fields = [_stacked(own, owners) for own in zip(*parts, strict=True)]
+        return fields if isinstance(first, list) else type(first)(*fields)
+    return np.array(parts)[owners] if np.ndim(first) else np.array(parts)[owners, None]

@@ -85,17 +85,24 @@ class Bundles:
         """Evaluate each bundle."""
         return [bundle.evaluate(block) for bundle in self.each]
 
-    def factors(self, evaluated: list[Evaluated], deleted: bool) -> list[Factors]:
-        """Give each set's residuals e and evaluated loadings, with e / (1 - h) if `deleted`."""
-        by_bundle = []
-        for bundle, found in zip(self.each, evaluated, strict=True):
-            residuals = found.residuals
+    def residuals(self, evaluated: list[Evaluated], deleted: bool) -> list[Floats]:
+        """Give each bundle's residuals e, or e / (1 - h) if `deleted`."""
+        found = []
+        for bundle, own in zip(self.each, evaluated, strict=True):
             if deleted and not bundle.first.held_out:
-                left = 1 - found.leverage
-                residuals = residuals / np.where(left > FITS_ITSELF, left, np.inf)
-            pairs = zip(bundle.residuals, bundle.along, strict=True)
-            by_bundle.append([(residuals[own], found.loadings[along]) for own, along in pairs])
-        return self.by_set(by_bundle)
+                left = 1 - own.leverage
+                found.append(own.residuals / np.where(left > FITS_ITSELF, left, np.inf))
+            else:
+                found.append(own.residuals)
+        return found
+
+    def factors(self, number: int, evaluated: list[Evaluated], residuals: list[Floats]) -> Factors:
+        """Give one set's part of the bundles' `residuals`, with its evaluated loadings."""
+        found = []
+        for which, plan in self.places[number]:
+            rows, along = self.each[which].residuals[plan], self.each[which].along[plan]
+            found.append((residuals[which][rows], evaluated[which].loadings[along]))
+        return found
 
     def by_set(self, by_bundle: Sequence[Sequence[T]]) -> list[list[T]]:
         """Put something of each bundle's plans back in the order of the sets."""
@@ -103,10 +110,10 @@ class Bundles:
 
     def scores(self, deleted: bool, block: Block) -> list[Floats]:
         """Give each set's scores (size, n), times the root of each row's count."""
-        found, roots = self.factors(self.evaluate(block.per_copy()), deleted), np.sqrt(block.copies)
-        scores = []
-        for plans, factors in zip(self.sets, found, strict=True):
-            pairs = zip(plans, factors, strict=True)
+        evaluated, roots = self.evaluate(block.per_copy()), np.sqrt(block.copies)
+        residuals, scores = self.residuals(evaluated, deleted), []
+        for number, plans in enumerate(self.sets):
+            pairs = zip(plans, self.factors(number, evaluated, residuals), strict=True)
             turned = [(e * roots, p.directions @ a if p.on_terms else a) for p, (e, a) in pairs]
             scores.append(products(turned))
         return scores

@@ -131,15 +131,16 @@ class Tally:
     def add(self, factors: Factors, block: Block) -> None:
         """Add a block's scores, from the factors of one copy of each row."""
         if block.clusters is None:
-            roots = _ONE if block.counts is None else np.sqrt(block.counts)[:, None]
+            if block.counts is not None:
+                factors = [(left * np.sqrt(block.counts), right) for left, right in factors]
             (residuals, loadings), *others = factors
             if not others and min(len(residuals), len(loadings)) >= _PAIRED_FROM:
-                self._matrix += _by_pairs(residuals * roots.T, loadings)
+                self._matrix += _by_pairs(residuals, loadings)
             elif others or len(residuals) > 1:
-                scores = products([(left * roots.T, right) for left, right in factors])
+                scores = products(factors)
                 self._matrix += inner(scores, scores)
             else:
-                self._matrix += _outer_product(loadings.T, residuals.T * roots)
+                self._matrix += _outer_product(loadings.T, residuals.T)
             return
         scores = products(factors) if block.counts is None else products(factors) * block.counts
         self._seen[block.clusters] = True

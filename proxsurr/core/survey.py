@@ -128,9 +128,9 @@ class _Collector:
         bundles, _, ordinary, by_cluster, _ = self._request
         evaluated = bundles.evaluate(block)
         for tallies, deleted in (self._plain, False), (self._deleted, True):
-            found = bundles.factors(evaluated, deleted) if tallies else []
+            residuals = bundles.residuals(evaluated, deleted) if tallies else []
             for tally, number in zip(tallies, self._summed, strict=False):
-                tally.add(found[number], block)
+                tally.add(bundles.factors(number, evaluated, residuals), block)
         if self._places is not None:
             block = block._replace(clusters=self._places[block.clusters])
         shares = None if by_cluster is None else by_cluster[block.clusters]

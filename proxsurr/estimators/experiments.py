@@ -231,11 +231,9 @@ def _from_moments(
     levels = list(groups.sample.count_levels(column))
     if len(levels) > MAX_COLUMNS or len(levels) * len(groups.labels) > _MOST_CELLS:
         return {}
-    (sample, cells), stages = groups.cells(column, levels), index_stages(bridge, variance)
+    sample, stages = groups.cells(column, levels), index_stages(bridge, variance)
     try:
-        moments = cell_moments(
-            bridge, lay_out(sample, index.terms.index_parts, tracked=[cells]), stages
-        )
+        moments = cell_moments(bridge, lay_out(sample, index.terms.index_parts), stages)
     except ProxsurrError:  # Each group's own fit will say which of them is the cause.
         return {}
     places, found = {level: place for place, level in enumerate(levels)}, {}

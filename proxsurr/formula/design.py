@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Floats, Mask, Positions
-from proxsurr.core.blocks import CONSTANT, Block, Category
+from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.matrix import Matrix
 from proxsurr.core.rows import Rows
 from proxsurr.formula.builder import BlockBuilder, Setting, Slot, with_setting
@@ -158,31 +158,20 @@ def _with_added(
     return np.vstack([values[factored], added[:regressed], values[others], added[regressed:]])
 
 
-def lay_out(
-    sample: Sample,
-    parts: Mapping[str, Terms],
-    settings: Sequence[Setting] = (),
-    tracked: Sequence[Category] = (),
-) -> Design:
-    """Place the parts in one matrix, and "effect" again under each setting.
-
-    The `tracked` categories follow the sample's own.
-    """
-    return lay_out_each(sample, [parts], settings, tracked)[0]
+def lay_out(sample: Sample, parts: Mapping[str, Terms], settings: Sequence[Setting] = ()) -> Design:
+    """Place the parts in one matrix, and "effect" again under each setting."""
+    return lay_out_each(sample, [parts], settings)[0]
 
 
 def lay_out_each(
-    sample: Sample,
-    models: Sequence[Mapping[str, Terms]],
-    settings: Sequence[Setting] = (),
-    tracked: Sequence[Category] = (),
+    sample: Sample, models: Sequence[Mapping[str, Terms]], settings: Sequence[Setting] = ()
 ) -> list[Design]:
     """Give some models' designs the same rows, so that they share passes, and one "effect"."""
     widest = [
         _widest_dummies(parts.get("effect", parts.get("shared")), settings) for parts in models
     ]
     if len({tuple(name for product in own for name in product.names) for own in widest}) > 1:
-        return [lay_out(sample, parts, settings, tracked) for parts in models]
+        return [lay_out(sample, parts, settings) for parts in models]
     for factor in dict.fromkeys(f for parts in models for t in parts.values() for f in t.factors):
         factor.check(sample)
     layout = _Layout()
@@ -191,7 +180,7 @@ def lay_out_each(
     check_width([(len(p.names), p.names[0]) for p, _, _ in layout.slots.values() if p])
     factored, constants = len(layout.names), {"constants": layout.constants} if settings else {}
     under = [layout.place_under(models[0]["effect"].products, setting) for setting in settings]
-    categories = (*sample.categories, *tracked)
+    categories = sample.categories
     strata = layout.place([] if sample.source.absorb else widest[0])
     builder = partial(BlockBuilder, list(layout.slots.values()), len(layout.names), categories)
     rows = Rows(

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.core.arrays import Mask, Positions
-from proxsurr.core.blocks import Category, searchable, united
+from proxsurr.core.blocks import searchable, united
 from proxsurr.core.cached import cached_property
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.columns import surely_finite
@@ -25,7 +25,7 @@ from proxsurr.formula.treatment import level_codes
 Group = tuple[Level, ...]  # A label from each column.
 
 MOST_GROUPS = 100_000
-_CELL, _INFINITE = "cell", "its group has an infinite value"
+_INFINITE = "its group has an infinite value"
 
 
 def group_columns(by: Any, barred: Iterable[str]) -> tuple[str, ...]:
@@ -84,7 +84,7 @@ class Groups:
     @cached_property
     def samples(self) -> list[Sample]:
         """Each group's rows."""
-        return self.sample.split(self._coder, len(self.labels))
+        return self.sample.numbering(self._coder, len(self.labels)).split()
 
     def why_empty(self, number: int) -> str:
         """Say why a group has no rows left, as far as the whole sample's counts tell."""
@@ -95,11 +95,10 @@ class Groups:
             number, f"None of its rows can be used, because {' or '.join(causes)}."
         )
 
-    def cells(self, column: str, levels: Sequence[Level]) -> tuple[Sample, Category]:
-        """Give the sample with a new category: each group's rows in each of a column's levels."""
-        labels = pd.RangeIndex(len(self.labels) * len(levels))
-        parts = self.sample.parts.map(partial(_with_cells, self._coder, column, levels, labels))
-        return replace(self.sample, parts=parts), Category(_CELL, labels, False)
+    def cells(self, column: str, levels: Sequence[Level]) -> Sample:
+        """Number each group's rows in each of a column's levels."""
+        coder = partial(_cells, self._coder, column, levels)
+        return self.sample.numbering(coder, len(self.labels) * len(levels))
 
 
 def _infinite(coder: Callable[[Partition], Positions], partition: Partition) -> dict[int, str]:
@@ -118,18 +117,13 @@ def _outside(
     return ~np.isin(coder(partition), groups)
 
 
-def _with_cells(
+def _cells(
     coder: Callable[[Partition], Positions],
     column: str,
     levels: Sequence[Level],
-    labels: pd.Index,
     partition: Partition,
-) -> Partition:
-    codes = np.full(partition.length, -1)
-    if partition.size:
-        kept = slice(None) if partition.keep is None else partition.keep
-        codes[kept] = coder(partition) * len(levels) + level_codes(column, levels, partition)
-    return replace(partition, levels={_CELL: (codes, labels)})
+) -> Positions:
+    return coder(partition) * len(levels) + level_codes(column, levels, partition)
 
 
 def _has_label(name: str, partition: Partition) -> Mask:

@@ -25,6 +25,7 @@ from proxsurr.formula.partition import Partition
 from proxsurr.formula.sources import without_arrow
 
 _MOST_REPEATED = 20_000_000
+_GROUP = "the number of its group"
 _INTEGERS, _LABELS = "integers", "labels"
 
 
@@ -117,6 +118,7 @@ class Sample:
     dropped: Mapping[str, int]  # Rows by reason; a row can have several.
     descriptions: Mapping[str, Description]
     cluster_kinds: frozenset[str]  # Over the partitions: "integers", "labels" or a kind of dates.
+    numbered: Category | None = None  # Groups of its rows, as the last of the `categories`.
 
     @property
     def frame(self) -> Frame:
@@ -175,7 +177,7 @@ class Sample:
             if labels.dtype.kind not in "iM":
                 check_spellings("level", {f"column {name!r} of {self.label}": labels})
             found.append(Category(name, labels, name in self.source.absorb))
-        return tuple(found)
+        return tuple(found if self.numbered is None else [*found, self.numbered])
 
     @property
     def record(self) -> SampleRecord:
@@ -216,14 +218,21 @@ class Sample:
         partition = replace(self.in_memory("a row mask"), keep=self.mask & chosen)
         return replace(self, parts=Partitions([partition]), nobs=partition.nobs)
 
-    def split(self, coder: Callable[[Partition], Positions], count: int) -> "list[Sample]":
-        """Divide the rows into so many groups, by the number that a `coder` gives each."""
-        names = *self.source.absorb, *self.source.tracked
-        divided = self.parts.map(partial(_divided, coder, count, names))
+    def numbering(self, coder: Callable[[Partition], Positions], count: int) -> "Sample":
+        """Put the rows in so many groups, by the number that a `coder` gives each."""
+        category = Category(_GROUP, pd.RangeIndex(count), False)
+        parts = self.parts.map(partial(_numbered, coder, category.labels))
+        return replace(self, parts=parts, numbered=category)
+
+    def split(self) -> "list[Sample]":
+        """Divide the rows into their `numbered` groups."""
+        assert self.numbered is not None
+        names, count = (*self.source.absorb, *self.source.tracked), len(self.numbered.labels)
+        divided = self.parts.map(partial(_divided, count, names))
         pieces = [divided.map(itemgetter(group)) for group in range(count)]
         sizes = np.sum(divided.collect(_sizes), axis=0).tolist()
         return [
-            replace(self, parts=parts, nobs=size, total=size, dropped={})
+            replace(self, parts=parts, nobs=size, total=size, dropped={}, numbered=None)
             for parts, size in zip(pieces, sizes, strict=True)
         ]
 
@@ -396,11 +405,21 @@ def _marked(name: str, partitions: list[Partition]) -> Partition:
     return replace(ours, columns=ours.columns | {name: used})
 
 
-def _divided(
-    coder: Callable[[Partition], Positions], count: int, names: Sequence[str], partition: Partition
-) -> list[Partition]:
-    groups = coder(partition) if partition.size else np.zeros(0, dtype=int)
-    levels = {name: partition.levels[name] for name in names}  # Only the coder reads others.
+def _numbered(
+    coder: Callable[[Partition], Positions], labels: pd.Index, partition: Partition
+) -> Partition:
+    if partition.keep is None and partition.size:
+        codes = coder(partition)
+    else:
+        codes = np.full(partition.length, -1)
+        if partition.size:
+            codes[partition.keep] = coder(partition)
+    return replace(partition, levels={**partition.levels, _GROUP: (codes, labels)})
+
+
+def _divided(count: int, names: Sequence[str], partition: Partition) -> list[Partition]:
+    groups = partition.kept(partition.levels[_GROUP][0])
+    levels = {name: partition.levels[name] for name in names}  # Only the coder read others.
     return replace(partition, levels=levels).split(groups, count)
 
 

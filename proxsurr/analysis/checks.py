@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from proxsurr.core.association import MOVED_BELOW, levels_differ
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import Wald, tail
 from proxsurr.core.inference import Inference
@@ -15,7 +14,6 @@ from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Stage, average, each, stack
 from proxsurr.core.weak import WeakProxyTest
 from proxsurr.estimators.bridge import Bridge
-from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.index_effects import IndexEffects
 from proxsurr.estimators.reduced_form import fit_reduced_form
 
@@ -106,17 +104,6 @@ def balance_test(fit: IndexEffects, names: list[str]) -> Check:
     gaps = fit.variance.estimate(stage)
     table = _by_arm(pd.DataFrame(gaps.table()), rows.named(proxies[varies]), names)
     return Check.of(name, "the treatment does not move any proxy.", gaps.wald(), table)
-
-
-def uneven_strata(regression: EffectRegression) -> list[str]:
-    """Name the absorbed columns of the experiment that differ between the arms."""
-    rows = regression.rows
-    arms = rows.centred(rows.raw(regression.design.combination("arms")))
-    return [
-        category.name
-        for number, category in enumerate(rows.categories)
-        if category.absorbed and levels_differ(rows, number, arms, MOVED_BELOW)
-    ]
 
 
 def overlap_test(fit: IndexEffects) -> Check:

@@ -1,14 +1,12 @@
-"""Results side by side, in the manner of Stata's esttab."""
+"""Match the terms of several results, to show them side by side."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from proxsurr.analysis.first_stage import is_weak
 from proxsurr.api.bridge_results import BridgeResults
 from proxsurr.api.columns import FIGURES, Column, OwnColumn, read_panels
 from proxsurr.api.confidence_set import ConfidenceSet
@@ -16,16 +14,12 @@ from proxsurr.api.estimates import Estimates
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.errors import ProxsurrError, check_share, listing
 from proxsurr.formula.treatment import Arms
+from proxsurr.report.comparison import Panel, Shown, Style, comparison_table
 from proxsurr.report.dummies import without_dummies
-from proxsurr.report.footer import CONTROL_MEAN, STATISTICS, STRENGTH, samples_of
-from proxsurr.report.mathematics import as_label, joined, separated
-from proxsurr.report.numbers import Number, decimals_for, fixed
 from proxsurr.report.options import checked_labels, listed
-from proxsurr.report.sections import WEAK_REMARK, level
 from proxsurr.report.table import Table
 
 _STARS = (0.1, 0.05, 0.01)
-NOT_ESTIMATED = "n/a"
 
 
 def compare(
@@ -68,45 +62,30 @@ def compare(
     Table
         Call `as_text`, `as_latex`, `as_html`, `as_markdown`, `as_csv` or `as_frame`.
     """
-    panels = read_panels(results, labels)
-    models = list(dict.fromkeys(name for panel in panels.values() for name in panel))
-    thresholds, keep, labels = _thresholds(stars), listed(keep), checked_labels(labels)
-    rows: list[list[str]] = []
-    frames, weak, robust, observed = [], False, False, []
-    for heading, panel in panels.items():
-        tidy = tidy_estimates(panel, keep, labels, alpha)
-        frames.append(tidy if heading is None else tidy.assign(panel=heading)[["panel", *tidy]])
-        rows += [] if heading is None else [[heading]]
-        for _, block in tidy.groupby("label", sort=False):
-            lines = _term_cells(block, panel, digits, thresholds, alpha)
-            stubs = [block["label"].iloc[0], "", f"{level(alpha)} weak-proxy set"]
-            for stub, cells in zip(stubs, lines, strict=True):
-                rows += _row(stub, cells, models)
-        arms = next((column.arms for column in panel.values() if column.arms), None)
-        footers = {name: column.statistics(arms) for name, column in panel.items()}
-        rows += _footer(panel, footers, labels, digits, models)
-        for name, column in panel.items():
-            if isinstance(column, OwnColumn):
-                robust |= column.fit.weak_robust
-                weak |= is_weak(footers[name].get(STRENGTH)) and not column.fit.weak_robust
-            elif CONTROL_MEAN in footers[name]:
-                observed.append(name)
-    remarks = ["Standard errors in parentheses."]
-    if thresholds:
-        remarks.append(", ".join(f"{'*' * n} p < {p:g}" for n, p in enumerate(thresholds, 1)))
-    if thresholds and robust:
-        remarks.append("Stars follow the weak-proxy test, where a result uses it.")
-    if weak:
-        remarks.append(WEAK_REMARK)
-    if observed:
-        names = separated(", ", dict.fromkeys(observed))
-        remarks.append(
-            joined("The control mean is observed in ", names, ", and estimated elsewhere.")
+    given, keep = read_panels(results, labels), listed(keep)
+    style = Style(checked_labels(labels), digits, _thresholds(stars), alpha)
+    panels = [_panel(heading, named, keep, style) for heading, named in given.items()]
+    return comparison_table(panels, style, title or "", listed(notes))
+
+
+def _panel(
+    heading: str | None, named: Mapping[str, Column], keep: Sequence[str], style: Style
+) -> Panel:
+    tidy, columns = tidy_estimates(named, keep, style.labels, style.alpha), {}
+    arms = next((column.arms for column in named.values() if column.arms), None)
+    known = tidy[tidy["estimate"].notna()]
+    for name, column in named.items():
+        terms = known.loc[known["model"] == name, "term"]
+        sets = {term: robust_set(column.fit, term, style.alpha) for term in terms}
+        columns[name] = Shown(
+            ours=isinstance(column, OwnColumn),
+            weak_robust=isinstance(column, OwnColumn) and column.fit.weak_robust,
+            sets={term: found.format for term, found in sets.items() if found is not None},
+            treatment=column.arms.column if column.arms else None,
+            controls=column.controls,
+            statistics=column.statistics(arms),
         )
-    estimates = pd.concat(frames, ignore_index=True)
-    if estimates["estimate"].isna().any():
-        remarks.append(f"{NOT_ESTIMATED}: could not be estimated.")
-    return Table(["", *models], rows, title or "", [*remarks, *listed(notes)], tidy=estimates)
+    return Panel(heading, tidy, columns)
 
 
 def tidy_estimates(
@@ -189,66 +168,3 @@ def _thresholds(stars: Any) -> list[float]:
     for threshold in given:
         check_share("each of stars", threshold)
     return sorted(given, reverse=True)
-
-
-def _term_cells(
-    block: pd.DataFrame,
-    columns: Mapping[str, Column],
-    digits: int | None,
-    thresholds: list[float],
-    alpha: float,
-) -> list[dict[str, str]]:
-    """Write one term's estimates, standard errors and weak-proxy sets, by model."""
-    sizes = block["se"].fillna(block["estimate"]).to_numpy()
-    lines: list[dict[str, str]] = [{}, {}, {}]
-    for row, size in zip(block.itertuples(), sizes[:, None], strict=True):
-        if np.isnan(row.estimate):
-            lines[0][row.model] = NOT_ESTIMATED
-            continue
-        # A column in much smaller units than the others keeps two digits of its own.
-        decimals = max(decimals_for(sizes, digits), decimals_for(size, digits) - 1)
-        show = partial(fixed, decimals=decimals)
-        marks = "*" * sum(row.pvalue < threshold for threshold in thresholds)
-        lines[0][row.model] = Number(show(row.estimate) + marks)
-        lines[1][row.model] = Number("" if np.isnan(row.se) else f"({show(row.se)})")
-        if (found := robust_set(columns[row.model].fit, row.term, alpha)) is not None:
-            lines[2][row.model] = Number(found.format(show))
-    return lines
-
-
-def _footer(
-    panel: Mapping[str, Column],
-    statistics: Mapping[str, Mapping[str, float]],
-    labels: Mapping[str, str],
-    digits: int | None,
-    models: Sequence[str],
-) -> list[list[str]]:
-    """Write a row for each factor of fixed effects, and for each statistic."""
-    treatments = [column.arms.column for column in panel.values() if column.arms]
-    controls = [control for column in panel.values() for control in column.controls or []]
-    factors = [c.factor for c in controls if c.fixed_effect and c.factor not in treatments]
-    rows = []
-    for factor in dict.fromkeys(factors):
-        cells = {name: _where(factor, column) for name, column in panel.items()}
-        rows += _row(joined(labels.get(factor, factor), " fixed effects"), cells, models)
-    formats = dict(STATISTICS)
-    if digits is not None:
-        formats[CONTROL_MEAN] = partial(fixed, decimals=digits)
-    for stub, show in formats.items():
-        cells = {name: show(found[stub]) for name, found in statistics.items() if stub in found}
-        rows += _row(as_label(labels.get(stub, stub)), cells, models)
-    return rows
-
-
-def _where(factor: str, column: Column) -> str:
-    """Say in which sample a result controls for a factor, or nothing if that is not known."""
-    if column.controls is None:
-        return ""
-    samples = samples_of(factor, column.controls)
-    if len(samples) == 1:
-        return samples[0].capitalize() or "Yes"
-    return "Both samples" if samples else "No"
-
-
-def _row(stub: str, cells: Mapping[str, str], models: Sequence[str]) -> list[list[str]]:
-    return [[stub, *(cells.get(name, "") for name in models)]] if any(cells.values()) else []

@@ -8,6 +8,7 @@ import pandas as pd
 
 from proxsurr.analysis import checks, sensitivity
 from proxsurr.analysis.bounds import bounds_frame
+from proxsurr.analysis.caveats import Caveats
 from proxsurr.analysis.compliers import complier_effects
 from proxsurr.analysis.decomposition import decompose
 from proxsurr.analysis.lee import lee_bounds
@@ -364,8 +365,9 @@ class LinearResults(IndexResults):
     @cached_property
     def _notes(self) -> list[str]:
         fit = self._require_rows("the summary")
-        notes = [*effect_notes(fit.effects), *share_notes(self._shares)]
-        return [*notes, *range_notes(fit.effects), *seen_outcome_notes(fit)]
+        caveats = Caveats.of(fit.effects)
+        notes = [*effect_notes(fit.effects, caveats), *share_notes(self._shares)]
+        return [*notes, *range_notes(fit.effects, caveats.outside), *seen_outcome_notes(fit)]
 
     def _sections(self, alpha: float) -> list[Table]:
         if self._with_rows and isinstance(bridge := self._with_rows.index.bridge, FittedBridge):

@@ -32,7 +32,7 @@ from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.group_controls import apparent_arms, check_controls, with_control
 from proxsurr.formula.groups import Group, Groups, group_columns, label
 from proxsurr.formula.labels import Level
-from proxsurr.formula.roles import EffectFormula, own_columns
+from proxsurr.formula.roles import EffectFormula, own_columns, surrogate_columns
 from proxsurr.formula.sample import Input, Sample, shared_clusters
 from proxsurr.formula.syntax import MAX_COLUMNS
 from proxsurr.formula.treatment import Arms
@@ -74,12 +74,14 @@ class Experiments:
     ) -> None:
         columns = [column for index in indices.each for column in index.terms.index_columns]
         columns += [*effect.part.columns, *also]
-        self.by = group_columns(by, _later_columns(indices.each[0], effect))
+        first = indices.each[0]
+        in_index = surrogate_columns(first.terms.shared, effect.part, first.dummies)
+        self.by = group_columns(by, _later_columns(first, effect, in_index))
         self.indices, self.variance, self._effect = indices, variance, effect
         self._groups: Groups | None = Groups(data, columns, self.by)
         self.record, self.labels = self._groups.sample.record, self._groups.labels
         self.label_columns = self._groups.columns
-        self.shared_clusters = shared_clusters([self._groups.sample, indices.each[0].sample])
+        self.shared_clusters = shared_clusters([self._groups.sample, first.sample])
         check_controls(effect, self.by[0], self.labels)
         self.cases: list[Case] = []
         self.measured: dict[int, list[Measured]] = {}
@@ -88,7 +90,6 @@ class Experiments:
             for outcome, index in enumerate(indices.each):
                 summarised = _from_moments(index, self._groups, effect, variance)
                 self._add(outcome, summarised)
-        in_index = _surrogates(indices.each[0], effect)
         self.by_in_index = [column for column in self.by if column in in_index]
         for column in self.by_in_index:
             _check_not_moved(self.cases[: len(self.labels)], self.by.index(column), column)
@@ -253,13 +254,8 @@ def _rows(sample: Sample, arms: Arms) -> list[int]:
     return [counts[arm] for arm in arms.levels]
 
 
-def _surrogates(index: Index, effect: EffectFormula) -> list[str]:
-    return [c for c in own_columns(index.terms.shared, effect.part) if c not in index.dummies]
-
-
-def _later_columns(index: Index, effect: EffectFormula) -> list[str]:
+def _later_columns(index: Index, effect: EffectFormula, surrogates: list[str]) -> list[str]:
     """List the columns that surely follow the treatment."""
-    surrogates = _surrogates(index, effect)
     later = own_columns(index.terms.outcome, index.terms.shared)
     return [effect.treatment, *later, *(surrogates if len(surrogates) == 1 else [])]
 

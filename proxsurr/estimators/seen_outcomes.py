@@ -55,7 +55,7 @@ class SeenOutcomes:
         # A level's own mean needs many rows seen, or it follows their noise and undoes the weights.
         self._most_levels = min(2 * np.sqrt(is_seen.sum()), _MOST_DUMMY_CELLS / len(is_seen))
         self._dummies = self._absorbed_dummies()
-        self.response = self._fit_response(design, options, is_seen)
+        self.response = self._fit_response(loaded, options, is_seen)
         self._covered = [*self.effects.regressions, *self._for_the_average(loaded)]
 
     def estimate(self) -> Inference:
@@ -71,23 +71,18 @@ class SeenOutcomes:
 
     def _fit_response(self, design: Design, options: Response, is_seen: Mask) -> FittedResponse:
         """Fit the chance of being seen, by default on the terms of the index and the effect."""
-        matrix, strata = self._matrix, design.rows.strata
-        sample, arms = self.experiment.sample, self.experiment.arms
+        strata = design.rows.strata
         columns = np.union1d(
             design["arms", "shared", "proxies"], self.effects.regression.covariates
         )
         columns = columns[columns < design.rows.factored]
         if len(strata) > self._most_levels:
             columns = np.setdiff1d(columns, strata)
-        if options.formula is None:
-            terms = np.hstack([matrix.values[columns].T, self._dummies])
-        else:
-            terms = matrix.values[design["response"]].T
-            columns = np.union1d(columns, design["response"])
-        response = options.fit(sample, matrix, terms, is_seen)
-        arm = arms.codes(sample.in_memory(_PURPOSE))
-        response.check_reaches_all(matrix, np.union1d(columns, strata), arms, arm)
-        return response
+        usual, checked = (
+            np.hstack([self._matrix.values[columns].T, self._dummies]),
+            np.union1d(columns, strata),
+        )
+        return options.fit(design, self.experiment.arms, is_seen, usual, checked)
 
     def _for_the_average(self, loaded: Design) -> list[EffectRegression]:
         """Check the regression on m + (R / r)(Y - m), whose effect varies as Y's does."""

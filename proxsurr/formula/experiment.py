@@ -13,7 +13,7 @@ from proxsurr.formula.design import Design, lay_out_each
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.labels import LevelFinder
 from proxsurr.formula.prediction import count_extrapolated
-from proxsurr.formula.roles import BridgeTerms, EffectFormula, own_columns
+from proxsurr.formula.roles import BridgeTerms, EffectFormula, own_columns, surrogate_columns
 from proxsurr.formula.sample import Input, Sample, SampleRecord
 from proxsurr.formula.terms import Part, Terms
 from proxsurr.formula.treatment import Arms, level_counts
@@ -115,7 +115,7 @@ class Experiment:
 
     def _with_roles(self, design: Design, shared: Terms) -> Design:
         design = with_additive(design, self.effect, self.arms.column)
-        surrogates = [c for c in own_columns(shared, self.effect) if c not in self.fixed]
+        surrogates = surrogate_columns(shared, self.effect, self.fixed)
         single = [len(p.names) == 1 for p in shared.products for _ in p.names]
         roles = {
             "of treatment": np.array(_reads(shared, [self.arms.column]), dtype=bool),
@@ -135,7 +135,7 @@ class Experiment:
     @property
     def surrogates(self) -> list[str]:
         """The bridge's columns that nothing says are fixed before treatment."""
-        return [c for c in own_columns(self.bridge.shared, self.effect) if c not in self.fixed]
+        return surrogate_columns(self.bridge.shared, self.effect, self.fixed)
 
     def check_surrogates(self, kept: Mask) -> None:
         """Refuse a bridge whose `kept` columns hold no surrogate, so that its effect is noise."""

@@ -159,6 +159,11 @@ def own_columns(part: Part | Terms, shared: Part | Terms) -> list[str]:
     return [column for column in part.columns if column not in others]
 
 
+def surrogate_columns(shared: Terms, effect: Part | Terms, fixed: Collection[str]) -> list[str]:
+    """List a bridge's columns that are not in the effect, or otherwise known to be `fixed`."""
+    return [column for column in own_columns(shared, effect) if column not in fixed]
+
+
 def check_proxy_roles(shared: Part, proxies: Part, instruments: Part) -> None:
     """Refuse a column that is on both sides of the bar, or both proxy and instrument."""
     for role, part in (("proxy", proxies), ("instrument", instruments)):

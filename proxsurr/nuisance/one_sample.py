@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.cached import cached_property
 from proxsurr.core.influence import RowInfluence
 from proxsurr.core.matrix import Matrix
@@ -91,26 +91,14 @@ class OneSample:
         check_varies(outcomes.rows, outcomes["outcome"])
         seen = self.observed.mask[self.sample.mask]
         values = outcomes.matrix.values[outcomes["outcome"][0]]
-        self.response = _response(design, self.arms, self.arm, self.options, seen)
+        covariates = Features(design, "covariates").varying(design)
+        treated = np.eye(len(self.arms.levels))[self.arm, 1:]
+        usual = np.hstack([treated, design.matrix.values[covariates].T])
+        self.response = self.options.fit(design, self.arms, seen, usual, covariates)
         filled = np.full(len(seen), values.mean())
         filled[seen] = values
         design = design.extended(np.column_stack([filled, self.response.inverse]))
         return design.recast(outcome=design["added"][:1])
-
-
-def _response(
-    design: Design, arms: Arms, arm: Positions, options: Response, seen: Mask
-) -> FittedResponse:
-    """Fit the chance of being seen, by default on the treatment and the covariates."""
-    matrix, checked = design.matrix, Features(design, "covariates").varying(design)
-    if options.formula is None:
-        terms = np.hstack([np.eye(len(arms.levels))[arm, 1:], matrix.values[checked].T])
-    else:
-        terms = matrix.values[design["response"]].T
-        checked = np.union1d(checked, design["response"])
-    response = options.fit(design.sample, matrix, terms, seen)
-    response.check_reaches_all(matrix, checked, arms, arm)
-    return response
 
 
 class AverageModel(NamedTuple):

@@ -13,6 +13,7 @@ from proxsurr.core.matrix import Matrix, cross
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.stage import Scores, Stage
 from proxsurr.errors import ProxsurrError, counted
+from proxsurr.formula.design import Design
 from proxsurr.formula.frames import check_column_name
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.sample import Sample
@@ -68,10 +69,25 @@ class Response:
         terms = default if self.formula is None else ", ".join(self.columns)
         return f"logit on {terms or 'a constant'}"
 
-    def fit(self, sample: Sample, matrix: Matrix, terms: Floats, seen: Mask) -> FittedResponse:
-        """Fit on some `terms` (n, k) of a sample's rows, unless the chances are known."""
+    def fit(
+        self, design: Design, arms: Arms, seen: Mask, usual: Floats, checked: Positions
+    ) -> FittedResponse:
+        """Fit the chances in a loaded design, by default on the `usual` terms (n, k).
+
+        Rows that had none are refused, and are looked for along the `checked` columns.
+        """
+        sample, matrix, terms = design.sample, design.matrix, usual
+        if self.formula is not None:
+            terms = matrix.values[design["response"]].T
+            checked = np.union1d(checked, design["response"])
         if self.known is None:
-            return FittedResponse.of_logit(matrix, terms, seen)
+            response = FittedResponse.of_logit(matrix, terms, seen)
+        else:
+            response = self._by_design(sample, matrix, seen)
+        response.check_reaches_all(matrix, checked, arms, arms.codes(sample.in_memory("response")))
+        return response
+
+    def _by_design(self, sample: Sample, matrix: Matrix, seen: Mask) -> FittedResponse:
         given = self.known
         if isinstance(given, str):
             given = sample.in_memory("response_chance").chunk([given])[given]

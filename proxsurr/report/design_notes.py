@@ -5,7 +5,6 @@ import numpy as np
 from proxsurr.core.family import GAUSSIAN, NONLINEAR
 from proxsurr.errors import counted
 from proxsurr.estimators.index_effects import IndexEffects
-from proxsurr.estimators.index_values import index_combination
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.reduced_form import WEAK_F
 from proxsurr.nuisance.response import FittedResponse, Response
@@ -41,16 +40,11 @@ def layout_roles(fit: IndexEffects) -> dict[str, str]:
     return roles
 
 
-def range_notes(fit: IndexEffects) -> list[str]:
-    """Count the rows in which a linear index leaves a bounded outcome's range."""
-    bridge, rows = fit.bridge, fit.given.rows
-    if bridge.family != GAUSSIAN or bridge.absorbed or np.isinf(bridge.outcome_range[0]):
-        return []
-    low, high = bridge.outcome_range
-    index = index_combination(fit.given, bridge.coefficients.values)
-    outside = int(rows.count_outside(index, np.array([low]), np.array([high]))[0, 0])
+def range_notes(fit: IndexEffects, outside: int) -> list[str]:
+    """Say that in so many rows a linear index is `outside` a bounded outcome's range."""
     if not outside:
         return []
+    high, rows = fit.bridge.outcome_range[1], fit.given.rows
     where = "below 0" if np.isinf(high) else f"outside 0 to {high:g}"
     family = "poisson" if np.isinf(high) else "binomial"
     share = ", on the outcome as a share," if high == 100 else ""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxsurr.analysis.checks import uneven_strata
+from proxsurr.analysis.caveats import Caveats
 from proxsurr.core.arrays import Floats
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.family import GAUSSIAN
@@ -15,7 +15,6 @@ from proxsurr.core.sandwich import Sandwich
 from proxsurr.core.variance import Variance
 from proxsurr.errors import counted
 from proxsurr.estimators.bridge import Bridge
-from proxsurr.estimators.chances import share_without_an_arm
 from proxsurr.estimators.index import Index
 from proxsurr.estimators.index_effects import IndexEffects
 from proxsurr.estimators.reduced_form import WEAK_F
@@ -109,29 +108,28 @@ def moved_subgroups_note(column: str) -> str:
     )
 
 
-def effect_notes(fit: IndexEffects) -> list[str]:
+def effect_notes(fit: IndexEffects, caveats: Caveats) -> list[str]:
     """Say what the joint GMM estimator's standard errors carry, and what widens its intervals."""
     notes = ["Standard errors carry the sampling error of both samples."]
     notes += omitted_notes(fit.regression.omitted)
-    if uneven := uneven_strata(fit.regression):
+    if uneven := caveats.uneven:
         notes.append(
             f"The arms' shares differ between the levels of {' and '.join(uneven)}. That is sound "
             "if the arms were assigned within them, and not if the treatment moves them."
         )
-    if fit.interacted is not None:
-        interacted = fit.variance.estimate(fit.interacted.effects(fit.each_measured[-1].own))
-        shown = ", ".join(map(significant, interacted.values[:5]))
+    if caveats.second is not None:
+        shown = ", ".join(map(significant, caveats.second.values[:5]))
         notes.append(
             "In case effects and chances vary with the covariates, the interval also covers the "
             f"estimate that allows for that: {shown}."
         )
-        if (lacking := share_without_an_arm(fit.regression)) > _MANY_LACKING:
+        if caveats.lacking > _MANY_LACKING:
             notes.append(
-                f"{lacking:.0%} of the rows are in strata that lack an arm, so their effect is "
-                "extrapolated from the others'. If you know what set the chances, interact the "
-                "treatment with it in effect=."
+                f"{caveats.lacking:.0%} of the rows are in strata that lack an arm, so their "
+                "effect is extrapolated from the others'. If you know what set the chances, "
+                "interact the treatment with it in effect=."
             )
-        if not interacted.dfs.all():
+        if not caveats.second.dfs.all():
             notes.append(
                 "That estimate leans on a level in which an arm has a row or two, so the interval "
                 'is infinite. Merge the level, or pass estimand="regression".'

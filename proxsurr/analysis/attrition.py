@@ -8,9 +8,11 @@ import pandas as pd
 from proxsurr.analysis.checks import Check
 from proxsurr.core.arrays import Mask
 from proxsurr.core.association import association
+from proxsurr.core.inference import Inference
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.estimand import covered_regressions
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.experiment import with_additive
 from proxsurr.formula.factors import Factor
@@ -44,11 +46,14 @@ def attrition_test(sample: Sample, arms: Arms, effect: Part, variance: Variance)
             return Check(
                 name, "No row was dropped for lack of a term, so there is no test.", table=table
             )
-        regression = EffectRegression(design, "regression", strict=False)
+        regression = EffectRegression(design, "ate", strict=False)
     except ProxsurrError as error:
         return Check(name, f"The rows dropped allow no test. {error}", table=table)
-    dropped = -regression.design.combination("outcome")
-    gaps = variance.estimate(regression.effects(regression.of_outcomes(dropped)))
+    covered = covered_regressions(
+        regression, regression.design.combination("outcome"), variance, None
+    )
+    stages = (own.effects(own.of_outcomes(-own.design.combination("outcome"))) for own in covered)
+    gaps = Inference.covering(list(map(variance.estimate, stages)))
     table = table.join(pd.DataFrame(gaps.table(), order[1 : len(arms.levels)]))
     return Check.of(name, "every arm loses the same share of its rows.", gaps.wald(), table)
 

@@ -100,8 +100,9 @@ def balance_test(fit: IndexEffects, names: list[str]) -> Check:
     varies = ~regression.solver.fits_exactly(rows.combination(proxies))
     if not varies.any():
         return Check(name, "Does not apply: the effect regression controls for them.")
-    stage = regression.effects(fit.on_proxies).take(np.flatnonzero(varies.repeat(len(names))))
-    gaps = fit.variance.estimate(stage)
+    chosen = np.flatnonzero(varies.repeat(len(names)))
+    stages = (regression.effects(stage).take(chosen) for stage in fit.on_proxies)
+    gaps = Inference.covering(list(map(fit.variance.estimate, stages)))
     table = _by_arm(pd.DataFrame(gaps.table()), rows.named(proxies[varies]), names)
     return Check.of(name, "the treatment does not move any proxy.", gaps.wald(), table)
 

@@ -72,20 +72,21 @@ class _Trimmer:
             self._terms = np.column_stack([self._terms[:, :-1] * slopes[:, None], offsets])
         self._coefficients = np.r_[bridge.coefficients.values, 1]
         retention = EffectRegression(self._design, self._estimand, strict=False)
-        self._retention = retention.loadings(retention.design["outcome"])[:, 0]
         self._loadings = retention.rows.values(retention.representers)[self._used]
 
     def bound(self, arm: int, lower: bool) -> Inference:
         """Estimate one bound on an arm's effect."""
-        control, gain = self._retention[0], self._retention[arm]
-        trimmed, excess = (arm, gain / (control + gain)) if gain > 0 else (0, -gain / control)
+        # Where chances vary, the regression weights each arm's rows as the other arm is spread.
+        loadings = self._weights * self._loadings[:, arm - 1]
+        control, treated = -loadings[self._arm == 0].sum(), loadings[self._arm == arm].sum()
+        trimmed, kept_share = (
+            (arm, control / treated) if treated > control else (0, treated / control)
+        )
         from_above = lower == (trimmed == arm)
         index = self._terms @ self._coefficients
         sign, own = 1 if from_above else -1, self._arm == trimmed
-        # Where chances vary, the regression weights the arm's rows as the other arm is spread.
-        loadings = self._loadings[own, arm - 1] * (1 if trimmed else -1)
-        weights = self._weights[own] * np.maximum(loadings, 0)
-        cutoff = sign * _quantile(sign * index[own], weights, 1 - excess)
+        weights = np.maximum(loadings[own] * (1 if trimmed else -1), 0)
+        cutoff = sign * _quantile(sign * index[own], weights, kept_share)
         kept = ~own | (sign * (index - cutoff) <= 0)
         columns = np.zeros((len(self._used), self._terms.shape[1]))
         columns[self._used] = (self._terms - self._terms_at(index, cutoff)) * kept[:, None]
@@ -96,14 +97,16 @@ class _Trimmer:
             columns[:, self._intercept] = self._design.matrix.values[
                 self._design["arms"][[arm - 1]]
             ].T
-        design = self._design.extended(columns)
-        regression = EffectRegression(design.recast(shared=design["added"]), self._estimand, False)
+        # The effect on this is the share that the untrimmed arm keeps, under the same weights.
+        retained = np.zeros(len(self._used))
+        retained[self._used] = -1 * (self._arm == 0) if trimmed else self._arm == arm
+        design = self._design.extended(np.column_stack([columns, retained]))
+        design = design.recast(shared=design["added"][:-1], outcome=design["added"][-1:])
+        regression = EffectRegression(design, self._estimand, strict=False)
         outcome = regression.rows.combination(regression.index, self._coefficients[:, None])
         variance = effects.variance
         regressions = covered_regressions(regression, outcome, variance, refuse_on=None)
-        both = effects.default_inference(
-            [partial(_share_and_effect, r, arm, trimmed) for r in regressions]
-        )
+        both = effects.default_inference([partial(_share_and_effect, r, arm) for r in regressions])
         return ratios(both, np.zeros(1, dtype=int), variance.corrected or bool(both.tests))
 
     def _terms_at(self, index: Floats, cutoff: float) -> Floats:
@@ -128,9 +131,7 @@ def _quantile(values: Floats, weights: Floats, share: float) -> float:
     return float(values[order[min(position, len(order) - 1)]])
 
 
-def _share_and_effect(
-    regression: EffectRegression, arm: int, trimmed: int, coefficients: Stage
-) -> Stage:
+def _share_and_effect(regression: EffectRegression, arm: int, coefficients: Stage) -> Stage:
     """Give p and the effect for each index. Those with no bridge in them belong to the first."""
     width, arms = len(regression.index), np.eye(regression.arms)
     count = len(coefficients.values) // (width - 1)
@@ -138,5 +139,4 @@ def _share_and_effect(
     padded = padded.plus(Stage(np.eye(count * width)[width - 1]))
     effects = regression.of_indices(padded).combine(each(count, np.outer([0, 1], arms[arm])))
     retention = regression.of_outcomes(regression.design.combination("outcome"))
-    untrimmed = arms[0] + (arms[arm] if trimmed == 0 else 0)
-    return effects.plus(retention.combine(np.outer(np.eye(2 * count)[0], untrimmed)))
+    return effects.plus(retention.combine(np.outer(np.eye(2 * count)[0], arms[arm])))

@@ -46,7 +46,7 @@ class IndexEffects:
     interacted: EffectRegression | None
     variance: Variance
     each_measured: list[Measured]
-    on_proxies: Stage
+    on_proxies: list[Stage]
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -127,13 +127,13 @@ def estimate_each(
         )
         passed, tested = in_step(passes, designs[0].rows.parts.lazy)
     for number, ((bridge, design), regression) in enumerate(zip(pairs, regressions, strict=True)):
-        index, (measured, on_proxies) = indices[number], passed[number]
-        own = _Measurer(bridge, variance, {regression: measured})
+        index, own = indices[number], _Measurer(bridge, variance, {regression: passed[number]})
         if variance.corrected and bridge.family == GAUSSIAN:
             regression.check_events_seen(
                 bridge.coefficients.values, own.effects(regression), variance
             )
         interacted = interacted_regression(regression, tested[number], index, variance, own.effects)
+        measured = [own.measured(each) for each in (regression, interacted) if each]
         found.append(
             IndexEffects(
                 bridge=bridge,
@@ -143,8 +143,8 @@ def estimate_each(
                 regression=regression,
                 interacted=interacted,
                 variance=variance,
-                each_measured=[own.measured(each) for each in (regression, interacted) if each],
-                on_proxies=on_proxies,
+                each_measured=[effects for effects, _ in measured],
+                on_proxies=[on_proxies for _, on_proxies in measured],
             )
         )
     return found
@@ -155,17 +155,15 @@ class _Measurer(NamedTuple):
 
     bridge: Bridge
     variance: Variance
-    known: dict[EffectRegression, Measured]
+    known: dict[EffectRegression, tuple[Measured, Stage]]
 
-    def measured(self, regression: EffectRegression) -> Measured:
+    def measured(self, regression: EffectRegression) -> tuple[Measured, Stage]:
         if regression not in self.known:
-            ((self.known[regression], _),) = measure_each(
-                [regression], [self.bridge], self.variance
-            )
+            (self.known[regression],) = measure_each([regression], [self.bridge], self.variance)
         return self.known[regression]
 
     def effects(self, regression: EffectRegression) -> Stage:
-        return regression.effects(self.measured(regression).own)
+        return regression.effects(self.measured(regression)[0].own)
 
 
 def _imbalances(

@@ -173,3 +173,35 @@ def test_the_trimming_weights_blocks_as_the_effect_does(options):
     mixture = np.sort(4 * block + noise)
     expected = 1.5 + np.array([mixture[:40_000].mean(), mixture[10_000:].mean()]) - mixture.mean()
     assert_allclose(fit.attrition_bounds().loc["A", ["lower", "upper"]], expected, atol=0.06)
+
+
+@pytest.mark.parametrize("estimand", ["ate", "att", "regression"])
+def test_retention_that_varies_with_the_chances_leaves_the_bounds_at_a_constant_effect(estimand):
+    rng = np.random.default_rng(0)
+    block, noise = rng.integers(2, size=100_000), 0.2 * rng.standard_normal(100_000)
+    a = 1 * (rng.random(100_000) < np.where(block, 0.9, 0.5))
+    s = np.where(rng.random(100_000) < np.where(block, 0.5, 0.9), a + noise, np.nan)
+    fit = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S",
+        treatment="A",
+        experimental=pd.DataFrame({"k": block, "A": a, "S": s}),
+        observational=pd.DataFrame({"S": noise, "Y": noise + 1e-3 * block}),
+        absorb={"experimental": "k"},
+        estimand=estimand,
+    ).fit()
+    assert_allclose(fit.attrition_bounds().loc["A", ["lower", "upper"]], 1, atol=0.02)
+
+
+def test_the_checks_allow_for_a_chance_that_is_curved_in_a_covariate():
+    """Dropout and W follow log V, as the chance does. The treatment moves neither."""
+    rng, pvalues = np.random.default_rng(0), []
+    for _ in range(10):
+        x, noise = rng.standard_normal((2, 2000))
+        trial = full.sample(2000, replace=True, random_state=rng).assign(V=np.exp(x), W=x + noise)
+        trial["A"] = 1 * (rng.logistic(size=2000) < x / 2)
+        trial["S"] = trial.S.where(rng.logistic(size=2000) < 1.5 + x)
+        fit = ps.fit_index("Y ~ S | W", instruments="Z", observational=obs).estimate(
+            trial, treatment="A", effect="A * V"
+        )
+        pvalues.append([fit.attrition_test().pvalue, fit.balance_test().pvalue])
+    assert (np.median(pvalues, axis=0) > 0.15).all()

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -21,9 +21,11 @@ from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import critical_value
+from proxsurr.core.meat import Meat, Source
 from proxsurr.core.regression import residuals
 from proxsurr.core.rounding import negligible
 from proxsurr.core.sandwich import welch
+from proxsurr.core.stage import each
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import Bridge
@@ -33,6 +35,7 @@ from proxsurr.formula.design import Design
 
 _BINS = AsinhBins(width=0.05, per_side=150)
 _MANY = 1e16  # With so many rows, the normal formula holds.
+_ENDLESS = 1e4  # An effect of so many times the experiment's error leaves only the index's.
 _QUANTILES = (np.arange(50) + 0.5) / 50
 _CLEAR_EFFECT = 2  # With a smaller t, the direction of a pilot's effect is mostly noise.
 
@@ -69,13 +72,14 @@ class Pilot(NamedTuple):
 
     That rests on the pilot's own gaps between the arms if it is `from_arms`. The floors for long
     tails widen the test but add no noise, so `relative_noise` is r without them. r has `df` degrees
-    of freedom.
+    of freedom. The weak-proxy test acts as if r were `relative_margin`.
     """
 
     control: Spread
     treated: Spread
     relative_error: float
     relative_noise: float
+    relative_margin: float
     df: float
     from_arms: bool
     gap_noise: GapNoise
@@ -168,9 +172,11 @@ class PlannedExperiment:
             draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]), np.zeros((2, 1)))
         else:  # A trace of noise keeps the power continuous in the effect.
             draws, spread = draws.scaled(own**2), own / 100
-        critical, sides = self._critical(draws, effect), np.array([[1], [-1]])
+        variances = draws.variances, (self.pilot.relative_error * effect) ** 2
+        critical = _critical(self.alpha, variances, (draws.dfs, self.pilot.df))
+        sides = np.array([[1], [-1]])
         normal = np.resize(scipy.special.ndtri(_QUANTILES), max(len(draws.errors), len(_QUANTILES)))
-        m = sides * ((self.pilot.relative_error - along) * effect + across * own * normal)
+        m = sides * ((self.pilot.relative_margin - along) * effect + across * own * normal)
         # A positive estimate is tested against a null below it, and a negative one the reverse.
         v = draws.variances + draws.skews + rest * own**2
         with np.errstate(invalid="ignore"):  # Without a root, no estimate is large enough.
@@ -183,15 +189,6 @@ class PlannedExperiment:
             scipy.special.ndtr((sides * (effect + draws.errors) - end) / spread) for end in ends
         )
         return float((least - most).sum(axis=0).mean())
-
-    def _critical(self, draws: Rehearsal, effect: float) -> Floats:
-        """Give c, with the degrees of freedom of both samples at an estimate of this size."""
-        of_index = (self.pilot.relative_error * effect) ** 2, max(self.pilot.df, 1)
-        variances, dfs = (
-            np.array(np.broadcast_arrays(*both))
-            for both in zip((draws.variances, draws.dfs), of_index, strict=True)
-        )
-        return critical_value(self.alpha, welch(variances, variances * np.sqrt(2 / dfs)))
 
     def _rehearsal(self, rows: float) -> Rehearsal | None:
         if rows not in self._rehearsals:
@@ -206,7 +203,7 @@ class PlannedExperiment:
         return {}
 
 
-def read_pilot(bridge: Bridge, design: Design, arm: int | None) -> Pilot:
+def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) -> Pilot:
     """Measure a pilot whose design has "covariates", and any arms, of which one is planned."""
     design = with_index(design, bridge.family, bridge.coefficients.values)
     rows, index = design.rows, index_combination(design, bridge.coefficients.values)
@@ -245,8 +242,45 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None) -> Pilot:
     noise = np.sqrt(max(error**2 - raised, 0))
     # The floors differ by direction, so only the plain covariance is one matrix for all.
     plain = Variance("HC0").estimate(bridge.coefficients).covariance
-    of_gaps = GapNoise.of(plain, gaps, rows.factor @ residuals(rows, covariates, moved), error)
-    return Pilot(spreads[0], spreads[-1], error, noise, effect.dfs[0], from_arms, of_gaps)
+    left = rows.factor @ residuals(rows, covariates, moved)
+    margin = error
+    if bridge.reduced.equations > 1 and bridge.variance.weak_robust:
+        margin = _relative_margin(bridge, gaps, left[:, :-1], alpha)
+    of_gaps = GapNoise.of(plain, gaps, left, margin)
+    return Pilot(spreads[0], spreads[-1], error, noise, margin, effect.dfs[0], from_arms, of_gaps)
+
+
+def _relative_margin(bridge: Bridge, gaps: Floats, terms: Floats, alpha: float) -> float:
+    """Give the r with which Wald's test needs as large an estimate as the weak-proxy test does.
+
+    `terms` (any, k) is a factor of the terms beyond the covariates. In units of the experiment's
+    error, Wald's test needs t = c / sqrt(1 - (c r)^2).
+    """
+    reduced, variance, count = bridge.reduced, bridge.variance, bridge.reduced.equations
+    indices = terms @ reduced.indices.values.reshape(count, -1).T
+    indices /= np.linalg.norm(terms @ bridge.coefficients.values)
+    noise = Meat(indices.T @ indices, [Source("the plan", count, int(_MANY), 0, None)])
+
+    def pvalue(size: float) -> float:
+        values = reduced.indices.combine(each(count, size * gaps[None])).after(noise, np.eye(count))
+        return float(
+            reduced.test(values, variance).pvalues(np.ones((1, 1, 1)), np.zeros((1, 1)))[0]
+        )
+
+    effect = variance.estimate(bridge.coefficients.combine(gaps[None]))
+    if (least := pvalue(_ENDLESS)) >= alpha:  # No estimate will do.
+        return 1 / max(float(critical_value(least, effect.dfs[0])), 1 / _ENDLESS)
+    needed = _first_reaching(lambda size: -pvalue(size), -alpha)
+    critical = _critical(alpha, (1, (effect.errors[0] * needed) ** 2), (np.inf, effect.dfs[0]))
+    return float(np.sqrt(max(critical.item() ** -2 - needed**-2, 0)))
+
+
+def _critical(alpha: float, variances: tuple[Any, Any], dfs: tuple[Any, Any]) -> Floats:
+    """Give c, from the experiment's and the index's variances and degrees of freedom."""
+    parts, each_df = (
+        np.array(np.broadcast_arrays(*map(np.atleast_1d, both)), float) for both in (variances, dfs)
+    )
+    return critical_value(alpha, welch(parts, parts * np.sqrt(2 / np.maximum(each_df, 1))))
 
 
 def _natural_gaps(bridge: Bridge, design: Design, moved: Floats) -> Floats:

@@ -144,7 +144,7 @@ class FittedIndex(BridgeResults, BaseIndex):
             raise ProxsurrError(
                 f"With treated_share={treated_share:g}, {rows:,} rows leave an arm under two."
             )
-        found = read_pilot(self._index.bridge, design, planned)
+        found = read_pilot(self._index.bridge, design, planned, alpha)
         assumption = FROM_ARMS if found.from_arms else FROM_SPREAD
         if treatment is not None and not found.from_arms:
             assumption = UNCLEAR_PILOT + assumption

@@ -210,3 +210,21 @@ def test_the_range_of_power_is_that_of_the_index_and_the_pilot():
     expected = stats.norm.sf(needed, ratios) + stats.norm.cdf(-needed, ratios)
     assert plan.power_range == pytest.approx(expected, abs=1e-3)
     assert f"{plan.power_range[0]:.2f} to" in str(plan.summary())
+
+
+def test_with_weak_proxies_the_power_is_that_of_the_default_test():
+    rng = np.random.default_rng(0)
+
+    def draw(rows, arm=0):
+        u, (s, w, z, y) = rng.standard_normal(rows), rng.standard_normal((4, rows))
+        return pd.DataFrame({"A": arm, "S": u + s + 0.35 * arm, "W": u + w / 2}).assign(
+            Z=0.14 * u + z, Y=lambda own: own.S + u + y
+        )
+
+    weak = ps.fit_index("Y ~ S | W", instruments="Z", observational=draw(5000))
+    trials = draw(1_000_000, rng.integers(2, size=1_000_000)).assign(test=np.arange(10**6) // 1000)
+    found = weak.estimate(trials, treatment="A", by="test")
+    relative = weak.power(trials, 1).floor
+    plan = weak.power(trials, 0.35 * weak.params["S"] * stats.lognorm(relative).mean(), 1000)
+    assert plan.power == pytest.approx((found.pvalues < 0.05).mean(), abs=0.035)
+    assert plan.power < (found.tvalues > 1.96).mean() - 0.035

@@ -17,7 +17,7 @@ from proxsurr.core.cached import cached_property
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.columns import surely_finite
 from proxsurr.formula.frames import check_column_name
-from proxsurr.formula.labels import Level, as_level, check_spellings
+from proxsurr.formula.labels import Level, LevelFinder, as_level, check_spellings
 from proxsurr.formula.partition import Partition
 from proxsurr.formula.sample import Filter, Input, Sample
 from proxsurr.formula.treatment import level_codes
@@ -148,10 +148,15 @@ def _sorted_labels(sample: Sample, name: str) -> pd.Index:
 def _typed(sample: Sample, name: str, labels: pd.Index) -> pd.Index:
     """Give labels their column's order, if it is an ordered categorical."""
     dtype = sample.frame.data.dtypes.get(name)
-    ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
-    if ordered and labels.isin(dtype.categories).all():
-        return pd.CategoricalIndex(labels, dtype=dtype)
-    return labels
+    if not (isinstance(dtype, pd.CategoricalDtype) and dtype.ordered):
+        return labels
+    finder = LevelFinder(list(map(as_level, dtype.categories)))
+    codes = [finder.position(label) for label in labels]
+    return (
+        labels
+        if -1 in codes
+        else pd.CategoricalIndex(pd.Categorical.from_codes(codes, dtype=dtype))
+    )
 
 
 def _keys(labels: dict[str, pd.Index], partition: Partition) -> Positions:

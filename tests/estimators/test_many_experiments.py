@@ -385,6 +385,7 @@ def test_a_level_in_one_arm_spoils_only_its_experiment_beside_absorbed_levels():
     [
         pd.CategoricalIndex(["Jan", "Feb", "Mar"], ["Jan", "Feb", "Mar", "Apr"], ordered=True),
         pd.date_range("2024-01-01", periods=3),
+        pd.CategoricalIndex(pd.cut([1, 6, 11], [0, 5, 10, 15])),
     ],
 )
 def test_dates_and_ordered_labels_keep_their_order_in_the_table(labels):

@@ -264,7 +264,7 @@ class ProximalSurrogateIndex(Model):
         )
         chances = parse_propensity(propensity, clip, h, effect.part, treatment, namespace)
         learners = parse_bridges(bridges, proximal=bool(h.proxies.terms or q.proxies.terms))
-        options = Nuisances(q, surrogate_link, *learners, chances, effect_learner)
+        options = Nuisances(q, surrogate_link, *learners, chances.under(variance), effect_learner)
         folding = Folding(folds, repeats, seed, n_jobs, progress)
         also = q.index_columns + chances.columns + folding.columns, q.columns + folding.columns
         if effect.estimand == "att":

@@ -113,7 +113,7 @@ class TreatmentEffect(OutcomeModel):
         """
         check_choice("method", method, ["aipw", "tmle"])
         (data,), variance = resolve_inputs(self._frames, self._weights, cov_type, groups)
-        chances = self._propensity(propensity, clip)
+        chances = self._propensity(propensity, clip).under(variance)
         folding = Folding(folds, repeats, seed, n_jobs, progress)
         parsed = self._parsed
         options = Response.parse(

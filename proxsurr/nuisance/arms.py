@@ -182,7 +182,8 @@ class ArmFold:
         """Give each outcome's mean under some arms in turn, with the error of both nuisances."""
         stage, rows = Stage(self.represented(kind, outcomes)[:, arms].ravel()), self.train.rows
         residuals = rows.centred(outcomes)[None]
-        if kind != "IPW":
+        trusted = self._sample.propensity.trusted and self._sample.folded.response is None
+        if kind == "OR" or (kind == "AIPW" and not trusted):
             residuals = residuals - self._basis @ self._coefficients(residuals[0])
             slopes = each(outcomes.shape[1], (self._wanted if kind == "OR" else self._gap).T[arms])
             for arm, (basis, left) in enumerate(zip(self._basis, residuals, strict=True)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -15,6 +15,7 @@ from proxsurr.core.association import association
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.rows import Rows
 from proxsurr.core.split import Batch, Split
+from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_share, counted, listing
 from proxsurr.formula.design import Design
 from proxsurr.formula.factors import Factor
@@ -30,12 +31,18 @@ _MOST_EXPLAINED = 0.1
 
 @dataclass(frozen=True)
 class Propensity:
-    """The `propensity` option. With no field set, it is a logit on the model's covariates."""
+    """The `propensity` option. With no field set, it is a logit on the model's covariates.
+
+    With the right chances, AIPW does not depend on its regression to first order. Where known ones
+    are `trusted`, its variance leaves that regression's error out, since with few clusters or a
+    long-tailed term the estimate of it is all noise.
+    """
 
     clip: float = 0.01
     formula: Part | None = None
     known: float | Mapping[Any, float | str] | None = None
     classifier: Any = None
+    trusted: bool = False
 
     @classmethod
     def parse(cls, option: Any, clip: float, namespace: Namespace, later: list[str]) -> Propensity:
@@ -62,6 +69,10 @@ class Propensity:
             )
         check_learner("propensity", option, "predict_proba", "LogisticRegression()")
         return cls(clip, classifier=option)
+
+    def under(self, variance: Variance) -> Propensity:
+        """Trust any known chances, unless the variance is the conventional stacked sandwich."""
+        return replace(self, trusted=variance.corrected and self.known is not None)
 
     @property
     def columns(self) -> list[str]:

@@ -349,3 +349,18 @@ def test_known_probabilities_that_the_rows_contradict_are_refused():
         fit(trial, weights={"experimental": "undone"})
     with pytest.raises(ps.ProxsurrError, match="contradict"):
         fit(trial[(trial.A == 1) | (trial.index % 3 > 0)])
+
+
+def test_known_chances_spare_a_cluster_trial_the_noise_of_its_regression_s_error():
+    """Twenty clusters with three covariates of their own. The effect is 1."""
+    rng, cluster, found = np.random.default_rng(0), np.arange(20).repeat(20), []
+    for _ in range(40):
+        *covariates, shock = rng.standard_normal((4, 20))[:, cluster]
+        frame = pd.DataFrame(dict(zip("TUV", covariates, strict=True)))
+        frame = frame.assign(G=cluster, A=rng.permutation(20)[cluster] % 2)
+        frame["Y"] = frame.A + frame.V + shock / 2 + rng.standard_normal(400)
+        built = ps.TreatmentEffect.from_formula("Y ~ T + U + V", treatment="A", data=frame)
+        fit = built.fit(propensity=0.5, groups="G", repeats=3)
+        found.append([fit.params.A, fit.bse.A])
+    estimates, errors = np.transpose(found)
+    assert 0.8 < np.median(errors) / np.sqrt(np.mean((estimates - 1) ** 2)) < 1.6

@@ -241,6 +241,14 @@ def rare_events(rng):
     return Study(experiment, frame, "A", "1", "Y ~ S", None, 0.012)
 
 
+def conversions(rng):
+    """S is an event that befalls 10% of 50 controls, and 25% of 1,950 treated rows."""
+    arm, seen = np.arange(2000) >= 50, coins(rng, RECORDS, 0.2)
+    experiment = pd.DataFrame({"A": 1 * arm, "S": 1 * coins(rng, 2000, 0.1 + 0.15 * arm)})
+    frame = pd.DataFrame({"S": 1 * seen, "Y": 1 * coins(rng, RECORDS, 0.1 + 0.6 * seen)})
+    return Study(experiment, frame, "A", "1", "Y ~ S", None, 0.09)
+
+
 def on_the_treated(rng):
     study = platforms(0.2, 2, rng)
     share = 0.8 * 0.2 / (0.8 * 0.2 + 0.2 * 0.5)
@@ -307,6 +315,7 @@ DESIGNS = {
     "Overdispersed counts, a control of 25": (counts, LINEAR),
     "10 of 100 clusters treated, skewed shocks": (partial(skewed_clusters, 100, 10), LINEAR),
     "A rare event in an arm of 100": (rare_events, LINEAR),
+    "Conversions of 10% and 25%, a control of 50": (conversions, LINEAR),
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
     "Chances 50% and 60%, effects 1 apart": (partial(platforms, 0.6, 1), LINEAR),

@@ -87,8 +87,9 @@ def _working_model(
     least = 1e-9 * totals.max() + np.finfo(float).tiny
     with_residual, residual_df = np.maximum(totals, least)
     effective_rows = rows.total_weight**2 / squared_weights
+    tails = Tails.of(with_residual, found.tails, effective_rows)
     shape = Shape(
-        Tails.of(with_residual, found.tails, effective_rows),
+        tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
         found.leaning @ plan.directions.T,
         plan.slopes / rows.nobs,

@@ -80,7 +80,8 @@ def working_rows(
     terms, instruments = (part @ orthonormal(rows, part) * root for part in (terms, instruments))
     index = _solve(rows, name, terms, instruments, outcome[0])
     mean = float(rows.means[outcome[0]]) if family.link_name == "log" else None
-    return rows.mapped(partial(_working, family, index, outcome[0]), log_link_mean=mean)
+    working = partial(_working, family, index, outcome[0])
+    return rows.mapped(working, log_link_mean=mean, bounded=family.high == 1)
 
 
 def tangent_columns(name: str, columns: Positions, coefficients: Floats, block: Block) -> Floats:

@@ -49,6 +49,7 @@ class Rows:
     categories: tuple[Category, ...] = ()
     absorbed: Absorbed | None = None
     log_link_mean: float | None = None  # The outcome's, if these are a log link's working rows.
+    bounded: bool = False  # Whether they are a logit link's, whose outcome has no tail to lack.
     weighted: bool = True  # False if it is known that no row has a sampling weight.
     product: Floats | None = None  # The cross-product, if it is known without a pass.
 

@@ -11,6 +11,7 @@ _ROUNDING = 1e-9
 # Simulations of two arms set these. docs/method.md has the formula.
 _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 18, 6, 3, 1.2
 _ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 5, 3
+_FINE_FROM, _COARSE_BELOW, _POOLED_ROWS, _SLIGHT = 0.7, 0.4, 12, 0.05
 
 
 class Tails(NamedTuple):
@@ -51,6 +52,17 @@ class Tails(NamedTuple):
         size = np.abs(self.asymmetry)
         by_chance = _BY_CHANCE * np.sqrt(design_effect / self.units)
         return np.minimum(size - by_chance, self.kurtosis - _RARE_EVENT * size)
+
+    @property
+    def coarse(self) -> Floats:
+        """Say from 0 to 1 how much the residuals are like those of a yes or no.
+
+        With the asymmetry q, two values have the kurtosis q + 1 / (1 + q). A uniform's is 0.8 more.
+        """
+        size = np.abs(self.asymmetry)
+        finer = self.kurtosis - size - 1 / (1 + size) + _BY_CHANCE / np.sqrt(4 * self.units)
+        share = (_FINE_FROM - finer) / (_FINE_FROM - _COARSE_BELOW)
+        return np.clip(share, 0, 1) * (self.kurtosis > 0)
 
     def lacking(
         self, behind: Floats, noisier: float | Floats, design_effect: float | Floats = 1
@@ -103,7 +115,7 @@ class Shape(NamedTuple):
     def skewed(self) -> Mask:
         """Which residuals may stretch some interval."""
         skews = [tails.skew() for tails in (self.rows, self.clusters) if tails]
-        return np.max(skews, axis=0) > 1 / _ENOUGH_PER_SKEW
+        return (np.max(skews, axis=0) > 1 / _ENOUGH_PER_SKEW) | (self.rows.coarse > 0)
 
     def short_by(self, contrast: Contrast, rows_per_unit: float | Floats) -> Floats:
         """Give what the own variance may lack for a null below the value and above it, (2, p, r).
@@ -126,7 +138,10 @@ class Shape(NamedTuple):
             between = self.clusters.lacking(dfs, 1) * (1 - 1 / design_effect)
             lacking = np.maximum(lacking, between * self.clusters.by_side(share))
         # With few degrees of freedom, Student's t does part of the work.
-        return _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
+        for_skew = _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
+        # A small arm of yeses and noes may be quieter than the rest only for lack of a few events.
+        pooling = np.minimum(_POOLED_ROWS * self.rows.coarse / behind, 1)
+        return np.maximum(for_skew, pooling * (pooled - own) - _SLIGHT * own)
 
 
 def power_sums(residuals: Floats, weights: Floats | None) -> Floats:

@@ -258,7 +258,7 @@ def test_held_out_scores_of_a_large_cluster_are_not_hidden_by_their_centring():
     result = built.fit(groups="site", repeats=1, propensity=0.5)
     (influence,) = result.influence.values()
     sums = influence.iloc[:, 0].groupby(cluster).sum() / (1 - np.bincount(cluster) / len(cluster))
-    assert np.sqrt(2 / 3) <= result.bse.A / np.linalg.norm(sums) <= 1
+    assert 0.75 <= result.bse.A / np.linalg.norm(sums) <= 1  # Centred scores give about a half.
 
 
 def test_a_cross_fit_stretches_every_multiple_of_its_effect_alike():
@@ -283,3 +283,24 @@ def test_a_multiple_of_a_cross_fitted_lift_has_that_multiple_of_its_error():
     built = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame)
     lift = built.fit(repeats=3, progress=False).lift
     assert_allclose(np.ravel(lift.t_test("2 * A = 0").sd), 2 * lift.bse)
+
+
+@pytest.mark.parametrize(("controls", "rate"), [(50, 0.1), (100, 0.05), (30, 0.15)])
+def test_a_small_arm_of_yeses_and_noes_is_covered_when_it_lacks_events(controls, rate):
+    """Each count of events is fitted once, and weighted by its chance."""
+    treated, coverage = np.arange(2000) < 600, 0
+    for events in range(20):
+        y = np.r_[np.arange(controls) < events, treated]
+        frame = pd.DataFrame({"A": 1 * (np.arange(len(y)) >= controls), "Y": 1 * y})
+        low, high = dense.experiment_alone(frame, "A").fit().conf_int().loc["A"]
+        coverage += stats.binom.pmf(events, controls, rate) * (low < 0.3 - rate < high)
+    assert coverage > 0.94
+
+
+def test_a_logit_bridge_with_few_events_is_not_taken_for_skewed():
+    rng = np.random.default_rng(0)
+    early = rng.standard_normal(1000)
+    frame = pd.DataFrame({"S": early, "Y": 1 * (rng.logistic(size=1000) < early - 3.5)})
+    ours = ps.fit_index("Y ~ S", observational=frame, family="binomial").conf_int().loc["S"]
+    theirs = smf.logit("Y ~ S", frame).fit(disp=0).conf_int().loc["S"]
+    assert 1 < np.ptp(ours) / np.ptp(theirs) < 1.5

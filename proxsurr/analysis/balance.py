@@ -71,11 +71,8 @@ def _compare(
     experiment: Experiment, terms: Terms, variance: Variance, alpha: float
 ) -> tuple[pd.DataFrame, Wald]:
     design = experiment.design(outcome=terms)
-    regression, rows, columns = (
-        EffectRegression(design, "regression"),
-        design.rows,
-        design["outcome"],
-    )
+    regression = EffectRegression(design, "regression")
+    rows, columns = design.rows, design["outcome"]
     outcomes = regression.design.combination("outcome")
     gaps = variance.estimate(regression.effects(regression.of_outcomes(outcomes)))
     gaps = gaps.without_errors(regression.solver.fits_exactly(outcomes).repeat(regression.arms - 1))
@@ -93,6 +90,5 @@ def _compare(
     }
     found = found.drop(columns="tvalue").rename(columns={"estimate": "difference"})
     tested = np.flatnonzero(gaps.errors > 0)
-    return pd.concat([pd.DataFrame(described), found], axis=1), gaps.take(tested).wald() if len(
-        tested
-    ) else Wald()
+    joint = gaps.take(tested).wald() if len(tested) else Wald()
+    return pd.concat([pd.DataFrame(described), found], axis=1), joint

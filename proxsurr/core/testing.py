@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from proxsurr.core.arrays import Floats, ratio
-from proxsurr.core.estimate import Estimate
+from proxsurr.core.estimate import Estimate, Marginals
 from proxsurr.core.inversion import WHOLE_LINE, Intervals, union
 
 
@@ -93,18 +93,23 @@ class Stretched:
         return self.test.best
 
     def combine(self, weights: Floats) -> Test:  # noqa: D102
-        return Stretched(self.test.combine(weights), self.estimate.combine(weights))
+        estimate = self.estimate.combine(weights)
+        return Stretched(
+            estimate if self.test is self.estimate else self.test.combine(weights), estimate
+        )
 
     def pvalues(self, weights: Floats, nulls: Floats) -> Floats:  # noqa: D102
-        found = self.test.pvalues(weights, nulls)
         if nulls.shape[1] > 1:
-            return found
+            return self.test.pvalues(weights, nulls)
         estimate = self.estimate.combine(weights[:, 0])
         gaps = nulls[:, 0] - estimate.values
         factors = _factors(estimate)[np.arange(len(gaps)), 1 * (gaps > 0)]
-        if (moved := factors > 1).any():
-            nearer = (estimate.values + gaps / factors)[moved, None]
-            found[moved] = np.maximum(found[moved], self.test.pvalues(weights[moved], nearer))
+        nearer, moved = (estimate.values + gaps / factors)[:, None], factors > 1
+        if self.test is self.estimate:  # Wald's test accepts the nearer null if it does either.
+            return Marginals(gaps / factors, estimate.errors, estimate.dfs).table()["pvalue"]
+        both = self.test.pvalues(np.r_[weights, weights[moved]], np.r_[nulls, nearer[moved]])
+        found, at_nearer = np.split(both, [len(nulls)])
+        found[moved] = np.maximum(found[moved], at_nearer)
         return found
 
     def sets(self, alpha: float, hints: Floats) -> list[Intervals]:  # noqa: D102

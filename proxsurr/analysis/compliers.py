@@ -20,10 +20,8 @@ from proxsurr.formula.treatment import column_expression
 
 def complier_effects(fit: LinearFit, took_up: str) -> tuple[Inference, Estimate, int]:
     """Give each arm's ratio, its effect on take-up, and the rows used."""
-    experiment, variance = (
-        fit.experiment.reread([check_column_name("took_up", took_up)]),
-        fit.effects.variance,
-    )
+    experiment = fit.experiment.reread([check_column_name("took_up", took_up)])
+    variance = fit.effects.variance
     sample = experiment.sample
     if labels := sample.descriptions[took_up].labels:
         raise ProxsurrError(

@@ -277,10 +277,8 @@ class LinearResults(IndexResults):
         -------
         Sensitivity
         """
-        effects, position = (
-            self._require_rows("instrument_sensitivity").effects,
-            self._arms.treated(arm),
-        )
+        effects = self._require_rows("instrument_sensitivity").effects
+        position = self._arms.treated(arm)
         given = self._heading.outcome, position, instrument, response
         return self._sensitivity(sensitivity.instrument_violation(effects, *given), sizes, alpha)
 
@@ -303,10 +301,8 @@ class LinearResults(IndexResults):
         -------
         Sensitivity
         """
-        effects, position = (
-            self._require_rows("treatment_sensitivity").effects,
-            self._arms.treated(arm),
-        )
+        effects = self._require_rows("treatment_sensitivity").effects
+        position = self._arms.treated(arm)
         given = self._heading.outcome, position, self._names[position]
         return self._sensitivity(sensitivity.treatment_violation(effects, *given), sizes, alpha)
 

@@ -110,10 +110,8 @@ class Estimate:
 
     def take(self, which: slice | Positions) -> Estimate:
         """Keep some of the values."""
-        covariance, sandwich = (
-            self.covariance[which][:, which],
-            self.sandwich and self.sandwich.take(which),
-        )
+        covariance = self.covariance[which][:, which]
+        sandwich = self.sandwich and self.sandwich.take(which)
         skews = None if self.skews is None else self.skews[which]
         repeats = [own.take(which) for own in self.repeats]
         values, dfs = self.values[which], self.dfs[which]

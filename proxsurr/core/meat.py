@@ -175,10 +175,8 @@ def _by_pairs(residuals: Floats, loadings: Floats) -> Floats:
 def _pairs(columns: Floats) -> tuple[Floats, Positions]:
     """Give the product of each pair of k columns, and the pairs' places (k, k) among those."""
     count, start = len(columns), 0
-    paired, places = (
-        np.empty((count * (count + 1) // 2, columns.shape[1])),
-        np.empty((count, count), int),
-    )
+    paired = np.empty((count * (count + 1) // 2, columns.shape[1]))
+    places = np.empty((count, count), int)
     for first, column in enumerate(columns):
         own = slice(start, start + count - first)
         np.multiply(column, columns[first:], out=paired[own])

@@ -59,10 +59,8 @@ def modelled_variances(rows: Rows, plan: Plan, second: Floats, fourth: Floats) -
         long = np.arange(len(long)) == 0
     variances = {}
     for which in np.flatnonzero(long):
-        residual, linear = (
-            plan.residuals[which],
-            _Scale(plan.fitted[which], 0.0, second[which] ** 0.5),
-        )
+        residual = plan.residuals[which]
+        linear = _Scale(plan.fitted[which], 0.0, second[which] ** 0.5)
         scale: _Standardised = linear.standardised
         if rows.log_link_mean is not None:
             scale = partial(_relative_mean, rows.log_link_mean / 4)

@@ -31,10 +31,8 @@ class Strata(NamedTuple):
         rows, columns = scores.rows, scores.rows.strata
         if not len(columns):
             return None
-        weights, squares = (
-            rows.cross_product[CONSTANT, columns],
-            rows.cross_product[columns, columns],
-        )
+        weights = rows.cross_product[CONSTANT, columns]
+        squares = rows.cross_product[columns, columns]
         explained = (rows.factor @ scores.instruments).T @ rows.factor[:, columns]
         if not np.allclose([weights, np.sum(explained**2, axis=0)], squares, rtol=1e-6, atol=0):
             return None

@@ -167,12 +167,10 @@ def _survey_block(
     ordinary: OrdinarySums,
     few: int,
 ) -> Survey:
-    terms, leverage, copies, given = (
-        evaluated.terms,
-        evaluated.leverage,
-        block.copies,
-        block.weights,
-    )
+    terms = evaluated.terms
+    leverage = evaluated.leverage
+    copies = block.copies
+    given = block.weights
     weights = copies if given is None else copies * given
     total = weights.sum()
     squares = total if given is None else inner(weights, given)

@@ -55,10 +55,8 @@ class WeakProxyTest:
         """The values that fit best, at which Q = J, so that no set is empty."""
         slopes, (means, covariance, whiten) = slice(self.instruments), self._whitened
         direction, _ = self._fit
-        moments, joint = (
-            means @ direction,
-            np.einsum("a,b,abkl->kl", direction, direction, covariance),
-        )
+        moments = means @ direction
+        joint = np.einsum("a,b,abkl->kl", direction, direction, covariance)
         explained = (
             joint[:, slopes] @ np.linalg.lstsq(joint[slopes, slopes], moments[slopes], None)[0]
         )

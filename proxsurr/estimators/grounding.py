@@ -37,19 +37,15 @@ def fit_grounding(
         no_error = Scores(
             records.rows, records.rows.constant, 0 * records.rows.constant, held_out=True
         )
-        terms, contrast = (
-            learned.values(trial.design)[:, None],
-            Stage(np.ones(1), [(no_error, np.eye(1))]),
-        )
+        terms = learned.values(trial.design)[:, None]
+        contrast = Stage(np.ones(1), [(no_error, np.eye(1))])
     contrast, repeats = variance.measured(contrast), []
     for (held,) in cross_fit([trial], folding):
         found = held.outputs()
         # The scores' noise is an arm's weight times a residual, which the correction must see.
         weight = (2 * trial.arm - 1) / in_own_arm(found["propensity"], trial.arm)
-        residual, columns = (
-            trial.outcome - in_own_arm(found["outcome"], trial.arm),
-            bias.values(trial.design),
-        )
+        residual = trial.outcome - in_own_arm(found["outcome"], trial.arm)
+        columns = bias.values(trial.design)
         arrays = terms, columns, np.diff(found["scores"], axis=1), columns * weight[:, None]
         matrix, (confounded_terms, bias_terms, scores, weighted, error, noise) = (
             trial.matrix.holding(*arrays, residual[:, None], (weight * residual)[:, None])

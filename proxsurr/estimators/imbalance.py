@@ -95,8 +95,6 @@ def arms_differ_by_stratum(regression: EffectRegression) -> bool:
     centred = rows.centred(rows.raw(rows.combination(arms)))
     left = rows.factor @ regression.within_strata(rows.combination(arms))
     unexplained = np.trace(np.linalg.solve(centred.T @ rows.cross_product @ centred, left.T @ left))
-    restrictions, explained = (
-        max(_strata_count(regression) - 1, 1) * len(arms),
-        len(arms) - unexplained,
-    )
+    restrictions = max(_strata_count(regression) - 1, 1) * len(arms)
+    explained = len(arms) - unexplained
     return bool(tail(rows.nobs * explained, restrictions, np.inf) < VARY_BELOW)

@@ -100,10 +100,8 @@ def fit_proximal(
         balances.append(_balance(trial, records, q_tests, sums))
     # Signed gaps would cancel between repeats, and hide what each split reaches.
     before, after, sizes = (np.median(np.abs(part), axis=0) for part in zip(*balances, strict=True))
-    names, crossfit = (
-        records.rows.named(q_tests.varying(records)),
-        combined(repeats, "median", variance),
-    )
+    names = records.rows.named(q_tests.varying(records))
+    crossfit = combined(repeats, "median", variance)
     return ProximalFit(crossfit, measured, scores, h, folding.seed, names, before, after, sizes)
 
 
@@ -137,10 +135,8 @@ def borrowed(estimate: Estimate, linear: IndexEffects, weak: bool) -> Inference:
 
 
 def _designs(linear: LinearFit, options: Nuisances) -> tuple[Design, Design]:
-    experiment, sample = (
-        linear.experiment,
-        linear.effects.fitted_bridge(PURPOSE).design.sample,
-    )
+    experiment = linear.experiment
+    sample = linear.effects.fitted_bridge(PURPOSE).design.sample
     shared, w, z = learn(sample, [options.q.shared, options.q.proxies, options.q.instruments])
     tests = {"q shared": shared, "q proxies": w.after(shared)}
     records = lay_out(sample, {**experiment.bridge.parts, **tests, "q z": z.after(shared)})

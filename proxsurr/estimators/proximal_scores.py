@@ -155,10 +155,8 @@ class ProximalScores:
         imputed = Given(test.positions, h(test.at(self.h_terms))[None])
         weights = Given(test.positions, q.predict(test.at(self.q_terms)).T)
         none = Stage(np.zeros(len(ESTIMATORS) * arms.arms))
-        nuisances, influence = (
-            arms.model_of_values(seen, unseen),
-            RowInfluence.of(none, arms.train.rows),
-        )
+        nuisances = arms.model_of_values(seen, unseen)
+        influence = RowInfluence.of(none, arms.train.rows)
         return [
             TrialModel(nuisances, float(trained.weights @ seen), influence),
             self._records_model(imputed, weights, none, records),

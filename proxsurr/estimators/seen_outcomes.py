@@ -78,10 +78,8 @@ class SeenOutcomes:
         columns = columns[columns < design.rows.factored]
         if len(strata) > self._most_levels:
             columns = np.setdiff1d(columns, strata)
-        usual, checked = (
-            np.hstack([self._matrix.values[columns].T, self._dummies]),
-            np.union1d(columns, strata),
-        )
+        usual = np.hstack([self._matrix.values[columns].T, self._dummies])
+        checked = np.union1d(columns, strata)
         return options.fit(design, self.experiment.arms, is_seen, usual, checked)
 
     def _for_the_average(self, loaded: Design) -> list[EffectRegression]:
@@ -94,10 +92,8 @@ class SeenOutcomes:
         columns = np.hstack(
             [rows.constant, rows.raw(np.hstack([rows.combination(varying), index]))]
         )
-        terms, inverse = (
-            rows.values(columns @ orthonormal(rows, columns)),
-            self.response.inverse[seen, None],
-        )
+        terms = rows.values(columns @ orthonormal(rows, columns))
+        inverse = self.response.inverse[seen, None]
         roots = np.sqrt(self._matrix.weights[seen, None] * inverse)
         filled = terms @ np.linalg.lstsq(terms[seen] * roots, self._outcome * roots, rcond=None)[0]
         filled[seen] += inverse * (self._outcome - filled[seen])

@@ -37,10 +37,8 @@ def fit_stacked(effects: IndexEffects, names: list[str]) -> Any:
             "linearmodels has no frequency weights. To check the fit, repeat the rows, which "
             "gives the same effect and standard error."
         )
-    index, terms = (
-        regression.index[bridge.collinearity.kept],
-        trial.at(regression.solver.regressors),
-    )
+    index = regression.index[bridge.collinearity.kept]
+    terms = trial.at(regression.solver.regressors)
     columns = [f"bridge:{name}" for name in trial.rows.named(index)]
     columns += [f"effect:{n}" for n in trial.rows.named(effects.design["effect"][regression.kept])]
     # IV2SLS cannot weight moments as GMM does, but it can take the combinations that GMM chose.

@@ -36,10 +36,8 @@ class ArmMoments(NamedTuple):
         names = [name for name in terms if name != _INTERCEPT]
         varies = np.array([name != _INTERCEPT for name in terms])
         sizes = np.array([_count(counts[arm], arm) for arm in arms.levels], dtype=float)
-        first, second = (
-            np.ones((len(sizes), len(terms))),
-            np.zeros((len(sizes), len(terms), len(terms))),
-        )
+        first = np.ones((len(sizes), len(terms)))
+        second = np.zeros((len(sizes), len(terms), len(terms)))
         for number, arm in enumerate(arms.levels):
             first[number, varies] = _numbers(means[arm], names, 1, f"means[{arm!r}]")
             where = f"covariances[{arm!r}]"

@@ -32,10 +32,8 @@ def level_counts(
     sample: Sample, column: str, role: str, counts: Mapping[Level, int] | None = None
 ) -> dict[Level, int]:
     """Count the rows of each level of a column that divides the sample, or order given `counts`."""
-    description, counts = (
-        sample.descriptions[column],
-        sample.count_levels(column) if counts is None else counts,
-    )
+    description = sample.descriptions[column]
+    counts = sample.count_levels(column) if counts is None else counts
     problem = (
         replace(description, labels=tuple(counts)[: MAX_LEVELS + 1]).respelling()
         if description.labels

@@ -56,10 +56,8 @@ def supported(
         before = sample.nobs
         for name, (needed, coder) in coders.items():
             by_arm = [_labels(sample, coder, arms, arm) for arm in range(len(arms.levels))]
-            shared, why = (
-                reduce(pd.Index.intersection, by_arm),
-                f"an arm lacks its level of {name}",
-            )
+            shared = reduce(pd.Index.intersection, by_arm)
+            why = f"an arm lacks its level of {name}"
             sample = sample.filtered(Filter(why, needed, partial(_among, coder, shared)))
     return sample
 

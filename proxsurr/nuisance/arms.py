@@ -198,10 +198,8 @@ class ArmFold:
 
     def targets(self, outcomes: Floats, arm: int) -> Stage:
         """Give one arm's AIPW `means`, with the sampling error of the mean itself as well."""
-        stage, constant = (
-            self.means("AIPW", outcomes, slice(arm, arm + 1)),
-            self.train.rows.constant,
-        )
+        stage = self.means("AIPW", outcomes, slice(arm, arm + 1))
+        constant = self.train.rows.constant
         fitted, own = self._linear(outcomes, arm), np.eye(outcomes.shape[1])
         stage = stage.after(self._scores(fitted - constant * stage.values, constant), own)
         return stage.after(self._scores(outcomes - fitted, constant, ("inverse", arm)), own)

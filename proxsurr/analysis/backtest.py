@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.analysis.benchmark import benchmark_effects
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, ratio
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
 from proxsurr.core.matrix import effective_size
@@ -25,6 +25,7 @@ from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, counted
 from proxsurr.estimators.bridge import Bridge
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.estimand import GAP_OVER_ERRORS, covered_regressions
 from proxsurr.estimators.experiments import Experiments
 from proxsurr.estimators.index_values import index_combination, with_index
 from proxsurr.formula.experiment import Experiment
@@ -90,16 +91,31 @@ def backtest(experiments: Experiments) -> Backtest:
 def _past(bridge: Bridge, experiment: Experiment, variance: Variance) -> Past:
     design = experiment.design(outcome=experiment.bridge.outcome)
     observed = benchmark_effects(design, experiment.estimand, variance)
-    linear = with_index(design, bridge.family, bridge.coefficients.values)
-    regression = EffectRegression(linear, experiment.estimand)
-    index = index_combination(regression.design, bridge.coefficients.values)
-    both = np.hstack([index, regression.design.combination("outcome")])
-    # The noise is subtracted, so it must be unbiased, and not raised for heavy tails.
-    found = Variance("HC1").estimate(regression.effects(regression.of_outcomes(both)))
+    coefficients = bridge.coefficients.values
+    given = EffectRegression(with_index(design, bridge.family, coefficients), experiment.estimand)
+
+    def both(own: EffectRegression) -> Floats:
+        return np.hstack(
+            [index_combination(own.design, coefficients), own.design.combination("outcome")]
+        )
+
+    def estimate(own: EffectRegression) -> Estimate:
+        # The noise is subtracted, so it must be unbiased, and not raised for heavy tails.
+        return Variance("HC1").estimate(own.effects(own.of_outcomes(both(own))))
+
+    def gap(own: EffectRegression) -> float:
+        moved = own.values(both(own))[1:].T.ravel() - found.values
+        return float(ratio(np.abs(moved), found.errors, 0).max())
+
+    # A bias that both effects share would pass for signal, so a second regression may take over.
+    regression, found = given, estimate(given)
+    covered = (covered_regressions(given, own, variance, None) for own in both(given).T[:, :, None])
+    furthest = max((own for some in covered for own in some), key=gap)
+    if gap(furthest) > GAP_OVER_ERRORS:
+        regression, found = furthest, estimate(furthest)
     noise = found.covariance.reshape(2, regression.arms - 1, 2, -1)
-    return Past(
-        found.values.reshape(2, -1), noise, regression.loadings(regression.index)[1:], observed
-    )
+    loadings = regression.loadings(regression.index)[1:]
+    return Past(found.values.reshape(2, -1), noise, loadings, observed)
 
 
 def _slope(each: list[Past], bridge: Bridge) -> Inference:

@@ -1,5 +1,6 @@
 """How the arms compare on pre-treatment columns."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -35,10 +36,13 @@ def covariate_balance(
     By default the covariates are the effect regression's others, and the proxies.
     """
     own = experiment.covariates.terms
-    strata = [term for term in own if len(term) == 1 and len(term[0].levels or ()) > FEW_LEVELS]
+    strata = [term for term in own if math.prod(len(f.levels or ()) for f in term) > FEW_LEVELS]
     arms = experiment.arms.indicators.terms
     experiment = replace(experiment, effect=Terms((*_INTERCEPT, *arms, *strata)))
-    names = [*experiment.sample.source.absorb, *(term[0].columns[0] for term in strata)]
+    names = [
+        *experiment.sample.source.absorb,
+        *(":".join(f.columns[0] for f in term) for term in strata),
+    ]
     if covariates is None:
         # With the treatment in the bridge, the proxies are later surrogates.
         bridge = experiment.bridge

@@ -53,28 +53,31 @@ def hansen_test(bridge: Bridge) -> Check:
 def confounding_test(fit: IndexEffects, names: list[str]) -> Check:
     """Compare the proximal with the standard index."""
     name, bridge = "Proximal against standard index", fit.fitted_bridge("confounding_test")
-    moments, regression = bridge.moments, fit.regression
+    moments = bridge.moments
     if not len(moments.proxies):
         return Check(name, _NO_PROXIES)
     fit.require_linear("confounding_test")
     standard = LinearIV(moments.rows, moments.rows.combination(moments.shared))
     padded = standard.stage(moments.outcome).combine(moments.expansion[:, : len(moments.shared)])
-    both = regression.effects(regression.of_indices(stack([bridge.stage(moments.outcome), padded])))
+
+    def beside_standard(indices: Stage) -> list[Stage]:
+        both = stack([indices, padded])
+        return [own.effects(own.of_indices(both)) for own in fit.regressions]
+
     contrasts = np.kron([[1, 0], [0, 1], [1, -1]], np.eye(len(names)))
-    joint = Inference(fit.variance.estimate(both.combine(contrasts)))
+    stages = (own.combine(contrasts) for own in beside_standard(bridge.stage(moments.outcome)))
+    joint = by_wald = Inference.covering(list(map(fit.variance.estimate, stages)))
     if fit.variance.weak_robust:
         # The standard index does not depend on the proxies' coefficients, so it is part of the
         # outcome's equation alone.
         reduced = fit_reduced_form(moments)
-        effects = regression.effects(regression.of_indices(stack([reduced.indices, padded])))
         in_outcome = np.kron(np.eye(reduced.equations, 1), contrasts[:, len(names) :])
         by_equation = np.hstack([each(reduced.equations, contrasts[:, : len(names)]), in_outcome])
-        joint = Inference(
-            joint.estimate, [reduced.test(effects.combine(by_equation), fit.variance)]
-        )
+        stages = (own.combine(by_equation) for own in beside_standard(reduced.indices))
+        joint = Inference(joint.estimate, [reduced.test(own, fit.variance) for own in stages])
     null = "both indices estimate the same effect, so confounding does not matter here."
     proximal, _, gap = (joint.take(part) for part in np.split(np.arange(len(contrasts)), 3))
-    plain = joint.estimate.take(slice(len(names), 2 * len(names)))
+    plain = by_wald.take(slice(len(names), 2 * len(names)))
     tables, test = [pd.DataFrame(part.table()) for part in (proximal, plain, gap)], gap.wald()
     if fit.variance.weak_robust:
         # The indices also agree if the proxies' coefficients are zero. The gap has no noise at

@@ -32,6 +32,7 @@ class IVDiagnostic(Displayed):
     def __init__(self, heading: Heading, fits: Mapping[str, Inference]) -> None:
         assert heading.arms is not None
         (self.nobs,), self._outcome, names = heading.counts, heading.outcome, heading.arms.names
+        self._notes = [DIAGNOSTIC_NOTE, *heading.notes]
         self._fits = {
             name: Estimates(heading._replace(title=name, weak_robust=bool(fit.tests)), names, fit)
             for name, fit in fits.items()
@@ -54,7 +55,7 @@ class IVDiagnostic(Displayed):
     def section(self, alpha: float = 0.05) -> Table:
         """Give the table that summaries print."""
         title = f"IV diagnostic: coefficient on the treatment ({self.nobs:,} rows)"
-        frame, notes = self.summary_frame(alpha), [DIAGNOSTIC_NOTE]
+        frame, notes = self.summary_frame(alpha), list(self._notes)
         if any(fit.weak_robust for fit in self._fits.values()):
             notes.append("The IV p-values and intervals are robust to weak proxies.")
         return coefficient_table(title, self._outcome, frame, alpha, use_t=True, notes=notes)

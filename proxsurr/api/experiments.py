@@ -22,7 +22,7 @@ from proxsurr.estimators.measured import without_controls
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.groups import label
 from proxsurr.formula.sample import SampleRecord, record_of
-from proxsurr.report.notes import UNBOUNDED_LIFT, index_notes
+from proxsurr.report.notes import UNBOUNDED_LIFT, index_notes, second_notes
 from proxsurr.report.options import listed
 from proxsurr.report.programme import SHARED_ERROR, adjusted_section, segment_notes
 from proxsurr.report.sections import roles_table, sample_table
@@ -56,7 +56,7 @@ class ExperimentResults(Estimates):
             weak_robust=strengths[0] is not None and experiments.variance.weak_robust,
             clusters=[record.clusters for record in largest],
             cov_type=experiments.variance.cov_type,
-            notes=segment_notes(experiments.by_in_index),
+            notes=segment_notes(experiments.by_in_index) + second_notes(experiments.covers_second),
             reasons=self._rows["reason"].dropna().to_dict(),
         )
         super().__init__(heading, self._rows.index, self._view(_effects, self._rows["case"]))

@@ -25,7 +25,7 @@ from proxsurr.estimators.linear import LinearFit
 from proxsurr.formula.frames import EXPERIMENTAL, Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.terms import Part
-from proxsurr.report.design_notes import UNBOUNDED_NONLINEAR, design_name
+from proxsurr.report.design_notes import UNBOUNDED_NONLINEAR, design_name, link_notes
 from proxsurr.report.footer import BALANCE, STRENGTH, dummy_controls, experiment_controls
 from proxsurr.report.options import checked_labels
 from proxsurr.report.sections import note_section
@@ -117,6 +117,7 @@ class IndexResults(ArmResults[LinearFit]):
             controls=shared + experiment_controls(experiment),
             cov_type=self.cov_type if self._variance.corrected else "HC1",
             unbounded=None,
+            notes=link_notes(self._bridge.family),
         )
         return IVDiagnostic(heading, diagnose(design, self._variance, self._bridge.family))
 

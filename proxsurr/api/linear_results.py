@@ -39,6 +39,7 @@ from proxsurr.report.notes import (
     effect_notes,
     index_notes,
     moved_subgroups_note,
+    second_notes,
     take_up_note,
 )
 from proxsurr.report.programme import share_notes
@@ -104,6 +105,7 @@ class LinearResults(IndexResults):
         notes = [moved_subgroups_note(by)] if found.moved else []
         for note in notes:
             warnings.warn(note, stacklevel=2)
+        notes += second_notes(len(found.inference.tests) > 1)
         about = {"counts": [found.nobs, self._bridge.nobs], "reasons": found.reasons}
         title = f"Effects by {by}"
         return self._derived(found.names, found.inference, title=title, notes=notes, **about)
@@ -132,7 +134,7 @@ class LinearResults(IndexResults):
             title=f"Effect on compliers ({took_up})",
             counts=[rows, self._bridge.nobs],
             unbounded=UNBOUNDED_COMPLIERS,
-            notes=[take_up_note(took_up, take_up)],
+            notes=[take_up_note(took_up, take_up), *second_notes(len(effects.tests) > 1)],
         )
 
     def with_outcomes(

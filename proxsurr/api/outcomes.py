@@ -18,6 +18,7 @@ from proxsurr.estimators.measured import without_controls
 from proxsurr.estimators.outcomes import Indices, joint_inference, measured_jointly
 from proxsurr.report.footer import STRENGTH
 from proxsurr.report.maketables_column import MaketablesColumn
+from proxsurr.report.notes import second_notes
 from proxsurr.report.studies import outcomes_sections
 from proxsurr.report.table import Table
 
@@ -68,7 +69,8 @@ class MultipleOutcomeResults(Estimates):
         rows = np.max([[f.experiment.sample.nobs, f.index.sample.nobs] for f in fits], axis=0)
         heading = Heading(first.title, ", ".join(self._results), rows.tolist(), arms)
         heading = heading._replace(weak_robust=first.weak_robust, controls=first.controls)
-        super().__init__(heading._replace(cov_type=first.cov_type), names, effects)
+        notes = second_notes(any(fit.effects.interacted for fit in fits))
+        super().__init__(heading._replace(cov_type=first.cov_type, notes=notes), names, effects)
 
     @property
     def outcomes(self) -> list[str]:

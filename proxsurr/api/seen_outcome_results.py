@@ -14,6 +14,7 @@ from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.seen_outcomes import SeenOutcomes
 from proxsurr.nuisance.response import Response
 from proxsurr.report.design_notes import response_roles
+from proxsurr.report.notes import second_notes
 from proxsurr.report.sections import check_section
 from proxsurr.report.table import Table
 
@@ -76,5 +77,7 @@ class SeenOutcomeResults(ArmResults[SeenOutcomes]):
 
     def _sections(self, alpha: float) -> list[Table]:
         note = "The estimate does not need the index to be right: a good one only sharpens it."
-        effects = self._table(alpha, "Long-term effect", [note])
+        effects = self._table(
+            alpha, "Long-term effect", [note, *second_notes(bool(self._both.tests))]
+        )
         return [*self.opening_sections(), effects, check_section(self._index_test)]

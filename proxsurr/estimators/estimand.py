@@ -20,7 +20,7 @@ from proxsurr.estimators.imbalance import Imbalance, arms_differ_by_stratum, imb
 
 # Where the arms differ on the covariates, or the two estimates do, the interval covers both.
 # Where both differ plainly, no interval around the additive estimate would be of use.
-_GAP_OVER_ERRORS, _PLAIN_OVER_ERRORS = 0.25, 2
+GAP_OVER_ERRORS, _PLAIN_OVER_ERRORS = 0.25, 2
 _LONGEST = 3
 _UNITS_PER_TERM, _FEW_TERMS, _MOST_TERMS = 5, 12, 400
 
@@ -64,7 +64,7 @@ def interacted_regression(
         if far and refuse_on is not None:
             narrow = _effects_on(outcome, given, _narrowed(second, given))
             _check_gap(given, narrow, theirs, sizes, found.bends, refuse_on)
-        if not (variance.corrected and (found.vary or sizes.max() > _GAP_OVER_ERRORS)):
+        if not (variance.corrected and (found.vary or sizes.max() > GAP_OVER_ERRORS)):
             return None
         if needed:
             return second

@@ -99,6 +99,7 @@ class Experiments:
                 f"{label(self.by, self.labels[0])}: {self.cases[0].reason}"
             )
         self.control_means = {case: self._control_mean(case) for case in self.measured}
+        self.covers_second = any(len(own) > 1 for own in self.measured.values())
         self._whole: Inference | None = None
         self._jointly: dict[int, list[Measured]] = {}
         self._batched = {batch: self._of_one_outcome(batch) for batch in self._batches()}

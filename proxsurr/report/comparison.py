@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from proxsurr.analysis.first_stage import is_weak
+from proxsurr.core.estimate import critical_value
 from proxsurr.report.footer import CONTROL_MEAN, STATISTICS, STRENGTH, Control, samples_of
 from proxsurr.report.mathematics import as_label, joined, separated
 from proxsurr.report.numbers import Number, decimals_for, fixed
@@ -15,6 +16,7 @@ from proxsurr.report.sections import WEAK_REMARK, level
 from proxsurr.report.table import Table
 
 NOT_ESTIMATED = "n/a"
+_WIDE, _MOST_WIDE = 1.5, 6
 
 _Show = Callable[[float], str]
 
@@ -65,6 +67,7 @@ def comparison_table(panels: list[Panel], style: Style, title: str, notes: list[
                 rows += _row(stub, cells, models)
         rows += _footer(columns, style, models)
     estimates, remarks = pd.concat(frames, ignore_index=True), _remarks(panels, style.stars)
+    remarks += _wide_intervals(panels, style)
     if estimates["estimate"].isna().any():
         remarks.append(f"{NOT_ESTIMATED}: could not be estimated.")
     return Table(["", *models], rows, title, [*remarks, *notes], tidy=estimates)
@@ -85,6 +88,30 @@ def _remarks(panels: list[Panel], stars: Sequence[float]) -> list[str]:
             joined("The control mean is observed in ", names, ", and estimated elsewhere.")
         )
     return remarks
+
+
+def _wide_intervals(panels: list[Panel], style: Style) -> list[str]:
+    """Give the intervals that no row shows, and that a reader would not guess from the error."""
+    found, usual = [], 2 * critical_value(style.alpha, np.inf)
+    for heading, tidy, columns in panels:
+        for row in tidy[
+            tidy["ci_upper"] - tidy["ci_lower"] > _WIDE * usual * tidy["se"]
+        ].itertuples():
+            if columns[row.model].ours and row.term not in columns[row.model].sets:
+                show = partial(fixed, decimals=decimals_for(np.array([row.se]), style.digits))
+                where = separated(", ", filter(None, [heading, row.model]))
+                found.append(
+                    joined(
+                        row.label, " in ", where, f": [{show(row.ci_lower)}, {show(row.ci_upper)}]"
+                    )
+                )
+    if not found:
+        return []
+    more = ", and more in as_frame()." if len(found) > _MOST_WIDE else "."
+    opening = (
+        f"Some {level(style.alpha)} intervals are far wider than their standard errors suggest. "
+    )
+    return [joined(opening, separated("; ", found[:_MOST_WIDE]), more)]
 
 
 def _term_cells(

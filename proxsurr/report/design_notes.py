@@ -40,6 +40,13 @@ def layout_roles(fit: IndexEffects) -> dict[str, str]:
     return roles
 
 
+def link_notes(family: str) -> list[str]:
+    """Say that a nonlinear bridge's diagnostic is not by least squares, whatever its labels."""
+    if family == GAUSSIAN:
+        return []
+    return [f'These are on the {NONLINEAR[family].link_name} scale, and "OLS" has no proxies.']
+
+
 def range_notes(fit: IndexEffects, outside: int) -> list[str]:
     """Say that in so many rows a linear index is `outside` a bounded outcome's range."""
     if not outside:

@@ -87,6 +87,15 @@ def gap_notes(sets: Mapping[str, Sequence[tuple[float, float]]]) -> list[str]:
     return notes
 
 
+def second_notes(covered: bool) -> list[str]:
+    """Say that some interval is also for a second regression's estimate, if one is."""
+    note = (
+        "In case effects and chances vary with the covariates, an interval also covers an "
+        "estimate that allows for that."
+    )
+    return [note] if covered else []
+
+
 def reason_notes(reasons: Mapping[str, str]) -> list[str]:
     """Say why some rows have no estimate."""
     notes = [f"No estimate for {name}. {reason}" for name, reason in reasons.items()]

@@ -25,7 +25,7 @@ from proxsurr.core.meat import Meat, Source
 from proxsurr.core.regression import residuals
 from proxsurr.core.rounding import negligible
 from proxsurr.core.sandwich import welch
-from proxsurr.core.stage import each
+from proxsurr.core.stage import Stage, each
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import Bridge
@@ -245,24 +245,30 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
     left = rows.factor @ residuals(rows, covariates, moved)
     margin = error
     if bridge.reduced.equations > 1 and bridge.variance.weak_robust:
-        margin = _relative_margin(bridge, gaps, left[:, :-1], alpha)
+        margin = _relative_margin(bridge, gaps, left, alpha)
     of_gaps = GapNoise.of(plain, gaps, left, margin)
     return Pilot(spreads[0], spreads[-1], error, noise, margin, effect.dfs[0], from_arms, of_gaps)
 
 
-def _relative_margin(bridge: Bridge, gaps: Floats, terms: Floats, alpha: float) -> float:
+def _relative_margin(bridge: Bridge, gaps: Floats, left: Floats, alpha: float) -> float:
     """Give the r with which Wald's test needs as large an estimate as the weak-proxy test does.
 
-    `terms` (any, k) is a factor of the terms beyond the covariates. In units of the experiment's
-    error, Wald's test needs t = c / sqrt(1 - (c r)^2).
+    `left` is that of `GapNoise.of`. In units of the experiment's error, Wald's test needs
+    t = c / sqrt(1 - (c r)^2).
     """
     reduced, variance, count = bridge.reduced, bridge.variance, bridge.reduced.equations
-    indices = terms @ reduced.indices.values.reshape(count, -1).T
-    indices /= np.linalg.norm(terms @ bridge.coefficients.values)
+    terms, index, first = left[:, :-1], left[:, -1], np.eye(count)[0]
+    # A nonlinear index has an offset beside its tangent, which belongs to the outcome's equation.
+    offsets = np.outer(index - terms @ bridge.coefficients.values, first)
+    indices = (terms @ reduced.indices.values.reshape(count, -1).T + offsets) / np.linalg.norm(
+        index
+    )
+    of_offset = Stage((1 - gaps @ bridge.coefficients.values) * first)
+    unit = reduced.indices.combine(each(count, gaps[None])).plus(of_offset)
     noise = Meat(indices.T @ indices, [Source("the plan", count, int(_MANY), 0, None)])
 
     def pvalue(size: float) -> float:
-        values = reduced.indices.combine(each(count, size * gaps[None])).after(noise, np.eye(count))
+        values = unit.combine(size * np.eye(count)).after(noise, np.eye(count))
         return float(
             reduced.test(values, variance).pvalues(np.ones((1, 1, 1)), np.zeros((1, 1)))[0]
         )

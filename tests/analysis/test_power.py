@@ -228,3 +228,13 @@ def test_with_weak_proxies_the_power_is_that_of_the_default_test():
     plan = weak.power(trials, 0.35 * weak.params["S"] * stats.lognorm(relative).mean(), 1000)
     assert plan.power == pytest.approx((found.pvalues < 0.05).mean(), abs=0.035)
     assert plan.power < (found.tvalues > 1.96).mean() - 0.035
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_with_strong_proxies_a_nonlinear_plan_is_near_that_for_walds_test(family):
+    given = {"observational": people(20_000, 3).eval("R = R * (X > 0.5)"), "family": family}
+    robust, wald = (
+        index_of("R ~ S | W", weak_robust=choice, **given).power(pilot, 0.02, 1000).power
+        for choice in (True, False)
+    )
+    assert 0.1 < wald < 0.9 and robust == pytest.approx(wald, abs=0.02)

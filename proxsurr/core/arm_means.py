@@ -53,7 +53,9 @@ def arms_meat(label: str, counts: Floats, products: Floats, tails: Floats) -> Me
     squares = np.einsum("arr->r", products)
     shape = arms_shape(counts, tails)
     noise = squares / (rows - len(counts))
-    working = WorkingModel(moments, None, true[:0], noise, shape, None, held_out=False)
+    working = WorkingModel(
+        moments, None, true[:0], noise, shape, None, held_out=False, of_arms=True
+    )
     source = Source(label, len(counts) * len(squares), int(rows), len(counts), None)
     jackknife = Meat(meat(left), [source._replace(working=working)])
     return Meat(meat(counts), [source], corrected=jackknife)

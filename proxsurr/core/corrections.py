@@ -110,6 +110,7 @@ def _working_model(
         shape,
         modelled,
         plan.held_out,
+        plan.of_arms,
     )
 
 

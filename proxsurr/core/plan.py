@@ -59,6 +59,7 @@ class Plan(NamedTuple):
     directions: Floats
     absorbed: Absorbed | None
     held_out: bool
+    of_arms: bool
     masks: list[Mask]
     bases: list[Floats]
     divided: bool
@@ -82,6 +83,7 @@ class Plan(NamedTuple):
             directions,
             rows.absorbed if scores.absorbs else None,
             scores.held_out,
+            scores.of_arms,
             masks,
             [spanning(directions[among])[0] for among in masks],
             scores.absorbs and rows.absorbed_count > _MANY_LEVELS and not rows.weighted,

@@ -28,6 +28,7 @@ class Scores(Noise):
     `fitted` (K, r) holds the means on which the residuals' variance may depend, if there are any.
     `held_out` residuals come from fits on other rows, so their own leverage has not shrunk them.
     A regression that `absorbs` has the rows' absorbed levels among its terms.
+    The scores are `of_arms` if only the arms' means and effects are taken from them.
     """
 
     rows: Rows
@@ -36,6 +37,7 @@ class Scores(Noise):
     fitted: Floats | None = None
     held_out: bool = False
     absorbs: bool = False
+    of_arms: bool = False
 
     @property
     def terms(self) -> int:

@@ -47,18 +47,25 @@ class Moments(NamedTuple):
     squares: Floats
     bounds: list[Bound]
 
-    def dfs(self, weights: Floats, jointly: int) -> Floats:
+    def dfs(self, weights: Floats, jointly: int, mixing: bool) -> Floats:
         """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else less.
 
         For uncorrelated contrasts tested `jointly`, the harmonic mean is Hotelling's degrees of
         freedom, which are more where the contrasts rest on different units.
+
+        The fourth root of tr M^2 is a norm of the weights, so the directions' own figures bound
+        that of a mix of them. Such `mixing` would make a bridge's depend on how terms are coded.
         """
         expected, true = quadratic(weights, self.expected), quadratic(weights, self.true)
-        # Mixing the directions' own figures would make the result depend on how terms are coded.
         sizes = weights**2 * np.einsum("...dd->...d", self.true)[..., None, :]
         rounding = _HIDDEN * sizes.max(axis=-1)
         alone = sizes.sum(axis=-1) - sizes.max(axis=-1) < rounding
-        dfs = np.maximum(alone * ratio(expected**2, _dot(weights**4, self.squares)), 1)
+        squares = (
+            _dot(np.abs(weights), self.squares**0.25) ** 4
+            if mixing
+            else _dot(weights**4, self.squares)
+        )
+        dfs = np.maximum((alone | mixing) * ratio(expected**2, squares), 1)
         for among, quartic, rank in self.bounds:
             share = (1 + np.minimum(rank, jointly)) / (1 + jointly)
             bound = true * quadratic(weights, quartic) * share
@@ -76,6 +83,7 @@ class WorkingModel:
 
     `noise` (r,) is each residual's variance over all rows.
     `modelled` (r, d, d), or None, is the variance if the noise is a power of the fitted mean.
+    The directions are `of_arms` if they are the arms' means and effects.
     """
 
     independent: Moments
@@ -85,13 +93,14 @@ class WorkingModel:
     shape: Shape
     modelled: Floats | None
     held_out: bool
+    of_arms: bool = False
 
     @cached_property
     def layout(self) -> Hashable:
         """What models must share to be `stacked`."""
         lacking = (part is None for part in (self.correlated, self.modelled, self.shape.clusters))
         sizes = len(self.noise), self.thin.shape, len(self.independent.bounds)
-        return *sizes, *lacking, self.held_out
+        return *sizes, *lacking, self.held_out, self.of_arms
 
     @classmethod
     def stacked(cls, models: Sequence[WorkingModel], owners: Positions) -> WorkingModel:
@@ -106,7 +115,10 @@ class WorkingModel:
         independent, correlated, thin, noise, shape, modelled = (
             _stacked(own, owners) for own in parts
         )
-        return cls(independent, correlated, thin, noise, shape, modelled, models[0].held_out)
+        first = models[0]
+        return cls(
+            independent, correlated, thin, noise, shape, modelled, first.held_out, first.of_arms
+        )
 
     def scales(self, weights: Floats) -> Floats:
         """Give the factor (p, r) that makes the jackknife unbiased, for weights (p, r, d)."""
@@ -120,10 +132,10 @@ class WorkingModel:
         Correlation lets large clusters dominate more. Its strength is unknown, and cannot be read
         from a few of them, so this takes the geometric mean of the two cases.
         """
-        dfs = self.independent.dfs(weights, jointly)
+        dfs = self.independent.dfs(weights, jointly, self.of_arms)
         if self.correlated is None:
             return dfs
-        return np.sqrt(dfs * np.minimum(dfs, self.correlated.dfs(weights, jointly)))
+        return np.sqrt(dfs * np.minimum(dfs, self.correlated.dfs(weights, jointly, self.of_arms)))
 
     def supported(
         self, weights: Floats, unbiased: Floats, jointly: int, rows_per_unit: float | Floats

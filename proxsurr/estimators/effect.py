@@ -146,7 +146,8 @@ class EffectRegression:
         if self.rows.absorbed:
             fitted[0] += self.rows.raw(outcomes)
         flat = fitted.transpose(1, 2, 0).reshape(len(outcomes), -1)
-        stage = Stage(self._means @ flat, self.solver.stage(outcomes, self._averages).inputs)
+        fitting = self.solver.stage(outcomes, self._averages, of_arms=True)
+        stage = Stage(self._means @ flat, fitting.inputs)
         if not self._varies.any():
             return stage
         varies = np.tile(self._varies, outcomes.shape[1])

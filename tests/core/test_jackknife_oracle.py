@@ -252,3 +252,14 @@ def test_a_row_that_nearly_fits_itself_has_the_same_degrees_of_freedom_in_any_or
     shuffled = (frame.sample(frac=1, random_state=seed) for seed in range(8))
     dfs = [ps.fit_index("Y ~ S + X", observational=own).dfs.X for own in shuffled]
     assert_allclose(dfs, 1, rtol=1e-3)
+
+
+@pytest.mark.parametrize("times", [1.001, 1.02, 1.3, 3])
+def test_a_mix_of_the_effect_and_the_control_mean_keeps_most_of_the_effect_s_df(times):
+    """In `mixed`, A's coefficient is the treated mean less so many `times` the control's."""
+    mixed = PAIRS.assign(U=1 + (times - 1) * PAIRS.A)
+    mixed["site"] = np.minimum(PAIRS.index // 4 * 2, 12) + PAIRS.A
+    fit = dense.experiment_alone(mixed, "A").fit(groups={"experimental": "site"})
+    found = fit._with_baseline.estimate.combine(np.array([[1 - times, 1]])).dfs[0]
+    exact = dense.coefficient("0 + A + U", mixed, "A", "Y", "site", None).df
+    assert exact / min(times**2, 1.4) <= found <= exact

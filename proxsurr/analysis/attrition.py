@@ -12,7 +12,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.estimand import covered_regressions
+from proxsurr.estimators.estimand import regressions_under_null
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.experiment import with_additive
 from proxsurr.formula.factors import Factor
@@ -49,9 +49,7 @@ def attrition_test(sample: Sample, arms: Arms, effect: Part, variance: Variance)
         regression = EffectRegression(design, "ate", strict=False)
     except ProxsurrError as error:
         return Check(name, f"The rows dropped allow no test. {error}", table=table)
-    covered = covered_regressions(
-        regression, regression.design.combination("outcome"), variance, None
-    )
+    covered = regressions_under_null(regression, regression.design.combination("outcome"), variance)
     stages = (own.effects(own.of_outcomes(-own.design.combination("outcome"))) for own in covered)
     gaps = Inference.covering(list(map(variance.estimate, stages)))
     table = table.join(pd.DataFrame(gaps.table(), order[1 : len(arms.levels)]))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.analysis.benchmark import benchmark_effects
+from proxsurr.analysis.benchmark import benchmark_estimates
 from proxsurr.core.arrays import Floats, Positions, ratio
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
@@ -90,9 +90,10 @@ def backtest(experiments: Experiments) -> Backtest:
 
 def _past(bridge: Bridge, experiment: Experiment, variance: Variance) -> Past:
     design = experiment.design(outcome=experiment.bridge.outcome)
-    observed = benchmark_effects(design, experiment.estimand, variance)
     coefficients = bridge.coefficients.values
-    given = EffectRegression(with_index(design, bridge.family, coefficients), experiment.estimand)
+    linear = with_index(design, bridge.family, coefficients)
+    of_outcome = benchmark_estimates(linear, experiment.estimand, variance)
+    given, *others = of_outcome
 
     def both(own: EffectRegression) -> Floats:
         return np.hstack(
@@ -109,12 +110,12 @@ def _past(bridge: Bridge, experiment: Experiment, variance: Variance) -> Past:
 
     # A bias that both effects share would pass for signal, so a second regression may take over.
     regression, found = given, estimate(given)
-    covered = (covered_regressions(given, own, variance, None) for own in both(given).T[:, :, None])
-    furthest = max((own for some in covered for own in some), key=gap)
+    furthest = max(covered_regressions(given, both(given)[:, :1], variance, None) + others, key=gap)
     if gap(furthest) > GAP_OVER_ERRORS:
         regression, found = furthest, estimate(furthest)
     noise = found.covariance.reshape(2, regression.arms - 1, 2, -1)
     loadings = regression.loadings(regression.index)[1:]
+    observed = Inference.covering(list(of_outcome.values()))
     return Past(found.values.reshape(2, -1), noise, loadings, observed)
 
 

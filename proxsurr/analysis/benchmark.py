@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
 from proxsurr.core.rank import check_varies
 from proxsurr.core.stage import Stage
@@ -14,6 +15,13 @@ from proxsurr.formula.design import Design
 
 def benchmark_effects(design: Design, estimand: str, variance: Variance) -> Inference:
     """Run the effect regression on the outcome itself."""
+    return Inference.covering(list(benchmark_estimates(design, estimand, variance).values()))
+
+
+def benchmark_estimates(
+    design: Design, estimand: str, variance: Variance
+) -> dict[EffectRegression, Estimate]:
+    """Give the estimates of that regression, and of any second one that the interval covers."""
 
     @cache
     def measured(regression: EffectRegression) -> Stage:
@@ -26,4 +34,4 @@ def benchmark_effects(design: Design, estimand: str, variance: Variance) -> Infe
     outcome = design.combination("outcome")
     (found,) = imbalances(additive, outcome, variance)
     interacted = interacted_regression(additive, found, outcome, variance, measured)
-    return Inference.covering([variance.estimate(measured(r)) for r in (additive, interacted) if r])
+    return {own: variance.estimate(measured(own)) for own in (additive, interacted) if own}

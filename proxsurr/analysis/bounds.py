@@ -30,11 +30,10 @@ def bounds_frame(
     check_share("alpha", alpha)
     rows, equal_tails = [], strength is None or strength >= _EQUAL_TAILS_F
     for lower, upper in bounds:
-        (low,), (high,) = lower.estimate.values, upper.estimate.values
+        # With several arms and blocks, a few rows' negative weights can cross close bounds.
+        low, high = sorted([*lower.estimate.values, *upper.estimate.values])
         error = max(lower.estimate.errors[0], upper.estimate.errors[0])
-        level = (
-            _two_sided_level(max(high - low, 0) / error, alpha) if equal_tails and error else alpha
-        )
+        level = _two_sided_level((high - low) / error, alpha) if equal_tails and error else alpha
         pieces = [*lower.sets(level)[0], *upper.sets(level)[0]]
         ends = np.ravel(pieces)
         rows.append([low, high, ends.min(), ends.max()])

@@ -114,9 +114,9 @@ class Inference:
         correlations = self.estimate.covariance / scale / scale[:, None]
         kept = scipy.linalg.qr(correlations, pivoting=True)[2][: wald.restrictions]
         given = np.eye(size)[None, kept], (null + np.zeros(size))[None, kept]
-        return wald._replace(
-            pvalue=float(np.max([test.pvalues(*given) for test in self.stretched]))
-        )
+        # A test with too few degrees of freedom for so many restrictions rejects nothing.
+        pvalues = np.nan_to_num([test.pvalues(*given) for test in self.stretched], nan=1)
+        return wald._replace(pvalue=float(pvalues.max()))
 
     @property
     def _plain(self) -> bool:

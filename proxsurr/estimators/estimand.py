@@ -29,9 +29,29 @@ def covered_regressions(
     given: EffectRegression, outcome: Floats, variance: Variance, refuse_on: str | None
 ) -> list[EffectRegression]:
     """Give the regressions whose estimates an interval must cover, for any outcome (K, 1)."""
-    if given.solver.fits_exactly(outcome).all():
-        return [given]
-    (found,) = imbalances(given, outcome, variance)
+    return _with_second(given, _imbalance(given, outcome, variance), outcome, variance, refuse_on)
+
+
+def regressions_under_null(
+    given: EffectRegression, outcome: Floats, variance: Variance
+) -> list[EffectRegression]:
+    """Give those that a test of no effect must cover. Under its null, effects do not vary."""
+    found = _imbalance(given, outcome, variance)
+    return _with_second(given, found if found and found.curved else None, outcome, variance, None)
+
+
+def _imbalance(given: EffectRegression, outcome: Floats, variance: Variance) -> Imbalance | None:
+    exact = given.solver.fits_exactly(outcome).all()
+    return None if exact else imbalances(given, outcome, variance)[0]
+
+
+def _with_second(
+    given: EffectRegression,
+    found: Imbalance | None,
+    outcome: Floats,
+    variance: Variance,
+    refuse_on: str | None,
+) -> list[EffectRegression]:
     effects_of = partial(_effects_on, outcome, given)
     second = interacted_regression(given, found, outcome, variance, effects_of, refuse_on)
     return [given] if second is None else [given, second]

@@ -32,6 +32,11 @@ class Imbalance(NamedTuple):
         """Whether any covariate is not interacted with the treatment."""
         return self.stratified or len(self.sloped) > 0
 
+    @property
+    def curved(self) -> bool:
+        """Whether the regression may also err where the treatment has no effect at all."""
+        return self.bends is not None or self.plainly
+
 
 def imbalances(
     given: EffectRegression, outcomes: Floats, variance: Variance

@@ -35,7 +35,8 @@ class IndexEffects:
 
     The interval also covers the estimate of the `interacted` regression, if there is one. The
     `given` design is the experiment's, before any absorbing or linearising. `each_measured` has
-    the estimates of the `regressions`, and `on_proxies` those for each proxy as the outcome.
+    the estimates of the `regressions`, and `on_proxies` those for each proxy as the outcome,
+    from the regressions that a test of no effect needs.
     """
 
     bridge: Bridge
@@ -134,6 +135,7 @@ def estimate_each(
             )
         interacted = interacted_regression(regression, tested[number], index, variance, own.effects)
         measured = [own.measured(each) for each in (regression, interacted) if each]
+        curved = (imbalance := tested[number]) is not None and imbalance.curved
         found.append(
             IndexEffects(
                 bridge=bridge,
@@ -144,7 +146,7 @@ def estimate_each(
                 interacted=interacted,
                 variance=variance,
                 each_measured=[effects for effects, _ in measured],
-                on_proxies=[on_proxies for _, on_proxies in measured],
+                on_proxies=[on_proxies for _, on_proxies in measured[: 2 if curved else 1]],
             )
         )
     return found

@@ -39,8 +39,10 @@ def level_counts(
         if description.labels
         else None
     )
-    if len(counts) > MAX_LEVELS or description.kind == "dates":
+    if len(counts) > MAX_LEVELS:
         problem = f"must have at most {MAX_LEVELS} labels or numbers as its values. Group them"
+    if description.kind == "dates":
+        problem = "holds dates. Make labels of them, as with .astype(str)"
     if problem:
         raise ProxsurrError(f"The {role} {column!r} of {sample.label} {problem}.")
     declared = [level for level in description.categories or () if level in counts]

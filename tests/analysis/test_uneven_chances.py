@@ -68,3 +68,17 @@ def test_the_diagnostic_of_a_logit_bridge_names_its_scale():
         history, treatment="A"
     )
     assert "on the logit scale" in words(fit.iv_diagnostic().summary())
+
+
+def test_joint_tests_have_a_p_value_and_power_in_blocks_with_small_arms():
+    rng, pvalues = np.random.default_rng(0), []
+    for seed in range(15):
+        frame = people(600, seed).eval("site = site % 10")
+        treated = rng.random(600) < np.where(frame.site % 2, 0.8, 0.2)
+        frame["A"] = treated * rng.integers(1, 4, 600)
+        frame["S"] = frame.S.where(rng.random(600) < 0.9 - 0.3 * treated)
+        fit = proximal.estimate(frame, treatment="A", control=0, absorb="site")
+        plain = standard.estimate(frame, treatment="A", control=0, absorb="site")
+        pvalues.append([fit.attrition_test().pvalue, plain.wald_test(np.eye(3)).pvalue])
+    attrition, effects = np.transpose(pvalues)
+    assert (attrition < 0.05).all() and np.isfinite(effects).all()

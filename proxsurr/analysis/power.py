@@ -7,82 +7,20 @@ second is l'Vl, for the bridge's covariance V and the gaps l in its terms that m
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
-from proxsurr.analysis.rehearsal import Rehearsal, Spread, rehearse
-from proxsurr.core.arrays import Floats, ratio
-from proxsurr.core.bins import AsinhBins
-from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.analysis.pilot import Pilot
+from proxsurr.analysis.rehearsal import Rehearsal, rehearse
+from proxsurr.core.arrays import ratio
 from proxsurr.core.cached import cached_property
-from proxsurr.core.estimate import critical_value
-from proxsurr.core.meat import Meat, Source
-from proxsurr.core.regression import residuals
-from proxsurr.core.rounding import negligible
-from proxsurr.core.sandwich import welch
-from proxsurr.core.stage import Stage, each
-from proxsurr.core.variance import Variance
-from proxsurr.errors import ProxsurrError
-from proxsurr.estimators.bridge import Bridge
-from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.index_values import index_combination, index_terms, with_index
-from proxsurr.formula.design import Design
+from proxsurr.core.estimate import critical_of_sum
+from proxsurr.core.inversion import first_reaching
 
-_BINS = AsinhBins(width=0.05, per_side=150)
 _MANY = 1e16  # With so many rows, the normal formula holds.
-_ENDLESS = 1e4  # An effect of so many times the experiment's error leaves only the index's.
 _QUANTILES = (np.arange(50) + 0.5) / 50
-_CLEAR_EFFECT = 2  # With a smaller t, the direction of a pilot's effect is mostly noise.
-
-
-class GapNoise(NamedTuple):
-    """What the noise in an experiment's gaps does to the index's part of its variance.
-
-    For an estimate that is off by x, that part is (r d + along x + across e z)^2 + rest e^2, where
-    z is standard normal and e the experiment's own error. It matters if the index is weak.
-    """
-
-    along: float
-    across: float
-    rest: float
-
-    @classmethod
-    def of(cls, covariance: Floats, gaps: Floats, left: Floats, relative: float) -> GapNoise:
-        """Take the bridge's `covariance` (k, k), which is scaled to r along some `gaps` (k,).
-
-        `left` (any, k + 1) is a factor of the terms and then the index, beyond the covariates.
-        """
-        if not relative > 0:
-            return cls(0, 0, 0)
-        scaled = covariance * relative**2 / (gaps @ covariance @ gaps)
-        terms, index = np.split(left / np.linalg.norm(left[:, -1]), [-1], axis=1)
-        moved = terms @ scaled @ gaps / relative
-        along = float(moved @ index[:, 0])
-        rest = np.sum(terms @ scaled * terms) - moved @ moved
-        return cls(along, float(np.linalg.norm(moved - along * index[:, 0])), max(rest, 0))
-
-
-class Pilot(NamedTuple):
-    """The index's spread in a `control` and a `treated` row, and r, its `relative_error`.
-
-    That rests on the pilot's own gaps between the arms if it is `from_arms`. The floors for long
-    tails widen the test but add no noise, so `relative_noise` is r without them. r has `df` degrees
-    of freedom. The weak-proxy test acts as if r were `relative_margin`.
-    """
-
-    control: Spread
-    treated: Spread
-    relative_error: float
-    relative_noise: float
-    relative_margin: float
-    df: float
-    from_arms: bool
-    gap_noise: GapNoise
 
 
 @dataclass(frozen=True)
@@ -95,14 +33,17 @@ class PlannedExperiment:
 
     def error(self, effect: float, rows: float) -> float:
         """Give the standard error."""
-        return float(np.hypot(self.experiment_error(rows), self.pilot.relative_error * effect))
-
-    def experiment_error(self, rows: float) -> float:
-        """Give the experiment's part of it."""
-        pilot, share = self.pilot, self.treated_share
         return float(
-            np.sqrt((pilot.treated.variance / share + pilot.control.variance / (1 - share)) / rows)
+            np.hypot(self.experiment_error(effect, rows), self.pilot.relative_error * effect)
         )
+
+    def experiment_error(self, effect: float, rows: float) -> float:
+        """Give the experiment's part of it."""
+        control, share = self.pilot.control, self.treated_share
+        treated = (
+            control.moved_variance(effect) if control.two_valued else self.pilot.treated.variance
+        )
+        return float(np.sqrt((treated / share + control.variance / (1 - share)) / rows))
 
     def power(self, effect: float, rows: float) -> float:
         """Give the chance of a rejection with this index, over the experiment's error.
@@ -126,8 +67,8 @@ class PlannedExperiment:
 
     def detectable(self, power: float, rows: float, sign: float = 1) -> float:
         """Give the smallest size of effect that has some power, which is infinite if none has."""
-        unit = self.experiment_error(rows)
-        return unit * _first_reaching(lambda size: self.power(sign * size * unit, rows), power)
+        unit = self.experiment_error(0, rows)
+        return unit * first_reaching(lambda size: self.power(sign * size * unit, rows), power)
 
     def rows_needed(self, power: float, effect: float) -> float:
         """Give the rows that have some power, with at least two in each arm."""
@@ -167,13 +108,13 @@ class PlannedExperiment:
         where t^2 > c^2 (v + (m + along t)^2), with v and m the parts that do not.
         """
         draws, (along, across, rest) = self._rehearsal(rehearsed), self.pilot.gap_noise
-        own = spread = self.experiment_error(rows)
+        own = spread = self.experiment_error(effect, rows)
         if draws is None:
             draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]), np.zeros((2, 1)))
         else:  # A trace of noise keeps the power continuous in the effect.
             draws, spread = draws.scaled(own**2), own / 100
         variances = draws.variances, (self.pilot.relative_error * effect) ** 2
-        critical = _critical(self.alpha, variances, (draws.dfs, self.pilot.df))
+        critical = critical_of_sum(self.alpha, variances, (draws.dfs, self.pilot.df))
         sides = np.array([[1], [-1]])
         normal = np.resize(scipy.special.ndtri(_QUANTILES), max(len(draws.errors), len(_QUANTILES)))
         m = sides * ((self.pilot.relative_margin - along) * effect + across * own * normal)
@@ -201,121 +142,3 @@ class PlannedExperiment:
     @cached_property
     def _rehearsals(self) -> dict[float, Rehearsal | None]:
         return {}
-
-
-def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) -> Pilot:
-    """Measure a pilot whose design has "covariates", and any arms, of which one is planned."""
-    design = with_index(design, bridge.family, bridge.coefficients.values)
-    rows, index = design.rows, index_combination(design, bridge.coefficients.values)
-    terms = rows.combination(index_terms(design))
-    covariates = np.hstack([rows.constant, design.combination("covariates")])
-    members, regression = rows.constant, None
-    if arm is not None:
-        regression, treated = EffectRegression(design, "regression"), design.combination("arms")
-        members = np.column_stack([rows.constant[:, 0] - treated.sum(axis=1), treated[:, arm]])
-        covariates = np.hstack([covariates, design.combination("effect")])
-    left = residuals(rows, covariates, index)
-    if np.linalg.norm(rows.factor @ left) <= negligible(rows.factor @ index)[0]:
-        raise ProxsurrError(
-            f"The index does not vary in {rows.label}, beyond any covariates, so it says nothing "
-            "of an experiment's noise. Use more rows, and keep the surrogates out of covariates=."
-        )
-    counts, weights, squares = rows.total(
-        partial(_arm_sums, members.T, left.T), np.zeros((3, members.shape[1]))
-    )
-    variances = squares / weights**2 * counts**2 / (counts - 1)
-    scaled = left.T * np.sqrt(rows.nobs / squares.sum())
-    bins = rows.total(partial(_bin_sums, members.T, scaled), np.zeros((len(counts), 2, _BINS.size)))
-    spreads = [
-        Spread.of(own[0], own[1], variance) for own, variance in zip(bins, variances, strict=True)
-    ]
-    # The index goes with its terms, since a nonlinear one is not their sum times the coefficients.
-    moved, from_arms = np.hstack([terms, index]), False
-    if regression is not None and arm is not None:
-        gaps = regression.values(moved)[1 + arm]
-        from_arms = bool(abs(gaps[-1]) >= _CLEAR_EFFECT * np.sqrt(variances @ (1 / counts)))
-    if not from_arms:
-        gaps = _natural_gaps(bridge, design, moved)
-    gaps = gaps[:-1] / gaps[-1]
-    effect = bridge.variance.estimate(bridge.coefficients.combine(gaps[None]))
-    error, raised = effect.errors[0], effect.sandwich.raised[0] if effect.sandwich else 0
-    noise = np.sqrt(max(error**2 - raised, 0))
-    # The floors differ by direction, so only the plain covariance is one matrix for all.
-    plain = Variance("HC0").estimate(bridge.coefficients).covariance
-    left = rows.factor @ residuals(rows, covariates, moved)
-    margin = error
-    if bridge.reduced.equations > 1 and bridge.variance.weak_robust:
-        margin = _relative_margin(bridge, gaps, left, alpha)
-    of_gaps = GapNoise.of(plain, gaps, left, margin)
-    return Pilot(spreads[0], spreads[-1], error, noise, margin, effect.dfs[0], from_arms, of_gaps)
-
-
-def _relative_margin(bridge: Bridge, gaps: Floats, left: Floats, alpha: float) -> float:
-    """Give the r with which Wald's test needs as large an estimate as the weak-proxy test does.
-
-    `left` is that of `GapNoise.of`. In units of the experiment's error, Wald's test needs
-    t = c / sqrt(1 - (c r)^2).
-    """
-    reduced, variance, count = bridge.reduced, bridge.variance, bridge.reduced.equations
-    terms, index, first = left[:, :-1], left[:, -1], np.eye(count)[0]
-    # A nonlinear index has an offset beside its tangent, which belongs to the outcome's equation.
-    offsets = np.outer(index - terms @ bridge.coefficients.values, first)
-    indices = (terms @ reduced.indices.values.reshape(count, -1).T + offsets) / np.linalg.norm(
-        index
-    )
-    of_offset = Stage((1 - gaps @ bridge.coefficients.values) * first)
-    unit = reduced.indices.combine(each(count, gaps[None])).plus(of_offset)
-    noise = Meat(indices.T @ indices, [Source("the plan", count, int(_MANY), 0, None)])
-
-    def pvalue(size: float) -> float:
-        values = unit.combine(size * np.eye(count)).after(noise, np.eye(count))
-        return float(
-            reduced.test(values, variance).pvalues(np.ones((1, 1, 1)), np.zeros((1, 1)))[0]
-        )
-
-    effect = variance.estimate(bridge.coefficients.combine(gaps[None]))
-    if (least := pvalue(_ENDLESS)) >= alpha:  # No estimate will do.
-        return 1 / max(float(critical_value(least, effect.dfs[0])), 1 / _ENDLESS)
-    needed = _first_reaching(lambda size: -pvalue(size), -alpha)
-    critical = _critical(alpha, (1, (effect.errors[0] * needed) ** 2), (np.inf, effect.dfs[0]))
-    return float(np.sqrt(max(critical.item() ** -2 - needed**-2, 0)))
-
-
-def _critical(alpha: float, variances: tuple[Any, Any], dfs: tuple[Any, Any]) -> Floats:
-    """Give c, from the experiment's and the index's variances and degrees of freedom."""
-    parts, each_df = (
-        np.array(np.broadcast_arrays(*map(np.atleast_1d, both)), float) for both in (variances, dfs)
-    )
-    return critical_value(alpha, welch(parts, parts * np.sqrt(2 / np.maximum(each_df, 1))))
-
-
-def _natural_gaps(bridge: Bridge, design: Design, moved: Floats) -> Floats:
-    """Move some columns as they covary with the index, while the proxies and covariates stay."""
-    rows, shared = design.rows, design["shared"]
-    own = rows.combination(shared, bridge.coefficients.values[: len(shared), None])
-    fixed = np.hstack([rows.constant, design.combination("covariates", "proxies")])
-    return (rows.factor @ moved).T @ (rows.factor @ residuals(rows, fixed, own))[:, 0]
-
-
-def _arm_sums(members: Floats, residual: Floats, block: Block) -> Floats:
-    """Give each arm's rows, their weight, and the sum of the squares of weight times residual."""
-    root = block.values[CONSTANT]
-    squares = (residual[0] @ block.values * root) ** 2 / block.copies
-    return np.array([block.copies, root**2, squares]) @ np.rint(members @ block.values / root).T
-
-
-def _bin_sums(members: Floats, residual: Floats, block: Block) -> Floats:
-    """Give each arm's rows and their sum of z, weight times residual, in bins of asinh(z)."""
-    root = block.values[CONSTANT]
-    z = residual[0] @ block.values * root / block.copies
-    by_arm = np.rint(members @ block.values / root) * block.copies
-    sums = _BINS.sums(z, (column for own in by_arm for column in (own, own * z)))
-    return sums.reshape(len(by_arm), 2, _BINS.size)
-
-
-def _first_reaching(function: Callable[[float], float], level: float) -> float:
-    """Give the least positive argument at which a function that starts below a level reaches it."""
-    for upper in 2.0 ** np.arange(30):
-        if function(upper) >= level:
-            return float(scipy.optimize.brentq(lambda x: function(x) - level, 0, upper))
-    return np.inf

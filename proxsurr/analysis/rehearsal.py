@@ -40,6 +40,17 @@ class Spread(NamedTuple):
         return float(self.chances @ self.values**2)
 
     @property
+    def two_valued(self) -> bool:
+        """Whether it is a yes or no, whose variance follows from its mean."""
+        return len(self.values) == 2
+
+    def moved_variance(self, shift: float) -> float:
+        """Give the variance of a yes or no whose mean has moved."""
+        step = self.values[1] - self.values[0]
+        chance = np.clip(self.chances[1] + shift / step, 0, 1)
+        return float(chance * (1 - chance) * step**2)
+
+    @property
     def kurtosis(self) -> float:
         """Its kurtosis."""
         return float(self.chances @ self.values**4) / max(self.variance**2, 1e-300)

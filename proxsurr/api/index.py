@@ -7,7 +7,8 @@ import numpy as np
 
 from proxsurr.analysis.backtest import backtest
 from proxsurr.analysis.first_stage import is_weak
-from proxsurr.analysis.power import PlannedExperiment, read_pilot
+from proxsurr.analysis.pilot import read_pilot
+from proxsurr.analysis.power import PlannedExperiment
 from proxsurr.api.backtest import BacktestResults
 from proxsurr.api.base_index import BaseIndex
 from proxsurr.api.bridge_results import BridgeResults
@@ -148,7 +149,7 @@ class FittedIndex(BridgeResults, BaseIndex):
         assumption = FROM_ARMS if found.from_arms else FROM_SPREAD
         if treatment is not None and not found.from_arms:
             assumption = UNCLEAR_PILOT + assumption
-        assumption += SAME_SPREAD
+        assumption += "" if found.control.two_valued else SAME_SPREAD
         assumption += WEAK_PLAN if is_weak(self._strength) else ""
         plan = PlannedExperiment(found, treated_share, alpha)
         return PowerAnalysis(

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.inversion import Intervals
-from proxsurr.core.sandwich import Sandwich
+from proxsurr.core.sandwich import Sandwich, welch
 from proxsurr.errors import check_share
 
 
@@ -231,3 +231,11 @@ def critical_value(alpha: float, df: float | Floats) -> Floats:
     """Give the two-sided critical value of Student's t."""
     student = np.where(np.equal(df, 0), np.inf, -scipy.special.stdtrit(df, alpha / 2))
     return np.where(np.isinf(df), -scipy.special.ndtri(alpha / 2), student)
+
+
+def critical_of_sum(alpha: float, variances: Sequence[Any], dfs: Sequence[Any]) -> Floats:
+    """Give that for a sum of independent `variances`, each a number or an array (n,)."""
+    parts, each_df = (
+        np.array(np.broadcast_arrays(*np.atleast_1d(*own))) for own in (variances, dfs)
+    )
+    return critical_value(alpha, welch(parts, parts * np.sqrt(2 / np.maximum(each_df, 1))))

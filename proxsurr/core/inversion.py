@@ -133,3 +133,11 @@ def _roots(
         at_old = np.where(crossed, at_new, at_old * np.where(shrink > 0.1, shrink, 0.5))
         old, new, at_new = np.where(crossed, new, old), trial, found
     return roots
+
+
+def first_reaching(function: Callable[[float], float], level: float) -> float:
+    """Give the least positive argument at which a function that starts below a level reaches it."""
+    for upper in 2.0 ** np.arange(30):
+        if function(upper) >= level:
+            return float(scipy.optimize.brentq(lambda x: function(x) - level, 0, upper))
+    return np.inf

@@ -238,3 +238,16 @@ def test_with_strong_proxies_a_nonlinear_plan_is_near_that_for_walds_test(family
         for choice in (True, False)
     )
     assert 0.1 < wald < 0.9 and robust == pytest.approx(wald, abs=0.02)
+
+
+@pytest.mark.parametrize("gain", [0.03, -0.03])
+def test_a_yes_or_no_gets_the_variance_of_its_new_rate(gain):
+    converted = pd.DataFrame({"S": 1 * (np.arange(20_000) % 10 == 0)})
+    exact = ps.fit_index(
+        "Y ~ S", observational=converted.assign(Y=2 * converted.S + 1e-3 * np.sin(converted.index))
+    )
+    rate, plan = 0.1 + gain, exact.power(converted, 2 * gain, 10_000)
+    assert plan.se == pytest.approx(2 * np.sqrt((0.09 + rate * (1 - rate)) / 5000), rel=1e-3)
+    assert exact.power(converted, 2 * gain, int(plan.rows_needed)).power == pytest.approx(
+        0.8, abs=0.002
+    )

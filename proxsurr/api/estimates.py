@@ -272,7 +272,8 @@ class Estimates:
                 "These restrictions cannot be tested jointly: they contradict each other, or "
                 "outnumber the clusters. Test fewer at once."
             )
-        return joint_test(test, restricted.estimate.joint_df, scalar)
+        df = np.inf if restricted.by_bonferroni else restricted.estimate.joint_df
+        return joint_test(test, df, scalar)
 
     def to_list(self) -> list[MaketablesColumn]:
         """Give these results in maketables' plug-in format. maketables calls this itself."""

@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.cached import cached_property
 from proxsurr.core.inversion import Intervals
 from proxsurr.core.sandwich import Sandwich, welch
 from proxsurr.errors import check_share
@@ -150,7 +151,7 @@ class Estimate:
         errors = np.sqrt(np.maximum(np.sum((terms @ self.covariance) * terms, axis=1), 0))
         return _table(terms @ self.values + offset, errors, self.dfs.min(), alpha)
 
-    @property
+    @cached_property
     def joint_df(self) -> float:
         """The degrees of freedom of Hotelling's test of all the values."""
         if self.sandwich is None or len(self.values) == 1 or not self.dfs.all():

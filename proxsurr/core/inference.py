@@ -10,10 +10,12 @@ import scipy
 
 from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.cached import cached_property
-from proxsurr.core.estimate import Estimate, Wald
+from proxsurr.core.estimate import Estimate, Wald, quadratic_form
 from proxsurr.core.inversion import Intervals, hulls, union
 from proxsurr.core.testing import Stretched, Test
 from proxsurr.errors import check_share
+
+_FEWEST_SPARE_DF = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,16 +106,34 @@ class Inference:
         low, high = hulls(self.sets(alpha)).T
         return table | {"pvalue": self.pvalues, "ci_lower": low, "ci_upper": high}
 
+    @property
+    def by_bonferroni(self) -> bool:
+        """Whether Hotelling's test of all the values has next to no degrees of freedom left."""
+        estimate, size = self.estimate, len(self.estimate.values)
+        if (
+            size == 1
+            or not estimate.sandwich
+            or not 0 < estimate.joint_df < size + _FEWEST_SPARE_DF
+        ):
+            return False
+        return quadratic_form(estimate.values, estimate.covariance)[1] == size
+
     def wald(self, null: Floats | float = 0.0) -> Wald:
         """Give the Wald statistic of all the values at once, with the tests' p-value."""
-        wald, size = self.estimate.wald(null), len(self.estimate.values)
+        size = len(self.estimate.values)
+        nulls = null + np.zeros(size)
+        if self.by_bonferroni:
+            statistic, _ = quadratic_form(self.estimate.values - nulls, self.estimate.covariance)
+            least = min(self.pvalues_at(which, nulls[[which]])[0] for which in range(size))
+            return Wald(statistic, size, float(min(size * least, 1)))
+        wald = self.estimate.wald(null)
         if self._plain or not wald.restrictions:
             return wald
         # Restrictions that repeat others are left out.
         scale = self.estimate.errors + 1e-300
         correlations = self.estimate.covariance / scale / scale[:, None]
         kept = scipy.linalg.qr(correlations, pivoting=True)[2][: wald.restrictions]
-        given = np.eye(size)[None, kept], (null + np.zeros(size))[None, kept]
+        given = np.eye(size)[None, kept], nulls[None, kept]
         # A test with too few degrees of freedom for so many restrictions rejects nothing.
         pvalues = np.nan_to_num([test.pvalues(*given) for test in self.stretched], nan=1)
         return wald._replace(pvalue=float(pvalues.max()))

@@ -263,3 +263,13 @@ def test_a_mix_of_the_effect_and_the_control_mean_keeps_most_of_the_effect_s_df(
     found = fit._with_baseline.estimate.combine(np.array([[1 - times, 1]])).dfs[0]
     exact = dense.coefficient("0 + A + U", mixed, "A", "Y", "site", None).df
     assert exact / min(times**2, 1.4) <= found <= exact
+
+
+def test_a_joint_test_with_few_degrees_of_freedom_is_bonferronis():
+    arm = np.repeat([0, 1, 2, 3], [16, 5, 5, 5])
+    frame = trial(np.resize([200, 30, 10, 5, 5], 31), arm > 0)
+    frame["A"] = arm[frame.site]
+    fit = ps.fit_index("Y ~ S", observational=trial([1] * 5000, [0] * 5000, 1)).estimate(
+        frame, treatment="A", control=0, groups="site"
+    )
+    assert fit.wald_test(np.eye(3)).pvalue == pytest.approx(min(3 * fit.pvalues.min(), 1))

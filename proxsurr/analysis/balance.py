@@ -47,11 +47,12 @@ def covariate_balance(
         # With the treatment in the bridge, the proxies are later surrogates.
         bridge = experiment.bridge
         proxies = () if experiment.arms.column in bridge.columns else bridge.proxies.terms
-        terms = [term for term in (*own, *proxies) if term and term not in strata]
+        nested = [term for term in own if any(set(term) <= set(whole) for whole in strata)]
+        terms = [term for term in (*own, *proxies) if term and term not in nested]
         if not terms:
             raise ProxsurrError(
-                "The model has no covariate in effect= and no proxy. Name some pre-treatment "
-                'columns, as in balance_table("age + female").'
+                "The model has no covariate in effect=, beyond any strata, and no proxy. Name some "
+                'pre-treatment columns, as in balance_table("age + female").'
             )
         return Balance(
             *_compare(experiment, Terms(tuple(terms), _INTERCEPT), variance, alpha), names

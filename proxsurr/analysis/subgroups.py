@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from proxsurr.core.association import MOVED_BELOW, association
 from proxsurr.core.inference import Inference
 from proxsurr.core.lockstep import attempt_each
 from proxsurr.errors import ProxsurrError, counted
@@ -14,8 +15,11 @@ from proxsurr.estimators.index_effects import IndexEffects, estimate_effects
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.measured import Measured, infer_groups, without_controls
 from proxsurr.formula.experiment import Experiment
+from proxsurr.formula.factors import Factor
 from proxsurr.formula.frames import check_column_name
-from proxsurr.formula.treatment import level_codes, level_counts
+from proxsurr.formula.labels import Level
+from proxsurr.formula.terms import Terms
+from proxsurr.formula.treatment import column_expression, level_codes, level_counts
 
 
 class Subgroups(NamedTuple):
@@ -39,13 +43,13 @@ def subgroup_effects(fit: LinearFit, by: str) -> Subgroups:
         raise ProxsurrError(f"Subgroups must be fixed before treatment, and {by!r} is not.")
     experiment = fit.experiment.reread([by])
     counts = level_counts(experiment.sample, by, "subgroup column")
-    sample = experiment.sample.numbering(partial(level_codes, by, tuple(counts)), len(counts))
-    moved = len(counts) > 1 and _differs_between_arms(replace(experiment, sample=sample), by)
+    moved = _differs_between_arms(experiment, by, tuple(counts))
     if moved and by in surrogates:
         raise ProxsurrError(
             f"Subgroups must be fixed before treatment, but {by!r} differs between the arms, as a "
             "surrogate does. If it was fixed before treatment, add it to effect=."
         )
+    sample = experiment.sample.numbering(partial(level_codes, by, tuple(counts)), len(counts))
     subgroups = [replace(experiment, sample=own, fixed=(by,)) for own in sample.split()]
     attempts = attempt_each(partial(_fit, effects), subgroups, experiment.sample.parts.lazy)
     fits, names = [], []
@@ -80,9 +84,18 @@ def _thin(subgroup: Experiment) -> str | None:
     return f"The subgroup has {counted(counts.get(arm, 0))} in arm {arm!r}. Merge it with another."
 
 
-def _differs_between_arms(experiment: Experiment, by: str) -> bool:
-    """Test the numbered subgroups, given the covariates. A column that is one of those passes."""
-    if by in (*experiment.effect.columns, *experiment.sample.source.absorb):
+def _differs_between_arms(experiment: Experiment, by: str, levels: tuple[Level, ...]) -> bool:
+    """Test that, given the effect's covariates. A column that is one of those passes.
+
+    The levels' sums are faster than their dummies, but miss a column that a covariate predicts.
+    """
+    if by in (*experiment.effect.columns, *experiment.sample.source.absorb) or len(levels) < 2:
         return False
-    regression = EffectRegression(experiment.design(), "regression", strict=False)
-    return regression.arms_differ_by(len(regression.rows.categories) - 1)
+    dummies = Terms(((Factor(column_expression(by), {}, True, levels=levels),),), beside=((),))
+    regression = EffectRegression(experiment.design(subgroups=dummies), "regression", strict=False)
+    left, arms = (
+        regression.beyond_covariates(regression.design.combination(part))
+        for part in ("subgroups", "arms")
+    )
+    fitted = len(regression.covariates) + regression.rows.absorbed_count
+    return association(regression.rows, left, arms, MOVED_BELOW, fitted)

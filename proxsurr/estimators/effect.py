@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
-from proxsurr.core.association import MOVED_BELOW, levels_differ
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
 from proxsurr.core.rank import find_collinear
@@ -84,11 +83,6 @@ class EffectRegression:
     def beyond_covariates(self, outcomes: Floats) -> Floats:
         """Give what the terms without the treatment leave of some combinations (K, r)."""
         return outcomes - self._on_covariates @ (self.rows.factor @ outcomes)
-
-    def arms_differ_by(self, category: int) -> bool:
-        """Say whether a category's levels differ between the arms, as if the treatment moved it."""
-        arms = self.beyond_covariates(self.design.combination("arms"))
-        return levels_differ(self.rows, category, arms, MOVED_BELOW)
 
     @cached_property
     def _on_strata(self) -> Floats:

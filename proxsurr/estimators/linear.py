@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from proxsurr.core.association import MOVED_BELOW, levels_differ
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.effect import EffectRegression
@@ -27,9 +28,11 @@ class LinearFit:
 
 def _check_fixed_before_treatment(regression: EffectRegression) -> None:
     """Refuse a column that only the bridge absorbs, if the treatment moves it."""
-    rows = regression.rows
+    rows, arms = regression.rows, regression.design.combination("arms")
     for number, category in enumerate(rows.categories):
-        if not category.absorbed and regression.arms_differ_by(number):
+        if category.absorbed:
+            continue
+        if levels_differ(rows, number, regression.beyond_covariates(arms), MOVED_BELOW):
             raise ProxsurrError(
                 f"The bridge absorbs {category.name!r}, which must be fixed before treatment, but "
                 f"it differs between the arms of {rows.label}. If the treatment moves it, write it "

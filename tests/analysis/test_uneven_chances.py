@@ -1,6 +1,7 @@
 """Where the chance of treatment jumps in a covariate, follow-ups allow for it as the fit does."""
 
 import numpy as np
+import pytest
 import statsmodels.formula.api as smf
 from launches import people
 from numpy.testing import assert_allclose
@@ -57,10 +58,11 @@ def test_tables_say_that_an_interval_covers_a_second_estimate():
 
 def test_the_balance_table_takes_crossed_categories_for_strata():
     frame = trial.assign(G=trial.site % 6, H=trial.X > 0)
-    fit = standard.estimate(frame, treatment="A", effect="A + C(G) * C(H)", cov_type="HC0")
+    fit = standard.estimate(frame, treatment="A", effect="A + C(G) * C(H) + Z", cov_type="HC0")
     found, oracle = fit.balance_table("X"), smf.ols("X ~ A + C(G) * C(H)", frame).fit()
     assert_allclose(found.as_frame().difference, oracle.params["A"])
     assert "within G:H" in words(found)
+    assert fit.balance_table().as_frame().covariate.tolist() == ["Z"]
 
 
 def test_the_diagnostic_of_a_logit_bridge_names_its_scale():
@@ -82,3 +84,12 @@ def test_joint_tests_have_a_p_value_and_power_in_blocks_with_small_arms():
         pvalues.append([fit.attrition_test().pvalue, plain.wald_test(np.eye(3)).pvalue])
     attrition, effects = np.transpose(pvalues)
     assert (attrition < 0.05).all() and np.isfinite(effects).all()
+
+
+def test_a_moved_subgroup_column_is_found_beside_its_baseline():
+    frame, rng = people(1000, 3), np.random.default_rng(0)
+    frame["before"] = 1 * (frame.X > 0)
+    frame["after"] = frame.before | (frame.A * (rng.random(1000) < 0.1))
+    fit = standard.estimate(frame, treatment="A", effect="A + before")
+    with pytest.warns(UserWarning, match="'after' differs between the arms"):
+        fit.subgroup_effects("after")

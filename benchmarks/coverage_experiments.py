@@ -142,6 +142,21 @@ def uncertain_power(rng, history, groups, move):
     return {"predicted": plan.power, "rejects": result.pvalues["A"] < 0.05}
 
 
+def proximal_power(rng, strength):
+    """Z has this loading on the confounder."""
+
+    def draw(size, moved):
+        arm, (u, *noise) = 1 * coins(rng, size), rng.standard_normal((5, size))
+        s = u + noise[0] + moved * arm
+        columns = {"W": u + noise[1] / 2, "Z": strength * u + noise[2], "Y": s + u + noise[3]}
+        return pd.DataFrame({"A": arm, "S": s, **columns})
+
+    index = ps.fit_index("Y ~ S | W", instruments="Z", observational=draw(5000, 0))
+    result = index.estimate(draw(2000, 0.3), treatment="A")
+    plan = index.power(draw(20_000, 0), 0.3, 2000)
+    return {"predicted": plan.power, "rejects": result.pvalues["A"] < 0.05}
+
+
 def holdout(rows, lift, rng):
     arm = 1 * (np.arange(rows) >= rows // 100)
     arms = spending(rng, pd.DataFrame({"A": arm, "lift": lift})).groupby("A")[["S"]]
@@ -194,6 +209,8 @@ TABLES = {
         "Skewed revenue, 5% holdout": partial(revenue_power, rows=20_000, share=0.95, lift=0.55),
         "3,000 skewed records": partial(uncertain_power, history=3000, groups=None, move=0.35),
         "Records in 6 clusters": partial(uncertain_power, history=600, groups="site", move=0.07),
+        "A strong proxy": partial(proximal_power, strength=1),
+        "A proxy with F near 20": partial(proximal_power, strength=0.1),
     },
     "moments": {
         "1% of 10,000 rows, no effect": partial(holdout, 10_000, 0),

@@ -79,9 +79,8 @@ class _Trimmer:
         # Where chances vary, the regression weights each arm's rows as the other arm is spread.
         loadings = self._weights * self._loadings[:, arm - 1]
         control, treated = -loadings[self._arm == 0].sum(), loadings[self._arm == arm].sum()
-        trimmed, kept_share = (
-            (arm, control / treated) if treated > control else (0, treated / control)
-        )
+        trimmed = arm if treated > control else 0
+        kept_share = min(control, treated) / max(control, treated)
         from_above = lower == (trimmed == arm)
         index = self._terms @ self._coefficients
         sign, own = 1 if from_above else -1, self._arm == trimmed

@@ -110,11 +110,9 @@ class Inference:
     def by_bonferroni(self) -> bool:
         """Whether Hotelling's test of all the values has next to no degrees of freedom left."""
         estimate, size = self.estimate, len(self.estimate.values)
-        if (
-            size == 1
-            or not estimate.sandwich
-            or not 0 < estimate.joint_df < size + _FEWEST_SPARE_DF
-        ):
+        if size == 1 or estimate.sandwich is None:
+            return False
+        if not 0 < estimate.joint_df < size + _FEWEST_SPARE_DF:
             return False
         return quadratic_form(estimate.values, estimate.covariance)[1] == size
 

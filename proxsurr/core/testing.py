@@ -94,9 +94,8 @@ class Stretched:
 
     def combine(self, weights: Floats) -> Test:  # noqa: D102
         estimate = self.estimate.combine(weights)
-        return Stretched(
-            estimate if self.test is self.estimate else self.test.combine(weights), estimate
-        )
+        test = estimate if self.test is self.estimate else self.test.combine(weights)
+        return Stretched(test, estimate)
 
     def pvalues(self, weights: Floats, nulls: Floats) -> Floats:  # noqa: D102
         if nulls.shape[1] > 1:

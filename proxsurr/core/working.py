@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,11 +60,10 @@ class Moments(NamedTuple):
         sizes = weights**2 * np.einsum("...dd->...d", self.true)[..., None, :]
         rounding = _HIDDEN * sizes.max(axis=-1)
         alone = sizes.sum(axis=-1) - sizes.max(axis=-1) < rounding
-        squares = (
-            _dot(np.abs(weights), self.squares**0.25) ** 4
-            if mixing
-            else _dot(weights**4, self.squares)
-        )
+        if mixing:
+            squares = _dot(np.abs(weights), self.squares**0.25) ** 4
+        else:
+            squares = _dot(weights**4, self.squares)
         dfs = np.maximum((alone | mixing) * ratio(expected**2, squares), 1)
         for among, quartic, rank in self.bounds:
             share = (1 + np.minimum(rank, jointly)) / (1 + jointly)
@@ -102,23 +101,15 @@ class WorkingModel:
         sizes = len(self.noise), self.thin.shape, len(self.independent.bounds)
         return *sizes, *lacking, self.held_out, self.of_arms
 
-    @classmethod
-    def stacked(cls, models: Sequence[WorkingModel], owners: Positions) -> WorkingModel:
+    @staticmethod
+    def stacked(models: Sequence[WorkingModel], owners: Positions) -> WorkingModel:
         """Give each of p values its own of some models, as a first axis of every array.
 
         Hundreds of groups then take the steps of one.
         """
-        parts = zip(
-            *((m.independent, m.correlated, m.thin, m.noise, m.shape, m.modelled) for m in models),
-            strict=True,
-        )
-        independent, correlated, thin, noise, shape, modelled = (
-            _stacked(own, owners) for own in parts
-        )
-        first = models[0]
-        return cls(
-            independent, correlated, thin, noise, shape, modelled, first.held_out, first.of_arms
-        )
+        names = "independent", "correlated", "thin", "noise", "shape", "modelled"
+        parts = {name: _stacked([getattr(own, name) for own in models], owners) for name in names}
+        return replace(models[0], **parts)
 
     def scales(self, weights: Floats) -> Floats:
         """Give the factor (p, r) that makes the jackknife unbiased, for weights (p, r, d)."""

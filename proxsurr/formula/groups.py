@@ -152,10 +152,11 @@ def _typed(sample: Sample, name: str, labels: pd.Index) -> pd.Index:
         return labels
     finder = LevelFinder(list(map(as_level, dtype.categories)))
     codes = [finder.position(label) for label in labels]
-    return (
-        labels
-        if -1 in codes
-        else pd.CategoricalIndex(pd.Categorical.from_codes(codes, dtype=dtype))
+    if -1 in codes:
+        return labels
+    # Unused labels come from other rows, which a pickle must not reveal.
+    return pd.CategoricalIndex(
+        pd.Categorical.from_codes(codes, dtype=dtype).remove_unused_categories()
     )
 
 

@@ -394,6 +394,7 @@ def test_dates_and_ordered_labels_keep_their_order_in_the_table(labels):
     res = index_of().estimate(data.assign(test=labels[data.test]), treatment="A", by="test")
     assert_same(res.params, plain.params)
     assert_same(res.total(res.table.test >= labels[1]).params, plain.params[1:].sum())
+    assert b"Apr" not in pickle.dumps(res)
 
 
 def test_a_control_s_key_is_the_same_instant_in_any_time_zone():

@@ -124,8 +124,9 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
 def _relative_margin(bridge: Bridge, gaps: Floats, left: Floats, alpha: float) -> float:
     """Give the r with which Wald's test needs as large an estimate as the weak-proxy test does.
 
-    `left` is that of `GapNoise.of`. In units of the experiment's error, Wald's test needs
-    t = c / sqrt(1 - (c r)^2).
+    In units of the experiment's error, Wald's test needs the estimate t = c / sqrt(1 - (c r)^2),
+    for its critical value c. This finds the t that the weak-proxy test needs, and solves for r.
+    `gaps` (k,) make an effect of one, and `left` (any, k + 1) is as for `GapNoise.of`.
     """
     reduced, variance, count = bridge.reduced, bridge.variance, bridge.reduced.equations
     terms, index, first = left[:, :-1], left[:, -1], np.eye(count)[0]

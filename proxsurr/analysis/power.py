@@ -104,8 +104,9 @@ class PlannedExperiment:
     def _rejects(self, effect: float, rows: float, rehearsed: float) -> float:
         """Give the power with the tails of so many `rehearsed` rows.
 
-        The standard error grows with the estimate t. For the critical value c, the test rejects
-        where t^2 > c^2 (v + (m + along t)^2), with v and m the parts that do not.
+        For the critical value c, the test rejects an estimate t where t^2 > c^2 (v + (m + a t)^2).
+        Here a is `GapNoise.along`, m is the rest of the index's standard error, and v the variance
+        that does not depend on t. The roots of that quadratic bound the estimates that reject.
         """
         draws, (along, across, rest) = self._rehearsal(rehearsed), self.pilot.gap_noise
         own = spread = self.experiment_error(effect, rows)

@@ -49,8 +49,8 @@ def subgroup_effects(fit: LinearFit, by: str) -> Subgroups:
             f"Subgroups must be fixed before treatment, but {by!r} differs between the arms, as a "
             "surrogate does. If it was fixed before treatment, add it to effect=."
         )
-    sample = experiment.sample.numbering(partial(level_codes, by, tuple(counts)), len(counts))
-    subgroups = [replace(experiment, sample=own, fixed=(by,)) for own in sample.split()]
+    samples = experiment.sample.split(partial(level_codes, by, tuple(counts)), len(counts))
+    subgroups = [replace(experiment, sample=sample, fixed=(by,)) for sample in samples]
     attempts = attempt_each(partial(_fit, effects), subgroups, experiment.sample.parts.lazy)
     fits, names = [], []
     reasons: dict[str, str] = {}

@@ -235,7 +235,7 @@ def critical_value(alpha: float, df: float | Floats) -> Floats:
 
 
 def critical_of_sum(alpha: float, variances: Sequence[Any], dfs: Sequence[Any]) -> Floats:
-    """Give that for a sum of independent `variances`, each a number or an array (n,)."""
+    """Give t's critical value, with Welch's degrees of freedom for a sum of `variances` (n,)."""
     parts, each_df = (
         np.array(np.broadcast_arrays(*np.atleast_1d(*own))) for own in (variances, dfs)
     )

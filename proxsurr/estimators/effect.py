@@ -72,6 +72,11 @@ class EffectRegression:
         self.covariates = terms[self.kept & (design.under[0] == terms)]
 
     @property
+    def adjusts(self) -> bool:
+        """Whether it has any covariate or absorbed level."""
+        return self.rows.absorbed is not None or bool((self.covariates != CONSTANT).any())
+
+    @property
     def representers(self) -> Floats:
         """The weights (K, treated arms) whose summed product with an outcome is its effect."""
         return self.solver.basis @ (self._averages[1:] @ self.solver.bread).T

@@ -47,7 +47,7 @@ def imbalances(
     """
     design, rows = given.design, given.rows
     none: list[Imbalance | None] = [None] * outcomes.shape[1]
-    if rows.absorbed is None and (given.covariates == CONSTANT).all():
+    if not given.adjusts:
         return none
     additive = np.intersect1d(design["additive"], given.covariates)
     sloped = np.setdiff1d(additive, rows.strata)

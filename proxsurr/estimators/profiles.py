@@ -161,7 +161,10 @@ def _knots_and_scores(weights: Floats, z: Floats) -> tuple[Floats, Floats]:
 
 
 def _without_codes(weights: Floats, z: Floats) -> tuple[slice, tuple[float, float]]:
-    """Give the bins less the few at either end that are far from all others, and a range of z."""
+    """Set aside the few bins at either end that are far from all others, as codes are.
+
+    Returns the bins that are left, and a range of z that holds them and no code.
+    """
     ends = min(_MOST_CODES, (len(z) - 2) // 2)
     reach = _FAR * (z[-1 - ends] - z[ends])
     far = np.flatnonzero(np.diff(z) > reach)

@@ -12,9 +12,11 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.blocks import CONSTANT
+from proxsurr.core.cached import cached_property
 from proxsurr.core.inference import Inference
+from proxsurr.core.matrix import Matrix
 from proxsurr.core.rank import check_varies, orthonormal
-from proxsurr.core.regression import LinearIV
+from proxsurr.core.regression import LinearIV, least_squares_map
 from proxsurr.core.stage import Stage, each
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.estimators.effect import EffectRegression
@@ -83,27 +85,36 @@ class SeenOutcomes:
         return options.fit(design, self.experiment.arms, is_seen, usual, checked)
 
     def _for_the_average(self, loaded: Design) -> list[EffectRegression]:
-        """Check the regression on m + (R / r)(Y - m), whose effect varies as Y's does."""
-        given, bridge, seen = self.effects.regression, self.effects.bridge, self.response.seen
-        rows, index = given.rows, index_combination(given.design, bridge.coefficients.values)
-        if rows.absorbed is None and (given.covariates == CONSTANT).all():
+        """Give any second regression that the outcome's effect needs, beyond the index's."""
+        given, bridge = self.effects.regression, self.effects.bridge
+        if not given.adjusts:
             return []
-        varying = np.setdiff1d(given.design["effect"], rows.strata)
-        columns = np.hstack(
-            [rows.constant, rows.raw(np.hstack([rows.combination(varying), index]))]
-        )
-        terms = rows.values(columns @ orthonormal(rows, columns))
-        inverse = self.response.inverse[seen, None]
-        roots = np.sqrt(self._matrix.weights[seen, None] * inverse)
-        filled = terms @ np.linalg.lstsq(terms[seen] * roots, self._outcome * roots, rcond=None)[0]
-        filled[seen] += inverse * (self._outcome - filled[seen])
-        design = loaded.extended(filled)
-        design = with_index(
-            design.recast(outcome=design["added"]), bridge.family, bridge.coefficients.values
-        )
+        design = loaded.extended(self._filled_outcome())
+        design = design.recast(outcome=design["added"])
+        design = with_index(design, bridge.family, bridge.coefficients.values)
         regression = EffectRegression(design, given.estimand)
         outcome, variance = regression.design.combination("outcome"), self.effects.variance
         return covered_regressions(regression, outcome, variance, "on the outcome")[1:]
+
+    def _filled_outcome(self) -> Floats:
+        """Give m + (R / r)(Y - m) in every row (n, 1), for an m without the strata."""
+        given, is_seen = self.effects.regression, self.response.seen
+        rows, coefficients = given.rows, self.effects.bridge.coefficients.values
+        varying = rows.combination(np.setdiff1d(given.design["effect"], rows.strata))
+        columns = rows.raw(np.hstack([varying, index_combination(given.design, coefficients)]))
+        columns = np.hstack([rows.constant, columns])
+        values = rows.values(columns @ orthonormal(rows, columns))
+        seen, (terms, outcome) = self._rows_seen.holding(values[is_seen], self._outcome)
+        fitted = least_squares_map(seen.rows, terms) @ (seen.rows.factor @ outcome)
+        filled = values @ (terms.T @ fitted)
+        filled[is_seen] += self.response.inverse[is_seen, None] * (self._outcome - filled[is_seen])
+        return filled
+
+    @cached_property
+    def _rows_seen(self) -> Matrix:
+        """The rows that have the outcome, weighted by one over their chance of that."""
+        weights = self._matrix.weights * self.response.inverse
+        return replace(self._matrix, weights=weights).where(self.response.seen)
 
     def _on_outcome(self, regression: EffectRegression) -> Stage:
         index = index_combination(regression.design, self.effects.bridge.coefficients.values)
@@ -135,9 +146,8 @@ class SeenOutcomes:
             terms = regression.within_strata(np.hstack([own[:, varying], extra]))
         terms = np.hstack([rows.constant, rows.centred(terms)])
         terms = terms @ orthonormal(rows, terms)
-        seen = replace(self._matrix, weights=self._matrix.weights * response.inverse).where(is_seen)
         values = np.hstack([rows.values(terms), self._dummies])[is_seen]
-        seen, (given, explained, other) = seen.holding(values, outcomes, others)
+        seen, (given, explained, other) = self._rows_seen.holding(values, outcomes, others)
         if len(values) <= values.shape[1] + 1:
             raise ProxsurrError(
                 f"Only {counted(len(values))} of {rows.label} have the outcome, for "

@@ -84,7 +84,7 @@ class Groups:
     @cached_property
     def samples(self) -> list[Sample]:
         """Each group's rows."""
-        return self.sample.numbering(self._coder, len(self.labels)).split()
+        return self.sample.split(self._coder, len(self.labels))
 
     def why_empty(self, number: int) -> str:
         """Say why a group has no rows left, as far as the whole sample's counts tell."""

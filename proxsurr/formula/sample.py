@@ -219,20 +219,19 @@ class Sample:
         return replace(self, parts=Partitions([partition]), nobs=partition.nobs)
 
     def numbering(self, coder: Callable[[Partition], Positions], count: int) -> "Sample":
-        """Put the rows in so many groups, by the number that a `coder` gives each."""
+        """Add a category of so many levels, by the number that a `coder` gives each row."""
         category = Category(_GROUP, pd.RangeIndex(count), False)
         parts = self.parts.map(partial(_numbered, coder, category.labels))
         return replace(self, parts=parts, numbered=category)
 
-    def split(self) -> "list[Sample]":
-        """Divide the rows into their `numbered` groups."""
-        assert self.numbered is not None
-        names, count = (*self.source.absorb, *self.source.tracked), len(self.numbered.labels)
-        divided = self.parts.map(partial(_divided, count, names))
+    def split(self, coder: Callable[[Partition], Positions], count: int) -> "list[Sample]":
+        """Divide the rows into so many groups, by the number that a `coder` gives each."""
+        names = *self.source.absorb, *self.source.tracked
+        divided = self.parts.map(partial(_divided, coder, count, names))
         pieces = [divided.map(itemgetter(group)) for group in range(count)]
         sizes = np.sum(divided.collect(_sizes), axis=0).tolist()
         return [
-            replace(self, parts=parts, nobs=size, total=size, dropped={}, numbered=None)
+            replace(self, parts=parts, nobs=size, total=size, dropped={})
             for parts, size in zip(pieces, sizes, strict=True)
         ]
 
@@ -417,9 +416,11 @@ def _numbered(
     return replace(partition, levels={**partition.levels, _GROUP: (codes, labels)})
 
 
-def _divided(count: int, names: Sequence[str], partition: Partition) -> list[Partition]:
-    groups = partition.kept(partition.levels[_GROUP][0])
-    levels = {name: partition.levels[name] for name in names}  # Only the coder read others.
+def _divided(
+    coder: Callable[[Partition], Positions], count: int, names: Sequence[str], partition: Partition
+) -> list[Partition]:
+    groups = coder(partition) if partition.size else np.zeros(0, dtype=int)
+    levels = {name: partition.levels[name] for name in names}  # Only the coder reads others.
     return replace(partition, levels=levels).split(groups, count)
 
 

@@ -15,7 +15,8 @@ from proxsurr.core.partitions import Partitions
 from proxsurr.core.rows import Rows, triangle
 from proxsurr.core.split import Batch, Split
 
-_ROUNDING = 1e-14
+_ROUNDING, _PRESENT = 1e-14, 1e-12
+NO_FOLD = -1
 _ABSENT = 1e-13  # Rows with less than this share of a direction's sum of squares lack it.
 
 
@@ -84,17 +85,31 @@ class FoldSums:
 
     def training(self, fold: int) -> Training:
         """Give the rows outside a fold, whose sums are the total less the fold's own."""
+        by_fold = self.products, self.sums, self.counts
         products, sums, counts = (
-            total - own[fold]
-            for total, own in zip(
-                self._totals, (self.products, self.sums, self.counts), strict=True
-            )
+            total if fold == NO_FOLD else total - own[fold]
+            for total, own in zip(self._totals, by_fold, strict=True)
         )
         rows = self._rows(
             products.sum(axis=(0, 1)), sums.sum(axis=0), counts.sum(), self.rows.label
         )
         weight = sums[:, CONSTANT].sum()
-        return Training(rows, weight, sums[:, CONSTANT] / weight, self.whitening, products[:, 0])
+        shares = sums[:, CONSTANT] / weight
+        return Training(fold, rows, weight, shares, self.whitening, products[:, 0])
+
+    def least_outside(self, terms: Floats) -> Floats:
+        """Give the least share of an arm's squares that lies outside each fold, (folds,).
+
+        That is over all combinations of some `terms` (K, k) that those rows have at all.
+        """
+        whitened, least = self.whitening.back @ terms, np.ones(len(self.products))
+        for by_fold in (whitened.T @ self.products[:, :, 0] @ whitened).swapaxes(0, 1):
+            sizes, axes = np.linalg.eigh(by_fold.sum(axis=0))
+            present = sizes > _PRESENT * sizes[-1]
+            basis = axes[:, present] / np.sqrt(sizes[present])
+            shares = 1 - np.linalg.eigvalsh(basis.T @ by_fold @ basis)
+            least = np.minimum(least, np.where(shares > _PRESENT, shares, 1).min(axis=1))
+        return least
 
     def arm(self, arm: int, label: str) -> Rows:
         """Give one arm's rows."""
@@ -116,11 +131,13 @@ class FoldSums:
 
 
 class Training(NamedTuple):
-    """The `rows` outside a fold, with their `weight` scaled to one, and the arms' `shares` of it.
+    """The `rows` outside the fold `left_out`, with their `weight` scaled to one.
 
-    `products` (arms, r, r) are those of each arm's rows with an outcome.
+    The arms have these `shares` of it. `products` (arms, r, r) are those of each arm's rows with
+    an outcome.
     """
 
+    left_out: int
     rows: Rows
     weight: float
     shares: Floats

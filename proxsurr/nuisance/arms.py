@@ -90,7 +90,7 @@ class ArmSample:
             logits = fit_logits(split, self.assignment, self.start, folds, trains)
         fitted = [ArmFold(self, split, *own) for own in zip(folds, trains, logits, strict=True)]
         if self.propensity.classifier is None:
-            weightings = {own.fold.number: own.weighting for own in fitted}
+            weightings = [(own.train.left_out, own.weighting) for own in fitted]
             terms = self.assignment[:, :0] if self.start is None else self.assignment
             found = split.total(partial(weighted_sums, weightings, terms, split.rows.factored))
             for own, sums, slopes in zip(fitted, *found, strict=True):
@@ -142,7 +142,7 @@ class ArmFold:
     @cached_property
     def weighted(self) -> tuple[Floats, Floats]:
         """The training means of `weighted_sums`. `ArmSample.fit` sets all but a classifier's."""
-        weightings, rows = {self.fold.number: self._train_weighting}, self.train.rows
+        weightings, rows = [(self.fold.number, self._train_weighting)], self.train.rows
         sums, slopes = weighted_sums(weightings, rows.constant[:, :0], rows.factored, self.trained)
         return sums[0], slopes[0]
 

@@ -200,7 +200,7 @@ def log_bridges(
 
     def evaluate(trials: dict[int, Floats]) -> list[Evaluation]:
         chosen = [(*systems[number], solution) for number, solution in trials.items()]
-        indices = [(fold.number, own.features @ c) for (own, fold), _, c in chosen]
+        indices = [(own.train.left_out, own.features @ c) for (own, _), _, c in chosen]
         found: list[Evaluation] = []
         tilted = split.total(partial(_tilted_products, whitening, indices))
         for ((own, _), arm, _), total in zip(chosen, tilted, strict=True):

@@ -14,11 +14,13 @@ from proxsurr.core.cached import cached_property
 from proxsurr.core.partitions import Partitions
 from proxsurr.core.rank import find_collinear, orthonormal
 from proxsurr.core.split import Batch, Split
-from proxsurr.core.training import FoldSums, Training, Whitening
+from proxsurr.core.training import NO_FOLD, FoldSums, Training, Whitening
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.design import Design
 from proxsurr.formula.partition import Partition
 from proxsurr.formula.treatment import Arms
+
+_LEAST_OUTSIDE, _UNITS_PER_TERM = 0.2, 20
 
 
 class Fold(NamedTuple):
@@ -76,6 +78,9 @@ class Folded:
 
         Such rows go unadjusted. A few are harmless: under the root of the fold's rows, as with
         rare levels, they shift the estimate by less than the order of its standard error.
+
+        A fold that holds most of a term's variation, as the end of a long tail does, gets all the
+        rows, or else its predictions would be wild. Formulas may see the rows that they predict.
         """
         by_fold = self._fold_sums(split)
         filled = by_fold.counts > 0
@@ -96,7 +101,10 @@ class Folded:
             for fold in folds:
                 if (share := shares[fold.number]) > by_fold.counts[fold.number].sum() ** -0.5:
                     raise ProxsurrError(fold.message(self._refusal(share, lacking[fold.number])))
-        return found
+        if folds[0].inner or not self._has_units_to_spare(by_fold):  # Learners have inner folds.
+            return found
+        reached = by_fold.least_outside(self.terms) >= _LEAST_OUTSIDE
+        return [own if reached[own.left_out] else by_fold.training(NO_FOLD) for own in found]
 
     def check_overlap(self, columns: Positions) -> None:
         """Refuse a term that only some arms vary, since they cannot be compared along it."""
@@ -125,6 +133,12 @@ class Folded:
     def _fold_sums(self, split: Split) -> FoldSums:
         arms = 1 if self.arms is None else len(self.arms.levels)
         return FoldSums.of(split, self._whitening, arms, self.response)
+
+    def _has_units_to_spare(self, by_fold: FoldSums) -> bool:
+        """Say whether each arm has so many rows or clusters that fitting hides little noise."""
+        rows, smallest = self.design.rows, by_fold.counts.sum(axis=0).min()
+        units = rows.nobs if rows.cluster_labels is None else len(rows.cluster_labels)
+        return bool(smallest * units / rows.nobs >= _UNITS_PER_TERM * self.terms.shape[1])
 
     def _refusal(self, share: float, unseen: Floats) -> str:
         rows = self.design.rows

@@ -13,11 +13,10 @@ from proxsurr.core.newton import Evaluation, newton_together
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.split import Batch, Split
 from proxsurr.core.stage import each
-from proxsurr.core.training import Training
+from proxsurr.core.training import NO_FOLD, Training
 from proxsurr.nuisance.folded import Fold
 
 _FAILURE = "The propensity logit did not converge. Use fewer terms, or known probabilities."
-_NO_FOLD = -1
 # Where training rows are separated the solution depends on the start, so small ones start at zero.
 _POOLED_FROM = 20_000
 _NEAR_ENOUGH = 0.03
@@ -69,7 +68,7 @@ def pooled_start(split: Split, terms: Floats, arms: int) -> Floats:
         return start
 
     def evaluate(trials: dict[int, Floats]) -> list[Evaluation]:
-        sums = split.total(partial(_training_sums, terms, arms, [(_NO_FOLD, trials[0])]))
+        sums = split.total(partial(_training_sums, terms, arms, [(NO_FOLD, trials[0])]))
         return [[part[0] / sums[2] for part in sums[:2]]]
 
     return newton_together(evaluate, [start], [_FAILURE], _NEAR_ENOUGH)[0][0]
@@ -83,7 +82,7 @@ def fit_logits(
     bases = [each(arms - 1, orthonormal(train.rows, terms)) for train in trains]
 
     def evaluate(trials: dict[int, Floats]) -> list[Evaluation]:
-        points = [(folds[i].number, bases[i] @ own) for i, own in trials.items()]
+        points = [(trains[i].left_out, bases[i] @ own) for i, own in trials.items()]
         scores, informations, _ = split.total(partial(_training_sums, terms, arms, points))
         return [
             [bases[i].T @ part / trains[i].weight for part in (score, information @ bases[i])]

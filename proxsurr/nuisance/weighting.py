@@ -50,19 +50,19 @@ class Weighting(NamedTuple):
 
 
 def weighted_sums(
-    weightings: dict[int, Weighting], logit_terms: Floats, width: int, batch: Batch
+    weightings: list[tuple[int, Weighting]], logit_terms: Floats, width: int, batch: Batch
 ) -> list[Floats]:
     """Sum the first `width` columns outside each fold, with each arm's inverse weights.
 
     That gives (folds, arms, width). Then comes minus its derivative by the coefficients of any
     `logit_terms` (K, k), which is (folds, arms, width, (arms - 1) k).
     """
-    arms = len(next(iter(weightings.values())).floor)
+    arms = len(weightings[0][1].floor)
     sums = np.zeros((len(weightings), arms, width))
     slopes = np.zeros((*sums.shape, (arms - 1) * logit_terms.shape[1]))
     for arm, own in batch.by(batch.arms):
         values, terms = own.values[:width], logit_terms.T @ own.values
-        for place, (fold, weighting) in enumerate(weightings.items()):
+        for place, (fold, weighting) in enumerate(weightings):
             chances, weights = weighting.chances(own), own.training_weights(fold)
             bounded, response = weighting.bounded(chances[arm], arm), weighting.response
             weights *= (1 if response is None else own.values[response]) / bounded

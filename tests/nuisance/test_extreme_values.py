@@ -1,6 +1,7 @@
 """A stray code stops a cross-fitted estimator, and a long tail does not."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import proxsurr as ps
@@ -69,3 +70,38 @@ def test_long_tails_and_rare_dummies_pass(terms, draw):
         data = with_column(DATA.observational, draw(np.random.default_rng(seed)))
         model = ps.TreatmentEffect.from_formula(f"Y ~ {terms}", treatment="A", data=data)
         assert model.fit(repeats=1, propensity=0.5).nobs == 2000
+
+
+def test_a_spline_is_not_extrapolated_to_the_end_of_a_long_tail():
+    errors, lengths = [], []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x, a = rng.lognormal(size=2000), rng.integers(2, size=2000)
+        frame = pd.DataFrame({"X": x, "A": a, "Y": a + np.log(x) + rng.normal(size=2000)})
+        model = ps.TreatmentEffect.from_formula("Y ~ bs(X, df=5)", treatment="A", data=frame)
+        fit = model.fit(repeats=1)
+        errors.append(fit.params["A"] - 1)
+        lengths.append(np.ptp(fit.conf_int().loc["A"]))
+    efficient = 2 / np.sqrt(2000)
+    assert np.sqrt(np.mean(np.square(errors))) < 3 * efficient
+    assert np.median(lengths) < 1.3 * 3.92 * efficient
+
+
+@pytest.mark.parametrize("link", ["linear", "log"])
+def test_a_fold_with_most_of_a_term_gets_the_bridge_of_all_rows(link):
+    rng = np.random.default_rng(0)
+    exp, obs = (
+        pd.DataFrame({"S": rng.normal(size=400), "A": np.arange(400) // 2 % 2}).assign(
+            fold=np.arange(400) % 2
+        )
+        for _ in range(2)
+    )
+    obs.loc[0, "S"] = 60
+    obs["Y"] = np.tanh(obs.S) + rng.normal(size=400)
+    model = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S", treatment="A", experimental=exp, observational=obs
+    )
+    found = model.fit_crossfit(folds="fold", surrogate_link=link).predictions["observational"][0]
+    for fold, training in enumerate([obs, obs[obs.fold == 0]]):
+        line = np.polyfit(training.S, training.Y, 1)
+        assert np.allclose(found["h"][obs.fold == fold], np.polyval(line, obs.S[obs.fold == fold]))

@@ -57,7 +57,8 @@ def _solve(
     total, matrices = sum(one.sample.nobs for one in samples), []
     splits, outputs = [own.split for own in held], [own.outputs() for own in held]
     for one, own, found, split in zip(samples, terms, outputs, splits, strict=True):
-        matrix, combinations = one.matrix.holding(*_equation(one, own, found, split.folds), own)
+        equation = _equation(one, own, found, split.folds, variance.corrected)
+        matrix, combinations = one.matrix.holding(*equation, own)
         matrices.append(replace(matrix, weights=matrix.weights * one.sample.nobs / total))
     regressors, instruments, outcome, modifiers = combinations
     trial, records = (matrix.rows for matrix in matrices)
@@ -92,13 +93,17 @@ def _solve(
 
 
 def _equation(
-    one: OneSample, terms: Floats, found: dict[str, Floats], folds: Positions
+    one: OneSample, terms: Floats, found: dict[str, Floats], folds: Positions, levelled: bool
 ) -> tuple[Floats, Floats, Floats]:
-    """Give one sample's regressors (n, k), instruments (n, k) and outcome (n, 1)."""
+    """Give one sample's regressors (n, k), instruments (n, k) and outcome (n, 1).
+
+    An outlier lowers the other folds' weights, and so raises its own share, which biases the
+    estimate. If the folds are `levelled`, each has the same mean weight.
+    """
     chances, arm, matrix, each_row = found["propensity"], one.arm, one.matrix, np.arange(len(folds))
     squares = (one.outcome - found["outcome"][each_row, arm]) ** 2
     modifiers = Features(one.design, "effect").whitened(one.design)
-    precision = np.zeros_like(chances)
+    variances = np.zeros_like(chances)
     # Out of fold, since a weight that depends on the row's own outcome biases the estimate.
     for held_out in np.unique(folds)[:, None] == folds:
         pooled = np.average(squares[~held_out], weights=matrix.weights[~held_out])
@@ -106,9 +111,13 @@ def _equation(
         for position in (0, 1):
             own = ~held_out & (arm == position)
             given = matrix.where(own), modifiers, squares[own], pooled
-            precision[held_out, position] = 1 / _variance(*given, test)
-    centre = chances[:, 1] * precision[:, 1] / np.sum(chances * precision, axis=1)
-    instrument = (arm - centre) * precision[each_row, arm]
+            variances[held_out, position] = _variance(*given, test)
+    # The equation's (A - E[A w | X] / E[w | X]) w is (A - e) times this weight.
+    weights = 1 / np.sum(chances[:, ::-1] * variances, axis=1)
+    if levelled:
+        by_fold = np.bincount(folds, matrix.weights * weights) / np.bincount(folds, matrix.weights)
+        weights *= (matrix.weights @ weights) / by_fold[folds]
+    instrument = (arm - chances[:, 1]) * weights
     outcome = one.outcome - np.sum(chances * found["outcome"], axis=1)
     return terms * (arm - chances[:, 1])[:, None], terms * instrument[:, None], outcome[:, None]
 

@@ -98,3 +98,15 @@ def test_estimates_and_errors_equal_those_of_the_efficient_score(weights):
     )
     test, wald = fit.confounding_test(), solution[2] ** 2 / covariance[2, 2]
     assert_allclose([test.statistic, test.pvalue], [wald, chi2.sf(wald, 1)], rtol=1e-5)
+
+
+def test_an_outlier_does_not_raise_its_own_weight():
+    """With the same terms in both functions, the estimate is the experiment's own contrast."""
+    rng = np.random.default_rng(0)
+    exp, obs = (draw(size, 0, rng).assign(fold=np.arange(size) % 5) for size in (1000, 500))
+    exp["A"], exp["Y"] = np.arange(1000) % 2, rng.normal(size=1000)
+    exp.loc[1, "Y"] = 200
+    fit = ps.ConfoundingFunction.from_formula(
+        "Y ~ 1", treatment="A", modifiers="1", confounding="1", experimental=exp, observational=obs
+    ).fit(folds="fold", propensity=0.5)
+    assert_allclose(fit.params["A"], np.diff(exp.groupby("A").Y.mean()), rtol=0.02)

@@ -10,7 +10,13 @@ from proxsurr.analysis.checks import Check
 from proxsurr.api.estimates import Estimates, Heading, stacked_frames
 from proxsurr.core.inference import Inference
 from proxsurr.report.numbers import significant
-from proxsurr.report.sections import DIAGNOSTIC_NOTE, WIDTH, check_section, coefficient_table
+from proxsurr.report.sections import (
+    CURVED_DIAGNOSTIC_NOTE,
+    DIAGNOSTIC_NOTE,
+    WIDTH,
+    check_section,
+    coefficient_table,
+)
 from proxsurr.report.table import Displayed, Table
 
 if TYPE_CHECKING:
@@ -33,8 +39,11 @@ class IVDiagnostic(Displayed):
         assert heading.arms is not None
         (self.nobs,), self._outcome, names = heading.counts, heading.outcome, heading.arms.names
         self._notes = [DIAGNOSTIC_NOTE, *heading.notes]
+        if len(fits["OLS"].tests) > 1:
+            self._notes.append(CURVED_DIAGNOSTIC_NOTE)
+        robust = {"OLS": False, "IV": heading.weak_robust}
         self._fits = {
-            name: Estimates(heading._replace(title=name, weak_robust=bool(fit.tests)), names, fit)
+            name: Estimates(heading._replace(title=name, weak_robust=robust[name]), names, fit)
             for name, fit in fits.items()
         }
 

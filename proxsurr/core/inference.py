@@ -34,6 +34,12 @@ class Inference:
         """Report the first estimate, with a set that holds every estimate's Wald interval."""
         return cls(estimates[0], estimates if len(estimates) > 1 else [])
 
+    @classmethod
+    def joined(cls, each: Sequence[Inference]) -> Inference:
+        """Report the first one's estimate, with a set that holds what any of their tests accept."""
+        tests = [test for own in each for test in own.tests or [own.estimate]]
+        return each[0] if len(each) == 1 else cls(each[0].estimate, tests)
+
     @property
     def stretched(self) -> Sequence[Test]:
         """The tests that give the sets, or the Wald test. They hold for any combination."""

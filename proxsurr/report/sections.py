@@ -42,6 +42,10 @@ _COLUMN_FORMATS: dict[str, Callable[[float], str]] = {
     **dict.fromkeys(["used", "dropped"], lambda value: count(int(value))),
 }
 
+CURVED_DIAGNOSTIC_NOTE = (
+    "In case the chance of treatment is curved in the covariates, the intervals also cover the "
+    "coefficients of regressions that allow for that."
+)
 DIAGNOSTIC_NOTE = (
     "H0: the treatment has no effect beyond the surrogates. Compare the intervals: a "
     "coefficient can lose significance just because its standard error grew."

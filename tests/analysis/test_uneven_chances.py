@@ -38,6 +38,28 @@ def test_the_confounding_test_finds_no_gap_between_two_effects_of_zero():
     assert test.table.ci_lower["standard"] < 0 < test.table.ci_upper["standard"]
 
 
+@pytest.mark.parametrize("absorb", [None, "test"])
+@pytest.mark.parametrize("index", [standard, proximal])
+def test_the_diagnostic_takes_no_jump_in_the_outcome_for_a_direct_effect(index, absorb):
+    frame = jumping(20_000, 3, np.zeros(4), in_surrogate=0, in_outcome=2)
+    found = index.estimate(frame, absorb=absorb, **OPTIONS).iv_diagnostic()
+    right = smf.ols("Y ~ A + S + X + I(X > 0)", frame).fit().params["A"]
+    ols, last = found.table.iloc[0], found.table.iloc[-1]
+    assert last.tvalue > 5 and last.pvalue > 0.01 and ols.ci_lower < right < ols.ci_upper
+    assert "curved in the covariates" in words(found) and not found.fits["OLS"].weak_robust
+    direct = frame.assign(Y=frame.Y + 0.3 * frame.A)
+    assert (index.estimate(direct, **OPTIONS).iv_diagnostic().table.pvalue < 0.001).all()
+
+
+def test_the_diagnostic_does_not_control_for_a_function_of_the_proxy():
+    frame = people(2000, 4)
+    plain, squared = (
+        proximal.estimate(frame, treatment="A", effect=effect).iv_diagnostic().table
+        for effect in ("A + X", "A + X + W + np.exp(W)")
+    )
+    assert_allclose(squared, plain)
+
+
 def test_a_back_test_takes_no_bias_of_the_regression_for_the_index_s_error():
     past = jumping(40_000, 2, np.linspace(-1, 1, 10), in_surrogate=0, in_outcome=3)
     check = proximal.backtest(past, by="test", **OPTIONS)

@@ -25,7 +25,8 @@ def arms_shape(counts: Floats, tails: Floats) -> Shape:
     """Give the shape of r residuals, from each arm's `power_sums` (arms, 3, r)."""
     rows = counts.sum()
     leaning = against_control(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2)
-    return Shape(Tails.of(rows, tails.sum(axis=0), rows), None, leaning.T, (len(counts) - 1) / rows)
+    pooled, unknown = Tails.of(rows, tails.sum(axis=0), rows), np.zeros(tails.shape[2], dtype=bool)
+    return Shape(pooled, None, leaning.T, (len(counts) - 1) / rows, unknown)
 
 
 def arms_meat(label: str, counts: Floats, products: Floats, tails: Floats) -> Meat:

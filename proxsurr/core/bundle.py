@@ -36,13 +36,16 @@ class Bundle:
     """Some `plans`, of which the `first` speaks for the terms.
 
     Plan i has the rows `residuals[i]` and `fitted[i]` of what is evaluated, and the directions
-    numbered `along[i]` among the distinct `directions`.
+    numbered `along[i]` among the distinct `directions`. It has the rows `outcomes[i]` of the
+    `stacked_outcomes`.
     """
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         self.plans, self.first = plans, plans[0]
         residuals, self.residuals = _distinct_rows([plan.residuals for plan in plans])
         fitted, self.fitted = _distinct_rows([plan.fitted for plan in plans])
+        outcomes, self.outcomes = _distinct_rows([plan.outcomes for plan in plans])
+        self.stacked_outcomes = np.reshape(outcomes, (-1, self.first.terms.shape[1]))
         self.directions, self.along = distinct([plan.directions for plan in plans])
         self.on_terms = [plans[self.along.index(i)].on_terms for i in range(len(self.directions))]
         self.residual_count = len(residuals)

@@ -51,7 +51,10 @@ def corrections(
             known[along] = moments, correlated
         tails, spread = found.tails[:, own], found.spread[:, bundle.fitted[number]]
         leaning, by_cluster = found.leaning[own], found.by_cluster[np.r_[0, 1 + own]]
-        about = found._replace(tails=tails, leaning=leaning, spread=spread, by_cluster=by_cluster)
+        varied = found.varied[bundle.outcomes[number]] if len(plan.outcomes) else np.ones(len(own))
+        about = found._replace(
+            tails=tails, leaning=leaning, spread=spread, by_cluster=by_cluster, varied=varied
+        )
         working = _working_model(rows, plan, about, *known[along], thin)
         yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
 
@@ -93,6 +96,7 @@ def _working_model(
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
         found.leaning @ plan.directions.T,
         plan.slopes / rows.nobs,
+        found.varied == 0,
     )
     modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
     if modelled is not None and rows.log_link_mean is not None:

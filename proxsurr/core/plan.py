@@ -96,6 +96,12 @@ class Plan(NamedTuple):
         return self.terms.tobytes(), self.absorbed is None, self.held_out
 
     @property
+    def outcomes(self) -> Floats:
+        """The centred outcomes (r, K), if the scores are of arms' means, and else none."""
+        known = len(self.fitted) and (self.of_arms or self.held_out)
+        return self.residuals + self.fitted if known else self.residuals[:0]
+
+    @property
     def on_terms(self) -> bool:
         """Whether the scores are summed on the terms, which the directions are no fewer than."""
         return len(self.directions) >= len(self.terms) > 1

@@ -5,13 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, ratio
+from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.matrix import effective_size
 
-_ROUNDING = 1e-9
+_ROUNDING, _APART = 1e-9, 1e-6
+_FIRST_ROWS = 32
 # Simulations of two arms set these. docs/method.md has the formula.
 _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 18, 6, 3, 1.2
 _ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 5, 3
 _FINE_FROM, _COARSE_BELOW, _POOLED_ROWS, _SLIGHT = 0.7, 0.4, 12, 0.05
+_TWO_EVENTS, _PER_KURTOSIS = 16, 4
 
 
 class Tails(NamedTuple):
@@ -26,7 +29,7 @@ class Tails(NamedTuple):
     units: float
 
     @classmethod
-    def of(cls, weight: float, sums: Floats, units: float) -> "Tails":
+    def of(cls, weight: float | Floats, sums: Floats, units: float) -> "Tails":
         """Take the `power_sums` (3, r) of rows with this `weight`."""
         second, signed, fourth = sums
         longer = np.clip(ratio(signed, second, 0), _ROUNDING - 1, 1 - _ROUNDING)
@@ -103,19 +106,25 @@ class Shape(NamedTuple):
     """What r residuals e show of their tails, in a sample's `rows` and in any few `clusters`.
 
     `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h within any strata.
-    `leverage` is the mean h of the terms beyond a constant or the strata.
+    `leverage` is the mean h of the terms beyond a constant or the strata. An outcome can be
+    `two_valued` (r,) though its residuals, around unlike means, are not coarse.
     """
 
     rows: Tails
     clusters: Tails | None
     leaning: Floats
     leverage: float
+    two_valued: Mask
 
     @property
     def skewed(self) -> Mask:
         """Which residuals may stretch some interval."""
         skews = [tails.skew() for tails in (self.rows, self.clusters) if tails]
-        return (np.max(skews, axis=0) > 1 / _ENOUGH_PER_SKEW) | (self.rows.coarse > 0)
+        return (
+            (np.max(skews, axis=0) > 1 / _ENOUGH_PER_SKEW)
+            | self.two_valued
+            | (self.rows.coarse > 0)
+        )
 
     def short_by(self, contrast: Contrast, rows_per_unit: float | Floats) -> Floats:
         """Give what the own variance may lack for a null below the value and above it, (2, p, r).
@@ -139,9 +148,28 @@ class Shape(NamedTuple):
             lacking = np.maximum(lacking, between * self.clusters.by_side(share))
         # With few degrees of freedom, Student's t does part of the work.
         for_skew = _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
-        # A small arm of yeses and noes may be quieter than the rest only for lack of a few events.
-        pooling = np.minimum(_POOLED_ROWS * self.rows.coarse / behind, 1)
-        return np.maximum(for_skew, pooling * (pooled - own) - _SLIGHT * own)
+        return np.maximum(for_skew, self.for_events(own, pooled, behind))
+
+    def for_events(self, own: Floats, pooled: Floats, behind: Floats) -> Floats:
+        """Give what to add, if it is positive, for so many rows `behind` a mean of yeses and noes.
+
+        They may be quieter than the rest only for lack of a few events. If the outcome has two
+        values, this adds about two, each of which weighs more the rarer they are in all the rows.
+        """
+        two_events = np.maximum(_TWO_EVENTS, _PER_KURTOSIS * self.rows.kurtosis)
+        rows = np.maximum(_POOLED_ROWS * self.rows.coarse, two_events * self.two_valued)
+        return np.minimum(rows / behind, 1) * (pooled - own) - _SLIGHT * own
+
+
+def has_third_value(outcomes: Floats, block: Block) -> Mask:
+    """Say which outcomes (r, K) have a value between their least and greatest in a block."""
+    for rows in slice(_FIRST_ROWS), slice(None):  # The first few rows mostly settle it.
+        values = outcomes @ block.values[:, rows] / block.values[CONSTANT, rows]
+        low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+        found = (np.minimum(values - low, high - values) > _APART * (high - low)).any(axis=1)
+        if found.all():
+            break
+    return found
 
 
 def power_sums(residuals: Floats, weights: Floats | None) -> Floats:

@@ -19,7 +19,7 @@ from proxsurr.core.ordinary import Ordinary, OrdinarySums
 from proxsurr.core.plan import Plan
 from proxsurr.core.rotations import Rotation
 from proxsurr.core.rows import Rows, added
-from proxsurr.core.shape import power_sums
+from proxsurr.core.shape import has_third_value, power_sums
 
 # Rows with this much leverage are deleted exactly, and so are clusters with more than the second.
 EXACT_ROW, EXACT_CLUSTER = 0.05, 0.01
@@ -38,7 +38,8 @@ class Survey(NamedTuple):
     has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the leverage h within
     strata, and `spread` has the fit's second and fourth moments. `weights` has the weight of the
     rows with a residual, sum(w (1 - h)) for the whole leverage, and sum(w^2). If there are clusters
-    and all are deleted exactly, `by_cluster` has each one's sums of w and of w e.
+    and all are deleted exactly, `by_cluster` has each one's sums of w and of w e. `varied` counts
+    the blocks in which each of the bundle's outcomes has over two values.
     """
 
     exact: UnitRows
@@ -51,6 +52,7 @@ class Survey(NamedTuple):
     leaning: Floats
     spread: Floats
     by_cluster: Floats
+    varied: Floats
 
 
 class Request(NamedTuple):
@@ -189,6 +191,7 @@ def _survey_block(
         inner(leaning, terms),
         _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),
         _by_cluster(block, evaluated.residuals, few),
+        1.0 * has_third_value(bundle.stacked_outcomes, block),
     )
 
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arm_means import against_control, arms_meat
+from proxsurr.core.arm_means import against_control, arms_meat, arms_shape
 from proxsurr.core.arrays import Floats, Mask, Positions, add_by_code, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.inference import Inference
 from proxsurr.core.noise_models import HEAVY_KURTOSIS
+from proxsurr.core.shape import Tails
 from proxsurr.core.stage import Stage, each
 from proxsurr.core.survey import EXACT_ROW
 from proxsurr.core.variance import Variance
@@ -64,7 +65,20 @@ class IndexMoments(NamedTuple):
         lopsided = len(counts) > 2 and counts.min() * HEAVY_KURTOSIS < counts.sum()
         constant = (self.terms == self.terms[0]).all(axis=0).sum() > 1  # Beyond the intercept.
         noisy = self.products[:, 0, 0].sum() > 1e-12 * counts @ self.indices[:, 0] ** 2
-        return bool(counts.min() * EXACT_ROW > 1 and noisy and not lopsided and not constant)
+        enough = counts.min() * EXACT_ROW > 1
+        return bool(enough and noisy and not (lopsided or constant or self._may_lack_events))
+
+    @property
+    def _may_lack_events(self) -> bool:
+        """Whether it matters if an index has the same two values in all arms, as rows can tell."""
+        counts, squares = self.counts[:, None], self.tails[:, 0]
+        each_arm = Tails.of(counts, self.tails.swapaxes(0, 1), np.inf)
+        quiet = squares <= 1e-12 * squares.sum(axis=0)
+        if not (possible := ((each_arm.coarse == 1) | quiet).all(axis=0)).any():
+            return False
+        shape = arms_shape(self.counts, self.tails)._replace(two_valued=possible)
+        own, pooled = squares / (counts - 1), squares.sum(axis=0) / (counts - 1).sum()
+        return bool((possible & (shape.for_events(own, pooled, counts - 1) > 0)).any())
 
 
 def cell_moments(bridge: Bridge, design: Design, stages: list[Stage]) -> IndexMoments:

@@ -109,6 +109,7 @@ def _shape_from_data(data: dict[str, Any], equations: int, size: int) -> Shape:
         tails(data["of_clusters"]) if "of_clusters" in data else None,
         numbers(data, "leaning", equations, size),
         float(numbers(data, "leverage", low=0)),
+        np.zeros(equations, dtype=bool),
     )
 
 

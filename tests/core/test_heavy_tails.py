@@ -297,6 +297,22 @@ def test_a_small_arm_of_yeses_and_noes_is_covered_when_it_lacks_events(controls,
     assert coverage > 0.94
 
 
+@pytest.mark.parametrize("crossfit", [False, True])
+@pytest.mark.parametrize(("rows", "rate", "other"), [(100, 0.03, 0.4), (1000, 0.004, 0.2)])
+def test_a_quiet_arm_s_own_rate_is_covered_beside_a_noisy_arm(rows, rate, other, crossfit):
+    coverage = 0
+    for events in range(13):
+        y = np.r_[np.arange(rows) < events, np.arange(rows) < other * rows]
+        frame = pd.DataFrame({"A": np.repeat([0, 1], rows), "Y": 1 * y})
+        if crossfit:
+            fit = ps.TreatmentEffect.from_formula("Y ~ 1", treatment="A", data=frame).fit(repeats=1)
+        else:
+            fit = dense.experiment_alone(frame, "A").fit()
+        low, high = fit.arm_means.conf_int().iloc[0]
+        coverage += stats.binom.pmf(events, rows, rate) * (low < rate < high)
+    assert coverage > 0.94  # Wald's covers 80% and 91%.
+
+
 def test_a_logit_bridge_with_few_events_is_not_taken_for_skewed():
     rng = np.random.default_rng(0)
     early = rng.standard_normal(1000)

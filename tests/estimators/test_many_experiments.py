@@ -410,3 +410,15 @@ def test_an_empty_experiment_s_reason_names_its_zero_counts():
     data.loc[1, "test"] = np.nan
     res = index_of().estimate(data, treatment="A", by="test", freq_weights="count")
     assert res.reasons.iloc[0] == "None of its rows can be used, because count is zero."
+
+
+def test_a_quiet_arm_of_yeses_and_noes_gets_the_lift_of_its_own_fit():
+    rng, rows = np.random.default_rng(0), np.arange(200)
+    early = rng.integers(2, size=5000)
+    index = ps.fit_index(
+        "Y ~ S", observational=pd.DataFrame({"S": early, "Y": early + rng.random(5000)})
+    )
+    frame = pd.DataFrame({"A": rows // 100, "S": 1 * ((rows < 3) | (rows >= 160)), "test": "one"})
+    table = index.estimate(frame, treatment="A", by="test").table
+    alone = index.estimate(frame, treatment="A").lift.conf_int()
+    assert np.allclose(table[["lift_lower", "lift_upper"]], alone, rtol=1e-6, atol=0)

@@ -33,12 +33,14 @@ def newton_together(
     starts: Sequence[Floats],
     failures: Sequence[str],
     last_step: float = _LAST_STEP,
+    accepted: float = _ACCEPTED,
 ) -> list[tuple[Floats, Evaluation]]:
     """Solve some systems, with one call a step to `evaluate` those still open, by their number.
 
     Each solution comes with its last evaluation, which was made at most `last_step` from it.
+    Where the steps stall, equations that are off by less than `accepted` count as solved.
     """
-    solvers = [_steps(*pair, last_step) for pair in zip(starts, failures, strict=True)]
+    solvers = [_steps(*pair, last_step, accepted) for pair in zip(starts, failures, strict=True)]
     trials, solved = dict(enumerate(map(next, solvers))), {}
     with np.errstate(over="ignore", invalid="ignore"):
         while trials:
@@ -52,7 +54,7 @@ def newton_together(
 
 
 def _steps(
-    solution: Floats, failure: str, last_step: float
+    solution: Floats, failure: str, last_step: float, accepted: float
 ) -> Generator[Floats, Evaluation, tuple[Floats, Evaluation]]:
     """Yield each point to evaluate. Steps that do not help halve."""
     found = yield solution
@@ -70,7 +72,7 @@ def _steps(
                 break
         else:
             break
-    if not np.linalg.norm(found[0]) < _ACCEPTED:
+    if not np.linalg.norm(found[0]) < accepted:
         raise ProxsurrError(failure)
     return solution, found
 

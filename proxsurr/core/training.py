@@ -98,17 +98,18 @@ class FoldSums:
         return Training(fold, rows, weight, shares, self.whitening, products[:, 0])
 
     def least_outside(self, terms: Floats) -> Floats:
-        """Give the least share of an arm's squares that lies outside each fold, (folds,).
+        """Give the least share of an arm's squares that lies outside each fold, (2, folds).
 
-        That is over all combinations of some `terms` (K, k) that those rows have at all.
+        That is over all combinations of some `terms` (K, k), and then over those alone that the
+        rows outside have at all.
         """
-        whitened, least = self.whitening.back @ terms, np.ones(len(self.products))
+        whitened, least = self.whitening.back @ terms, np.ones((2, len(self.products)))
         for by_fold in (whitened.T @ self.products[:, :, 0] @ whitened).swapaxes(0, 1):
             sizes, axes = np.linalg.eigh(by_fold.sum(axis=0))
             present = sizes > _PRESENT * sizes[-1]
             basis = axes[:, present] / np.sqrt(sizes[present])
             shares = 1 - np.linalg.eigvalsh(basis.T @ by_fold @ basis)
-            least = np.minimum(least, np.where(shares > _PRESENT, shares, 1).min(axis=1))
+            least = np.minimum(least, np.min([shares, np.where(shares > _PRESENT, shares, 1)], 2))
         return least
 
     def arm(self, arm: int, label: str) -> Rows:

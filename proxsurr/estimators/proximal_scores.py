@@ -107,7 +107,8 @@ class ProximalScores:
 
     def fit_folds(self, splits: list[Split], folds: list[Fold]) -> list[list[Any]]:
         """Give each fold's `TrialModel` and `RecordsModel`."""
-        fitted, trains = self.trial.fit(splits[0], folds), self.records.training(splits[1], folds)
+        fitted = self.trial.fit(splits[0], folds)
+        trains = self.records.training(splits[1], folds).for_outcomes
         pairs, models = list(zip(fitted, trains, strict=True)), []
         if self.learner is not None:
             for arms, train in pairs:

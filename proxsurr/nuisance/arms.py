@@ -84,10 +84,10 @@ class ArmSample:
 
     def fit(self, split: Split, folds: Sequence[Fold]) -> list[ArmFold]:
         """Fit some folds' propensities, and sum their weights, in passes that they share."""
-        trains = self.folded.training(split, folds)
+        trains, for_chances = self.folded.training(split, folds)
         logits: Sequence[FoldLogit | None] = [None] * len(folds)
         if self.start is not None:
-            logits = fit_logits(split, self.assignment, self.start, folds, trains)
+            logits = fit_logits(split, self.assignment, self.start, folds, for_chances)
         fitted = [ArmFold(self, split, *own) for own in zip(folds, trains, logits, strict=True)]
         if self.propensity.classifier is None:
             weightings = [(own.train.left_out, own.weighting) for own in fitted]

@@ -20,7 +20,7 @@ from proxsurr.formula.design import Design
 from proxsurr.formula.partition import Partition
 from proxsurr.formula.treatment import Arms
 
-_LEAST_OUTSIDE, _UNITS_PER_TERM = 0.2, 20
+_LEAST_OUTSIDE, _UNITS_PER_TERM = 0.2, 5
 
 
 class Fold(NamedTuple):
@@ -44,6 +44,13 @@ class Fold(NamedTuple):
             raise ProxsurrError(self.message(error)) from error.__cause__
         except ValueError as error:
             raise ProxsurrError(self.message(f"a nuisance model failed: {error}")) from error
+
+
+class Trainings(NamedTuple):
+    """Each fold's training rows, for models of an outcome and for the logit of the arms."""
+
+    for_outcomes: list[Training]
+    for_chances: list[Training]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,14 +80,15 @@ class Folded:
         """Attach the fold at each place of each partition."""
         return Split.of(self.design.rows, folds, self.arm_codes, count)
 
-    def training(self, split: Split, folds: Sequence[Fold]) -> list[Training]:
+    def training(self, split: Split, folds: Sequence[Fold]) -> Trainings:
         """Give the rows outside each fold, unless many of its own need a term that those lack.
 
         Such rows go unadjusted. A few are harmless: under the root of the fold's rows, as with
         rare levels, they shift the estimate by less than the order of its standard error.
 
         A fold that holds most of a term's variation, as the end of a long tail does, gets all the
-        rows, or else its predictions would be wild. Formulas may see the rows that they predict.
+        rows, or else its predictions would be wild. A logit, which hides none of the outcome's
+        noise, gets them in small samples too, and where the fold has all of an arm's rare level.
         """
         by_fold = self._fold_sums(split)
         filled = by_fold.counts > 0
@@ -101,10 +109,15 @@ class Folded:
             for fold in folds:
                 if (share := shares[fold.number]) > by_fold.counts[fold.number].sum() ** -0.5:
                     raise ProxsurrError(fold.message(self._refusal(share, lacking[fold.number])))
-        if folds[0].inner or not self._has_units_to_spare(by_fold):  # Learners have inner folds.
-            return found
-        reached = by_fold.least_outside(self.terms) >= _LEAST_OUTSIDE
-        return [own if reached[own.left_out] else by_fold.training(NO_FOLD) for own in found]
+        if folds[0].inner:  # Only learners have those, and they must not see the rows held out.
+            return Trainings(found, found)
+        of_all, of_present = by_fold.least_outside(self.terms) >= _LEAST_OUTSIDE
+        of_present |= not self._has_units_to_spare(by_fold)
+        for_outcomes, for_chances = (
+            [own if reached[own.left_out] else by_fold.training(NO_FOLD) for own in found]
+            for reached in (of_present, of_all)
+        )
+        return Trainings(for_outcomes, for_chances)
 
     def check_overlap(self, columns: Positions) -> None:
         """Refuse a term that only some arms vary, since they cannot be compared along it."""

@@ -20,6 +20,8 @@ _FAILURE = "The propensity logit did not converge. Use fewer terms, or known pro
 # Where training rows are separated the solution depends on the start, so small ones start at zero.
 _POOLED_FROM = 20_000
 _NEAR_ENOUGH = 0.03
+# If a few rows in a tail are separated, the coefficients run off while the other chances settle.
+_SEPARATED = 2e-4
 
 
 class Logit:
@@ -71,7 +73,7 @@ def pooled_start(split: Split, terms: Floats, arms: int) -> Floats:
         sums = split.total(partial(_training_sums, terms, arms, [(NO_FOLD, trials[0])]))
         return [[part[0] / sums[2] for part in sums[:2]]]
 
-    return newton_together(evaluate, [start], [_FAILURE], _NEAR_ENOUGH)[0][0]
+    return newton_together(evaluate, [start], [_FAILURE], _NEAR_ENOUGH, _SEPARATED)[0][0]
 
 
 def fit_logits(
@@ -90,7 +92,8 @@ def fit_logits(
         ]
 
     starts = [np.linalg.lstsq(basis, start, rcond=None)[0] for basis in bases]
-    solved = newton_together(evaluate, starts, [fold.message(_FAILURE) for fold in folds])
+    failures = [fold.message(_FAILURE) for fold in folds]
+    solved = newton_together(evaluate, starts, failures, accepted=_SEPARATED)
     return [
         FoldLogit(
             Softmax(terms @ (basis @ solution).reshape(arms - 1, -1).T),

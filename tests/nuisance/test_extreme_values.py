@@ -105,3 +105,22 @@ def test_a_fold_with_most_of_a_term_gets_the_bridge_of_all_rows(link):
     for fold, training in enumerate([obs, obs[obs.fold == 0]]):
         line = np.polyfit(training.S, training.Y, 1)
         assert np.allclose(found["h"][obs.fold == fold], np.polyval(line, obs.S[obs.fold == fold]))
+
+
+def test_a_rare_level_whose_arm_is_in_one_fold_gets_no_extreme_weight():
+    rows, rng = np.arange(500), np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"A": rows % 2, "fold": rows // 2 % 5, "rare": np.isin(rows, [1, 2, 4, 6])}
+    )
+    frame["Y"] = rng.normal(size=500)
+    fit = ps.TreatmentEffect.from_formula("Y ~ rare", treatment="A", data=frame).fit(folds="fold")
+    assert fit.overlap.effective_rows.min() > 230
+
+
+def test_a_logit_that_separates_a_few_rows_in_a_tail_is_not_refused():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        x, a = rng.lognormal(0, 1.5, 1000), rng.binomial(1, 0.1, 1000)
+        frame = pd.DataFrame({"X": x, "A": a, "Y": a + np.log(x) + rng.normal(size=1000)})
+        model = ps.TreatmentEffect.from_formula("Y ~ bs(X, df=4)", treatment="A", data=frame)
+        assert abs(model.fit("tmle", repeats=1).params["A"] - 1) < 0.6

@@ -32,9 +32,9 @@ class Bends(NamedTuple):
     their squares may bias the outcomes that are `affected` (r,). If the arms differ `plainly` on
     the squares together, `alone` (m,) marks each square that shows a gap by itself.
 
-    `uneven` has the places, among the m, of the covariates that need a closer look: those `alone`,
-    those that the arms differ on most, and those that outliers swamp. `profiled` gives each its
-    entry in `profiles`.
+    `uneven` has the places, among the m, of the covariates that need a closer look: those whose
+    squares may show a gap, those that the arms differ on most, and those that outliers swamp.
+    `profiled` gives each its entry in `profiles`.
     """
 
     columns: Positions
@@ -83,8 +83,10 @@ class Bends(NamedTuple):
         else:
             affected = none | differ(squares, VARY_BELOW)
         plainly = bool(affected.all()) and differ(squares, PLAIN_BELOW)
-        alone = np.array([plainly and differ(own, CLEAR_BELOW) for own in squares.T[:, :, None]])
-        uneven = np.unique(np.r_[np.flatnonzero(alone), swamped, _most_uneven(given, columns)])
+        each = squares.T[:, :, None]
+        possible = np.array([affected.any() and differ(own, VARY_BELOW) for own in each])
+        alone = np.array([plainly and differ(own, CLEAR_BELOW) for own in each])
+        uneven = np.unique(np.r_[np.flatnonzero(possible), swamped, _most_uneven(given, columns)])
         return cls(columns, standardised, affected, plainly, alone, uneven)
 
     def profiled(self, given: EffectRegression, outcome: Floats) -> "Bends":

@@ -74,13 +74,16 @@ class Profile(NamedTuple):
         members, of_arms, of_outcome = np.split(sums[2:, filled], edges)
         smooth = _smooth_terms(weights, z, members)
         in_chance = _jumps(weights, smooth, of_arms, [], _MOST_STEPS)
-        jumps = np.array(_jumps(weights, smooth, of_outcome, in_chance, 1), dtype=int)
+        jumps = np.array(_jumps(weights, smooth, of_outcome, in_chance, _MOST_STEPS), dtype=int)
         steps = _UNIT * _BINS.values((filled[jumps] + filled[jumps + 1]) / 2)
         used, ordinary = _without_codes(weights, z)
         found = cls(
             column, standardised, *_knots_and_scores(weights[used], z[used]), steps, ordinary
         )
-        levels = [_JUMP_BELOW if jump in in_chance else VARY_BELOW for jump in jumps]
+        matters = bool(in_chance and _jumps(weights, smooth, of_outcome, [], 1))
+        levels = [
+            _JUMP_BELOW if jump in in_chance and not matters else VARY_BELOW for jump in jumps
+        ]
         return found._confirmed(given, beyond, levels) if found.width else found
 
     @property

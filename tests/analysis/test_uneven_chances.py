@@ -115,3 +115,13 @@ def test_a_moved_subgroup_column_is_found_beside_its_baseline():
     fit = standard.estimate(frame, treatment="A", effect="A + before")
     with pytest.warns(UserWarning, match="'after' differs between the arms"):
         fit.subgroup_effects("after")
+
+
+def test_a_band_of_high_chances_is_allowed_for_in_a_small_sample():
+    covered = 0
+    for seed in range(60):
+        frame, rng = people(200, seed, [0]), np.random.default_rng([seed, 1])
+        inside = frame.X.abs() < 0.6
+        frame = frame.assign(A=1 * (rng.random(200) < 0.25 + inside / 2), S=frame.S + 4 * inside)
+        covered += standard.estimate(frame, **OPTIONS).pvalues["A"] > 0.05
+    assert covered >= 53

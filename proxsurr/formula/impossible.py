@@ -6,12 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from proxsurr.core.arrays import Floats
 from proxsurr.formula.columns import holds_integers
 from proxsurr.formula.partition import Partition
 
 Faults = Counter[tuple[str, str]]  # Rows by column and by what is wrong with them.
 
 _MOST_COPIES = 1e12
+_FEWEST_ADDED, _ROUNDED = 20, 1e-4
+_TOTAL = "the sum of all other rows (a spreadsheet's row of totals)"
 _TOO_LONG = "integers too long to compute with (convert ids to text)"
 _NOT_WHOLE = "counts that are not whole numbers (sampling weights go in weights=)"
 
@@ -39,4 +42,30 @@ def impossible_values(
             faults[name, "negative weights"] = int((kept < 0).sum())
             if is_count and values.dtype.kind == "f":
                 faults[name, _NOT_WHOLE] = int((np.floor(kept) != kept).sum())
+    if totalled := _totalled(partition):
+        faults[totalled[0], _TOTAL] = 1
     return +faults
+
+
+def _totalled(partition: Partition) -> list[str]:
+    """List the columns whose first or last kept row adds up the others, if two or all do."""
+    numbers = {k: v for k, v in partition.columns.items() if isinstance(v, np.ndarray)}
+    if partition.size <= _FEWEST_ADDED:
+        return []
+    ends = np.array([0, -1]) if partition.keep is None else np.flatnonzero(partition.keep)[[0, -1]]
+    for row in ends:
+        names = [name for name, values in numbers.items() if _is_total(values, row)]
+        if len(names) >= max(min(2, len(numbers)), 1):
+            return names
+    return []
+
+
+def _is_total(values: Floats, row: int) -> bool:
+    own = float(values[row])
+    if (np.abs(values[1 : 1 + _FEWEST_ADDED]) > abs(own)).any():  # That spares most columns a pass.
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        others = np.nansum(values, dtype=float) - own
+    return bool(
+        abs(others - own) < _ROUNDED * abs(own) and np.count_nonzero(values) > _FEWEST_ADDED
+    )

@@ -19,7 +19,7 @@ from pandas.api import types
 
 from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.formula.dates import DATE_TYPES, typed_dates
+from proxsurr.formula.dates import DATE_TEXT, DATE_TYPES, typed_dates
 from proxsurr.formula.decimals import as_decimals, is_narrow, widened
 
 Level = bool | int | float | str
@@ -262,6 +262,8 @@ def _spelling_keys(labels: pd.Index) -> pd.Index:
         levels = [_value(as_level(value)) for value in values]
         # Fifteen digits drop the noise that tells 3 * 0.1 from 3 / 10.
         return pd.Index([_plain_text(f"{x:.15g}" if type(x) is float else str(x)) for x in levels])
+    if DATE_TEXT.fullmatch(labels[0]) and (dates := _dates_in_several_ways(labels)) is not None:
+        return dates
     unusual = labels.str.contains(_MAY_BE_RESPELLED)
     if not unusual.any():
         return labels
@@ -270,6 +272,15 @@ def _spelling_keys(labels: pd.Index) -> pd.Index:
     keys[padded] = labels[padded].str.lstrip("0").array
     keys[unusual & ~padded] = [_plain_text(text) for text in labels[unusual & ~padded].tolist()]
     return pd.Index(keys)
+
+
+def _dates_in_several_ways(labels: pd.Index) -> pd.Index | None:
+    """Spell text dates alike, if only some have the year first or name the month."""
+    ways = zip(labels.str.match(r"\d{4}"), labels.str.match(r"\d*\W?[A-Za-z]"), strict=True)
+    if len(set(ways)) == 1 or not all(map(DATE_TEXT.fullmatch, labels)):
+        return None
+    dates = pd.to_datetime(labels, format="mixed", errors="coerce", utc=True)
+    return labels.where(dates.isna(), dates.astype(str))
 
 
 def _is_case_sensitive(ids: pd.Index) -> bool:

@@ -358,9 +358,12 @@ def _read(
     reasons |= {_missing(name): coded[name][0] < 0 for name in required}
     for name in filter(None, [weights, counts] if len(frame) else []):
         if not isinstance(columns[name], np.ndarray):
+            given = raw[name].dropna()
+            unread = given[pd.to_numeric(given.astype(str), errors="coerce").isna()]
             raise ProxsurrError(
                 f"The weights {name!r} of {label} are not plain numbers "
-                f"({listing(raw[name].dropna()[:3])}). Convert the column with pd.to_numeric."
+                f"({listing((unread if len(unread) else given)[:3])}). Correct any text, and "
+                "convert the column with pd.to_numeric."
             )
         reasons[f"{name} is zero"] = columns[name] == 0
     reasons = {reason: rows for reason, rows in reasons.items() if rows.any()}

@@ -59,7 +59,7 @@ class OneSample:
             design, outcomes = lay_out(sample, parts), lay_out(self.observed, outcome)
             design = self._with_response(design.loaded(_RESPONSE), outcomes.loaded(_RESPONSE))
         else:
-            design = lay_out(sample, parts | outcome)
+            design = lay_out(self.observed, parts | outcome)
             if more or learner is not None or propensity.classifier is not None:
                 design = design.loaded("a learner")
             check_varies(design.rows, design["outcome"])

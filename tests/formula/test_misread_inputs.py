@@ -8,6 +8,8 @@ import pytest
 from input_checks import EXP, OBS, assert_by_hand, assert_refused, assert_same, both, fit
 from models import model
 
+import proxsurr as ps
+
 
 @pytest.fixture(scope="module")
 def frames():
@@ -167,3 +169,44 @@ def test_a_term_may_list_both_spellings(frames):
     frames = [frames[0].replace({"reg": {"north": "N"}}), frames[1]]
     result = with_term(frames, "I(reg.isin(['north', 'N']))")
     assert_by_hand(result, frames, lambda f: [f.S, f.X, f.reg.isin(["north", "N"])])
+
+
+@pytest.mark.parametrize("place", ["first", "last", "before a blank row"])
+def test_a_row_of_totals_is_refused(frames, place):
+    exp, obs = frames
+    totals = obs[["S", "X", "W", "Z", "Y"]].sum().round(3).to_frame().T
+    parts = [totals, obs] if place == "first" else [obs, totals]
+    parts += [totals * np.nan] if "blank" in place else []
+    with pytest.raises(ps.ProxsurrError, match="row of totals"):
+        model(exp, pd.concat(parts, ignore_index=True)).fit()
+
+
+@pytest.mark.parametrize("way", ["%d %b %Y", "%m/%d/%Y"])
+@pytest.mark.parametrize("option", ["groups", "absorb"])
+def test_one_date_written_in_two_ways_is_refused(frames, way, option):
+    exp, obs = frames
+    days = pd.Series(pd.Timestamp("2021-01-01") + pd.to_timedelta(np.arange(len(exp)) % 30, "D"))
+
+    def fitted(labels):
+        chosen, frame = {option: {"experimental": "day"}}, exp.assign(day=labels)
+        return model(frame, obs, absorb=chosen.get("absorb")).fit(groups=chosen.get("groups"))
+
+    iso, other = days.dt.strftime("%Y-%m-%d"), days.dt.strftime(way)
+    assert np.allclose(fitted(iso.where(days.dt.day > 9, other)).bse, fitted(iso).bse)
+    with pytest.raises(ps.ProxsurrError, match="Make the spellings agree"):
+        fitted(iso.where(days.index > 40, other))
+
+
+def test_weights_that_are_text_are_shown_by_what_cannot_be_read(frames):
+    exp, obs = frames
+    weights = np.where(np.arange(len(exp)) == 77, "#DIV/0!", "2.5")
+    with pytest.raises(ps.ProxsurrError, match="'#DIV/0!'"):
+        model(exp.assign(w=weights), obs, weights={"experimental": "w"}).fit()
+
+
+def test_a_blank_row_changes_no_treatment_effect(frames):
+    def estimate(frame):
+        return ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame).fit(repeats=1)
+
+    exp = frames[0]
+    assert np.allclose(estimate(exp.reindex(range(len(exp) + 1))).params, estimate(exp).params)

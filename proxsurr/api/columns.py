@@ -124,7 +124,10 @@ def _read_panel(results: Any, labels: Mapping[str, str]) -> dict[str, Column]:
     named: dict[str, Any] = {}
     for name, fit in results.items():
         titled = {joined(name, " ", part): each for part, each in _parts(fit, labels).items()}
-        named |= titled or {as_label(name): fit}
+        titled = titled or {as_label(name): fit}
+        if twice := named.keys() & titled.keys():
+            raise ProxsurrError(f"Two results have the title {listing(twice)}. Give each its own.")
+        named |= titled
     if not named:
         raise ProxsurrError("There are no results to show.")
     return {name: _read_column(name, fit) for name, fit in named.items()}

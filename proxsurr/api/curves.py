@@ -13,6 +13,7 @@ from proxsurr.api.horizon import HorizonCurve
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.linear_results import LinearResults
 from proxsurr.api.treatment_effect import TreatmentEffectResults
+from proxsurr.core.arrays import Floats
 from proxsurr.core.estimate import tail
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.report.drawing import (
@@ -21,16 +22,20 @@ from proxsurr.report.drawing import (
     GREY,
     ORANGE,
     axes_or_new,
-    clipped_ends,
     finished,
     limits_for,
+    mark_cut,
     plain,
     require_results,
+    vertical_limits,
 )
 from proxsurr.report.sections import level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MOST_LETTERS = 60  # Of all the ticks on a horizontal axis.
+_BINS, _LONG_TAIL = 40, 20  # The second is the range over the interquartile range.
 
 
 def plot_robust_pvalues(
@@ -89,7 +94,7 @@ def plot_overlap(results: Any, term: str | None = None, *, ax: Axes | None = Non
     wanted = "the results of a surrogate index or of TreatmentEffect"
     require_results(results, IndexResults | TreatmentEffectResults, wanted)
     rows, ax = results.overlap_data(term), axes_or_new(ax)
-    edges = np.histogram_bin_edges(rows["value"], 40)
+    edges = _bin_edges(rows["value"].to_numpy(), ax)
     for position, (name, part) in enumerate(rows.groupby("sample", sort=False)):
         weights = part["weight"] / part["weight"].sum()
         shares, _ = np.histogram(part["value"], edges, weights=weights)
@@ -98,6 +103,20 @@ def plot_overlap(results: Any, term: str | None = None, *, ax: Axes | None = Non
         # A legend leaves out any label that starts with an underscore, so a space goes first.
         ax.stairs(shares, edges, color=colour, label=f" {plain(name)}")
     return finished(ax, rows.attrs["label"], "Share of rows")
+
+
+def _bin_edges(values: Floats, ax: Axes) -> Floats:
+    """Give few values a bin each, and give a long tail an axis that is logarithmic far out."""
+    distinct = np.unique(values)
+    if 1 < len(distinct) <= 1.5 * _BINS:
+        half = np.diff(distinct).min() / 2
+        return np.unique(np.r_[distinct - half, distinct + half])
+    usual = np.median(np.abs(distinct))
+    if not 0 < _LONG_TAIL * np.ptp(np.quantile(distinct, [0.25, 0.75])) < np.ptp(distinct):
+        return np.histogram_bin_edges(values, _BINS)
+    ax.set_xscale("asinh", linear_width=usual)
+    edges = usual * np.sinh(np.histogram_bin_edges(np.arcsinh(values / usual), _BINS))
+    return np.r_[distinct[0], edges[1:-1], distinct[-1]]
 
 
 def plot_sensitivity(results: Sensitivity, *, ax: Axes | None = None) -> Axes:
@@ -121,7 +140,13 @@ def plot_sensitivity(results: Sensitivity, *, ax: Axes | None = None) -> Axes:
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.plot(table.index, table["estimate"], color=BLUE, label="Estimate")
     band = f"{level(results.alpha)} interval"
-    ax.fill_between(table.index, *clipped_ends(table, ax).T, color=BLUE, alpha=0.15, label=band)
+    ends = np.clip(table[["ci_lower", "ci_upper"]].to_numpy(), *ax.set_ylim(vertical_limits(table)))
+    ax.fill_between(table.index, *ends.T, color=BLUE, alpha=0.15, label=band)
+    # A set in two pieces can reject zero, though its outer ends hold it.
+    in_gap = (table["pvalue"] < results.alpha) & (ends[:, 0] < 0) & (ends[:, 1] > 0)
+    if in_gap.any():
+        zero = np.where(in_gap, 0, np.nan)
+        ax.plot(table.index, zero, color=ORANGE, linewidth=3, label="Zero is in a gap of the set")
     marks = ("o", "Estimate is zero"), ("D", "Significance changes")
     for size, (marker, label) in zip(results.tipping_points.iloc[:, 0], marks, strict=True):
         if table.index[0] <= size <= table.index[-1]:
@@ -164,26 +189,33 @@ def plot_horizon(
     table = table.xs(term, level="term").copy()
     if results.benchmark is not None:
         table.loc[("", "benchmark"), :] = results.benchmark.summary_frame().loc[term]
-    table[["ci_lower", "ci_upper"]] = clipped_ends(table, ax)
+    limits, ends = vertical_limits(table), ["ci_lower", "ci_upper"]
+    if r2 is not None:
+        bounds = results.bias_bounds(r2).xs(term, level="term")[["lower", "upper"]].to_numpy()
+        limits = limits_for(np.r_[limits, bounds.ravel()], np.zeros(1), bounds)
     if results.benchmark is not None:
         truth = table.iloc[-1]
-        ax.axhspan(truth["ci_lower"], truth["ci_upper"], color=GREEN, alpha=0.12, linewidth=0)
+        ax.axhspan(*np.clip(truth[ends], *limits), color=GREEN, alpha=0.12, linewidth=0)
         ax.axhline(truth["estimate"], color=GREEN, linestyle="--", label="Benchmark")
     fits = results.results[periods[0]]
     for position, name in enumerate(fits):
         colour, style = {"standard": (BLUE, "o-"), "proximal": (ORANGE, "s-")}[name]
         curve = table.xs(name, level="estimator")
         places = np.arange(len(periods)) + 0.1 * (position - (len(fits) - 1) / 2)
-        ax.vlines(places, curve["ci_lower"], curve["ci_upper"], colour, linewidth=1)
+        lows, highs = np.clip(curve[ends].to_numpy(), *limits).T
+        ax.vlines(places, lows, highs, colour, linewidth=1)
         label = f"{name.capitalize()} index"
         ax.plot(places, curve["estimate"], style, color=colour, markersize=4, label=label)
         if name == "standard" and r2 is not None:
-            bounds = results.bias_bounds(r2).xs(term, level="term")[["lower", "upper"]].to_numpy()
             label = f"Standard index's bounds (R² = {r2:g})"
             ax.fill_between(places, *bounds.T, color=colour, alpha=0.15, linewidth=0, label=label)
-            ax.set_ylim(limits_for(np.r_[ax.get_ylim(), bounds.ravel()], np.zeros(1), bounds))
+        mark_cut(ax, places, curve[ends].to_numpy(), limits, colour)
+    ax.set_ylim(limits)
     step = math.ceil(len(periods) / 12)
-    ax.set_xticks(range(0, len(periods), step), map(plain, periods[::step]))
+    names = list(map(plain, periods[::step]))
+    ax.set_xticks(range(0, len(periods), step), names)
+    if len(names) * max(map(len, names)) > _MOST_LETTERS:
+        ax.set_xticklabels(names, rotation=30, ha="right")
     return finished(ax, "Surrogates up to", f"Effect on {fits['standard'].model.endog_names}")
 
 
@@ -218,8 +250,11 @@ def plot_backtest(results: BacktestResults, *, ax: Axes | None = None) -> Axes:
     across, slope = np.array(limits[0]), results.params["slope"]
     ax.plot(across, across, "--", color=GREY, linewidth=0.8, label="Observed = predicted")
     low, high = results.conf_int(results.alpha).loc["slope"]
-    reach = f"{low:.2f} to {high:.2f}" if np.isfinite([low, high]).all() else "unbounded"
-    line = points[1].mean() + slope * (across - points[0].mean())
-    ax.plot(across, line, color=ORANGE, label=f"Corrected slope {slope:.2f} ({reach})")
+    if np.isfinite([low, high]).all():
+        line = points[1].mean() + slope * (across - points[0].mean())
+        label = f"Corrected slope {slope:.2f} ({low:.2f} to {high:.2f})"
+        ax.plot(across, line, color=ORANGE, label=label)
+    else:  # A line would follow the points' shared noise, and flatter the index.
+        ax.plot([], [], " ", label="The corrected slope is unbounded")
     ax.set(xlim=limits[0], ylim=limits[1])
     return finished(ax, f"Predicted effect on {results.model.endog_names}", "Observed effect")

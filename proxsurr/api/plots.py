@@ -12,11 +12,13 @@ from proxsurr.api.columns import Column, read_panels
 from proxsurr.api.comparison import tidy_estimates
 from proxsurr.api.estimates import Estimates
 from proxsurr.api.linear_results import LinearResults
+from proxsurr.api.outcomes import MultipleOutcomeResults
 from proxsurr.api.validation import ValidationResults
 from proxsurr.errors import ProxsurrError, check_choice
 from proxsurr.report.drawing import (
     BLUE,
     GREY,
+    NAME_WIDTH,
     ORANGE,
     axes_or_new,
     draw_intervals,
@@ -26,6 +28,7 @@ from proxsurr.report.drawing import (
     plain,
     require_results,
     titled,
+    wrapped,
 )
 from proxsurr.report.dummies import term_of
 from proxsurr.report.mathematics import joined
@@ -52,7 +55,8 @@ def plot_estimates(
     Parameters
     ----------
     results, keep, labels, alpha
-        As for `compare`. Each panel has an Axes, and so a scale, of its own.
+        As for `compare`. Each panel has an Axes, and so a scale, of its own. So has each of a
+        fit's several outcomes, unless `ax` is one Axes.
     ax : matplotlib.axes.Axes or a sequence of them, optional
         Where to draw: one for each panel.
 
@@ -61,6 +65,8 @@ def plot_estimates(
     matplotlib.axes.Axes, or an array of them if there are panels
     """
     panels = read_panels(results, labels)
+    if isinstance(results, MultipleOutcomeResults) and not hasattr(ax, "plot"):
+        panels = {title: {"(1)": column} for title, column in panels[None].items()}
     tables = [tidy_estimates(panel, keep, labels, alpha) for panel in panels.values()]
     axes = panel_axes(ax, list(map(len, tables)))
     for (title, panel), tidy, each in zip(panels.items(), tables, axes, strict=True):
@@ -91,11 +97,11 @@ def _draw_estimates(
     limits = limits_for(tidy["estimate"].to_numpy(), tidy["se"].to_numpy(), ends)
     draw_intervals(ax, places[:, 0], ends, limits, BLUE, f"{level(alpha)} confidence set")
     names = list(tidy["model"])
-    if tidy["label"].nunique() > 1 and set(names) == {"(1)"}:  # One result, with no title.
+    if set(names) == {"(1)"}:  # One result, with no title.
         names = list(tidy["label"])
     elif tidy["label"].nunique() > 1:
         names = [joined(row.model, ": ", row.label) for row in tidy.itertuples()]
-    ax.set_yticks(heights, map(plain, names))
+    ax.set_yticks(heights, [wrapped(name, NAME_WIDTH) for name in names])
     ax.set_ylim(0.4 - len(tidy), 0.6)
 
 
@@ -197,7 +203,7 @@ def _draw_contributions(
         ax.plot(group["estimate"], heights, marker, color=colour, label=label)
         draw_intervals(ax, heights, group[ends].to_numpy(), limits, colour, "")
         names += [labels.get(name, name) for name in group.index]
-    ax.set_yticks(-np.arange(len(names)), map(plain, names))
+    ax.set_yticks(-np.arange(len(names)), [wrapped(name, NAME_WIDTH) for name in names])
     ax.set_ylim(0.4 - len(names), 0.6)
 
 

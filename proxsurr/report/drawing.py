@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +11,15 @@ import pandas as pd
 
 from proxsurr.core.arrays import Floats
 from proxsurr.errors import ProxsurrError
-from proxsurr.report.mathematics import as_label, written
+from proxsurr.report.mathematics import Math, as_label, written
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#555555"
+
+NAME_WIDTH, _ACROSS, _UP = 36, 64, 42  # The characters in a line that a new figure has room for.
 
 
 def require_results(results: object, kind: Any, wanted: str) -> None:
@@ -78,12 +81,24 @@ def limits_for(estimates: Floats, errors: Floats, ends: Floats) -> tuple[float, 
     return low - margin, high + margin
 
 
-def clipped_ends(table: pd.DataFrame, ax: Axes) -> Floats:
-    """Give a table's interval ends (n, 2), and cut the vertical axis where they run far off."""
-    ends = table[["ci_lower", "ci_upper"]].to_numpy()
-    limits = limits_for(table["estimate"].to_numpy(), table["se"].to_numpy(), ends)
-    ax.set_ylim(limits)
-    return np.clip(ends, *limits)
+def vertical_limits(table: pd.DataFrame) -> tuple[float, float]:
+    """Give `limits_for` a table's estimates and intervals."""
+    parts = table["estimate"], table["se"], table[["ci_lower", "ci_upper"]]
+    return limits_for(*(part.to_numpy() for part in parts))
+
+
+def mark_cut(
+    ax: Axes, places: Floats, ends: Floats, limits: tuple[float, float], colour: str
+) -> None:
+    """Put arrows on the vertical intervals (n, 2) that run off the axes."""
+    for side, (limit, marker) in enumerate(zip(limits, "v^", strict=True)):
+        if (off := np.clip(ends[:, side], *limits) != ends[:, side]).any():
+            ax.plot(places[off], np.full(off.sum(), limit), marker, color=colour, clip_on=False)
+
+
+def wrapped(text: object, width: int) -> str:
+    """Give `plain` text in lines of some width, unless it has mathematics."""
+    return plain(text) if isinstance(text, Math) else textwrap.fill(plain(text), width)
 
 
 def plain(text: object) -> str:
@@ -93,7 +108,7 @@ def plain(text: object) -> str:
 
 def finished(ax: Axes, horizontal: str, vertical: str = "") -> Axes:
     """Label the axes, and add the legend."""
-    ax.set(xlabel=plain(horizontal), ylabel=plain(vertical))
+    ax.set(xlabel=wrapped(horizontal, _ACROSS), ylabel=wrapped(vertical, _UP))
     ax.spines[["top", "right"]].set_visible(False)
     # Above the axes, clear of the data, and to the right, clear of any exponent on the y axis.
     legend = ax.legend(

@@ -11,6 +11,7 @@ from proxsurr.report.mathematics import written
 from proxsurr.report.numbers import Number
 
 _LONG_LABEL = 40
+_MISREAD = re.compile(r"\([\d.,]+\)|0\d+|\d+(?:[-/:]\d+)+")  # As negative, unpadded or a date.
 
 
 def latex(table: Layout, floating: bool) -> str:
@@ -132,4 +133,5 @@ def spreadsheet(table: Layout) -> str:
 def _inert(cell: str) -> str:
     if isinstance(cell, Number):  # Spreadsheets read "(5.49)" as a negative number.
         return f"'{cell}" if cell.startswith("(") or cell.endswith("*") else cell
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    runs = cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if runs or _MISREAD.fullmatch(cell.strip()) else cell

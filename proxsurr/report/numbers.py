@@ -30,6 +30,7 @@ def fixed(value: float, decimals: int) -> Number:
     """Show a set number of decimals, and nothing for NaN."""
     if math.isnan(value):
         return Number("")
+    value = round(float(value), decimals) + 0.0  # Adding zero drops the sign of -0.0.
     return Number(f"{value:.{decimals}f}" if abs(value) < 1e15 else f"{value:.{decimals}e}")
 
 

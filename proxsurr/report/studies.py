@@ -58,7 +58,7 @@ def balance_table(
             rows.append([labels.get(row.covariate, row.covariate), *cells])
     header = ["", "Control", "Treated", "Difference", "Std. error", "p-value", "In SDs"]
     notes = [joined("The control arm is ", labels.get(control, control), ".")] if several else []
-    notes += [f"Over {tidy['rows'].iloc[0]:,} rows."] if same_rows else []
+    notes += [f"Each line uses {tidy['rows'].iloc[0]:,} rows."] if same_rows else []
     if balance.strata:
         strata = separated(" and ", [labels.get(name, name) for name in balance.strata])
         notes.append(joined("Differences are within ", strata, "."))
@@ -79,16 +79,22 @@ def outcomes_sections(
     pvalues = [[name, fixed(pvalue, 3)] for name, pvalue in adjusted.items()]
     labels = [label for label in STATISTICS if any(label in own for own in statistics.values())]
     rows = [
-        [name, *(STATISTICS[label](own[label]) if label in own else "" for label in labels)]
-        for name, own in statistics.items()
+        [
+            label,
+            *(STATISTICS[label](own[label]) if label in own else "" for own in statistics.values()),
+        ]
+        for label in labels
     ]
+    header = ["", *statistics]
+    if len(statistics) > len(labels):  # The longer list goes down the page.
+        header, *rows = map(list, zip(header, *rows, strict=True))
     more = [
         "Each outcome uses its own complete rows, and the table of samples is the first's. "
         "outcome(name).summary() has each one's own, and its bridge."
     ]
     return [
         Table(["", "Adjusted p"], pvalues, "Multiple testing", notes, width=WIDTH),
-        Table(["Outcome", *labels], rows, "", more, width=WIDTH),
+        Table(header, rows, "", more, width=WIDTH),
     ]
 
 

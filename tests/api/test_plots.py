@@ -93,3 +93,26 @@ def test_with_no_degrees_of_freedom_both_curves_reject_nothing():
     result = model(*frames, "Y ~ S + top + X | W", estimand="regression").fit()
     for line in ps.plot_robust_pvalues(result, ax=axes()).lines[:2]:
         assert_allclose(line.get_ydata(), 1)
+
+
+def test_a_horizon_s_infinite_interval_ends_in_arrows_beside_wide_bounds():
+    ax = ps.plot_horizon(horizon("Z3"), r2=0.9, ax=axes())
+    assert_allclose(ax.collections[-1].get_segments()[0][:, 1], ax.get_ylim())
+    arrows = [line.get_ydata()[0] for line in ax.lines if line.get_marker() in ("v", "^")]
+    assert_allclose(arrows, ax.get_ylim())
+
+
+def test_sensitivity_shows_where_zero_is_between_two_rays():
+    curve = two_rays().treatment_sensitivity(sizes=np.linspace(-10, 10, 201))
+    gap = {line.get_label(): line for line in ps.plot_sensitivity(curve, ax=axes()).lines}
+    marked = gap["Zero is in a gap of the set"].get_ydata() == 0
+    assert marked.any() and (marked == (curve.table.pvalue < 0.05)).all()
+
+
+def test_overlap_has_a_bin_for_each_of_few_values_and_spreads_a_long_tail():
+    def shares(change):
+        fit = model(*(frame.assign(S=change(frame.S)) for frame in (exp, obs))).fit()
+        return ps.plot_overlap(fit, "S", ax=axes()).patches[0].get_data().values
+
+    assert_allclose(shares(lambda s: np.arange(len(s)) % 25), 1 / 25)
+    assert shares(lambda s: np.exp(2 * s / s.std())).max() < 0.5

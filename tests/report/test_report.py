@@ -210,3 +210,14 @@ def test_an_infinite_end_is_open_in_every_table():
     leaning = model(*frames, "Y ~ S + top + X | W", estimand="regression").fit()
     for output in (curve, leaning.summary()):
         assert "(-inf, inf)" in str(output) and "[-inf" not in str(output)
+
+
+def test_a_spreadsheet_gets_as_text_the_titles_that_it_would_read_as_numbers():
+    titles = ["(1)", "1-2", "3/4", "007", "2019", "Year 1-2"]
+    table = ps.compare(dict.fromkeys(titles, model(exp, obs).fit())).as_csv()
+    assert ",'(1),'1-2,'3/4,'007,2019,Year 1-2" in table
+
+
+def test_a_number_that_rounds_to_zero_has_no_sign():
+    fit = model(exp, obs.assign(Y=-obs.Y / 100)).fit()
+    assert fit.params["A"] < 0 and "-0" not in str(ps.compare(fit, digits=0))

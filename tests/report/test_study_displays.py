@@ -4,6 +4,7 @@ import maketables
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from matplotlib.figure import Figure
 from models import model, samples
 from numpy.testing import assert_allclose
 
@@ -47,7 +48,14 @@ def test_several_outcomes_are_shown_as_their_own_fits():
     assert str(ps.compare(both)) == str(ps.compare(alone))
     assert cells(ps.compare(both))["Observational rows"] == ["700", "525"]
     assert ps.compare({"IV": both}, labels={"Y": "Pay"}).layout.header == ["", "IV Pay", "IV Y2"]
-    assert points(ps.plot_estimates(both)) == points(ps.plot_estimates(alone))
+    panels = ps.plot_estimates(both)
+    assert [ax.get_title("left") for ax in panels] == ["Y", "Y2"]
+    assert list(map(points, panels)) == [points(ps.plot_estimates(fit)) for fit in alone.values()]
+    assert points(ps.plot_estimates(both, ax=Figure().subplots())) == points(
+        ps.plot_estimates(alone)
+    )
+    with pytest.raises(ps.ProxsurrError, match="Two results have the title"):
+        ps.compare({1: alone["Y"], "1": alone["Y2"]})
     assert maketables.ETable([both]).df.equals(maketables.ETable(list(alone.values())).df)
     with pytest.raises(ps.ProxsurrError, match="its own label"):
         ps.compare(both, labels={"Y": "Pay", "Y2": "Pay"})

@@ -118,7 +118,7 @@ class ExperimentResults(Estimates):
         ----------
         terms : sequence of str or of bool, optional
             Rows of `params`, or a condition on `table`. By default, all that have an estimate.
-            Several arms of one experiment are added only if they are named.
+            Several arms or segments of one experiment are added only if they are named.
 
         Returns
         -------
@@ -128,12 +128,8 @@ class ExperimentResults(Estimates):
         known, notes = self._rows["reason"].isna().to_numpy(), list(self._heading.notes)
         named = terms is not None and infer_dtype(listed(terms)) != "boolean"
         chosen = known if terms is None else self._chosen(terms, named)
-        cases = self._rows["case"][chosen]
-        if not named and len(several := cases.index[cases.duplicated(keep=False)]):
-            raise ProxsurrError(
-                f"Some experiments have several arms: {listing(several)}. Pass total() the rows of "
-                "the arms that were launched."
-            )
+        if not named:
+            self._check_one_each(chosen)
         if terms is None and not known.all():
             notes += [f"Left out, for lack of an estimate: {listing(self._rows.index[~known])}."]
         outcomes = self._rows["outcome"].to_numpy()
@@ -156,6 +152,16 @@ class ExperimentResults(Estimates):
         vars(self).pop("lift", None)
         self._given = self._view(_effects, self._rows["case"])
 
+    def _check_one_each(self, chosen: Mask) -> None:
+        """Refuse several effects of an experiment, which is a label in the first column of `by`."""
+        rows, labels = self._rows[chosen], self._experiments.labels
+        keys = rows[["outcome"]].assign(experiment=[labels[group][0] for group in rows["group"]])
+        if len(several := rows.index[keys.duplicated(keep=False)]):
+            raise ProxsurrError(
+                f"Some experiments have several arms or segments: {listing(several)}. Their sum "
+                "is no experiment's effect. Pass total() the names of the rows that were launched."
+            )
+
     def _chosen(self, terms: Any, named: bool) -> Mask:
         """Mark the rows that are `named` or meet a condition. Each must have an estimate."""
         if not named:
@@ -165,6 +171,11 @@ class ExperimentResults(Estimates):
                     f"params, and was given {len(terms):,}."
                 )
             condition = terms if isinstance(terms, pd.Series) else pd.Series(terms, self._names)
+            if not condition.index.isin(self._rows.index).all():
+                raise ProxsurrError(
+                    "The condition for total() has lost the table's index, as after a merge. "
+                    "Restore that, or pass its values in the table's order, with .to_numpy()."
+                )
             terms = condition[condition].index
         chosen = np.isin(np.arange(len(self._rows)), self._positions(listed(terms)))
         if not chosen.any():

@@ -139,9 +139,19 @@ def test_a_total_takes_a_condition_and_says_if_that_chooses_nothing():
 def test_arms_of_one_experiment_are_added_only_on_request():
     joint = together(data=frame.assign(A=frame.A * (1 + frame.index % 2)), control=0)
     for terms in (None, joint.table["test"] == 1, [True] * 6):
-        with pytest.raises(ps.ProxsurrError, match="arms that were launched"):
+        with pytest.raises(ps.ProxsurrError, match="rows that were launched"):
             joint.total(terms)
     assert_same(joint.total(joint.params.index).params["total"], joint.params.sum())
+
+
+def test_segments_of_one_experiment_are_added_only_on_request():
+    segments = index_of().estimate(frame.assign(old=frame.X > 0), treatment="A", by=["test", "old"])
+    with pytest.raises(ps.ProxsurrError, match="several arms or segments"):
+        segments.total()
+    old = segments.table["old"] == 1
+    assert_same(segments.total(old).params["total"], segments.params[old].sum())
+    with pytest.raises(ps.ProxsurrError, match="lost the table's index"):
+        segments.total(old.reset_index(drop=True))
 
 
 @pytest.mark.parametrize("saved", [False, True])

@@ -116,6 +116,29 @@ def binomial_power(rng, rows=2000, move=0.11):
     return {"predicted": plan.power, "rejects": result.pvalues["A"] < 0.05}
 
 
+def event_power(rng, rows, share, rates):
+    """A rare 0/1 surrogate, planned from a pilot without arms."""
+
+    def draw(size, treated_share):
+        arm = 1 * coins(rng, size, treated_share)
+        return pd.DataFrame({"A": arm, "S": 1 * coins(rng, size, np.take(rates, arm))})
+
+    index, pilot = (
+        event_index(rng),
+        pd.DataFrame({"S": [1, 0], "n": rng.multinomial(10**6, [rates[0], 1 - rates[0]])}),
+    )
+    plan = index.power(pilot, rates[1] - rates[0], rows, share, freq_weights="n")
+    result = index.estimate(draw(rows, share), treatment="A")
+    return {"predicted": plan.power, "rejects": result.pvalues["A"] < 0.05}
+
+
+def event_index(rng):
+    early = 1 * coins(rng, 20_000, 0.1)
+    return ps.fit_index(
+        "Y ~ S", observational=pd.DataFrame({"S": early, "Y": early + rng.random(20_000)})
+    )
+
+
 def revenue_power(rng, rows, share, lift):
     def draw(size, treated_share):
         return spending(rng, pd.DataFrame({"A": 1 * coins(rng, size, treated_share), "lift": lift}))
@@ -168,6 +191,17 @@ def holdout(rows, lift, rng):
     }
 
 
+def event_holdout(rows, rates, rng):
+    arm = 1 * (np.arange(rows) >= rows // 100)
+    arms = pd.Series(1 * coins(rng, rows, np.take(rates, arm))).groupby(arm)
+    moments = {"counts": arms.size(), "means": arms.mean(), "covariances": arms.var()}
+    index, truth = event_index(rng), rates[1] - rates[0]
+    return {
+        "covers": covers(index.estimate_from_moments(**moments), truth),
+        "conventional": covers(index.estimate_from_moments(**moments, cov_type="HC1"), truth),
+    }
+
+
 TABLES = {
     "launches": {
         "Standard index": partial(launches, None, 1.5),
@@ -205,6 +239,9 @@ TABLES = {
         "Covariates": partial(power, moves=(0.12, 0.12), covariates="X"),
         "10% treated": partial(power, moves=(0.28, 0.28), share=0.1),
         "Binomial": binomial_power,
+        "A 1% event that rises to 2.5%, 2% holdout": partial(
+            event_power, rows=20_000, share=0.98, rates=(0.01, 0.025)
+        ),
         "Skewed revenue, even split": partial(revenue_power, rows=10_000, share=0.5, lift=0.18),
         "Skewed revenue, 5% holdout": partial(revenue_power, rows=20_000, share=0.95, lift=0.55),
         "3,000 skewed records": partial(uncertain_power, history=3000, groups=None, move=0.35),
@@ -217,6 +254,7 @@ TABLES = {
         "1% of 10,000 rows, 20% lift": partial(holdout, 10_000, 0.2),
         "1% of 20,000 rows, revenue halved": partial(holdout, 20_000, -0.5),
         "1% of 100,000 rows, 5% lift": partial(holdout, 100_000, 0.05),
+        "1% of 20,000 rows, a 1% event halved": partial(event_holdout, 20_000, (0.01, 0.005)),
     },
 }
 

@@ -12,6 +12,7 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import critical_of_sum, critical_value
+from proxsurr.core.family import GAUSSIAN, NONLINEAR
 from proxsurr.core.inversion import first_reaching
 from proxsurr.core.meat import Meat, Source
 from proxsurr.core.regression import residuals
@@ -61,7 +62,8 @@ class Pilot(NamedTuple):
 
     That rests on the pilot's own gaps between the arms if it is `from_arms`. The floors for long
     tails widen the test but add no noise, so `relative_noise` is r without them. r has `df` degrees
-    of freedom. The weak-proxy test acts as if r were `relative_margin`.
+    of freedom. The weak-proxy test acts as if r were `relative_margin`. The index has the bridge's
+    `family`, and this `mean`.
     """
 
     control: Spread
@@ -72,6 +74,22 @@ class Pilot(NamedTuple):
     df: float
     from_arms: bool
     gap_noise: GapNoise
+    family: str
+    mean: float
+
+    @property
+    def keeps_spread(self) -> bool:
+        """Whether the treated arm's spread is the pilot's, whatever the effect."""
+        return not self.control.two_valued and (self.from_arms or self.family == GAUSSIAN)
+
+    def treated_under(self, effect: float) -> Spread:
+        """Give the treated arm's spread. A nonlinear index's follows the slope of its link."""
+        if self.keeps_spread or np.isnan(effect):
+            return self.treated
+        if self.control.two_valued:
+            return self.control.moved(effect)
+        before, after = NONLINEAR[self.family].slope(self.mean + np.array([0, effect]))
+        return self.treated._replace(values=self.treated.values * max(after / before, 0))
 
 
 def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) -> Pilot:
@@ -118,7 +136,8 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
     if bridge.reduced.equations > 1 and bridge.variance.weak_robust:
         margin = _relative_margin(bridge, gaps, left, alpha)
     of_gaps = GapNoise.of(plain, gaps, left, margin)
-    return Pilot(spreads[0], spreads[-1], error, noise, margin, effect.dfs[0], from_arms, of_gaps)
+    errors, mean = (error, noise, margin, effect.dfs[0]), float(rows.means @ index[:, 0])
+    return Pilot(spreads[0], spreads[-1], *errors, from_arms, of_gaps, bridge.family, mean)
 
 
 def _relative_margin(bridge: Bridge, gaps: Floats, left: Floats, alpha: float) -> float:

@@ -40,9 +40,7 @@ class PlannedExperiment:
     def experiment_error(self, effect: float, rows: float) -> float:
         """Give the experiment's part of it."""
         control, share = self.pilot.control, self.treated_share
-        treated = (
-            control.moved_variance(effect) if control.two_valued else self.pilot.treated.variance
-        )
+        treated = self.pilot.treated_under(effect).variance
         return float(np.sqrt((treated / share + control.variance / (1 - share)) / rows))
 
     def power(self, effect: float, rows: float) -> float:
@@ -96,7 +94,7 @@ class PlannedExperiment:
     def _power(self, effect: float, rows: float) -> float:
         """Interpolate between the rehearsals at two sizes, so that their noise makes no jumps."""
         doublings, share = divmod(np.log2(rows), 1)
-        if self._rehearsal(2**doublings) is None:
+        if self._rehearsal(effect, 2**doublings) is None:
             return self._rejects(effect, rows, 2**doublings)
         below, above = (self._rejects(effect, rows, 2 ** (doublings + step)) for step in (0, 1))
         return float(below + share * (above - below))
@@ -108,7 +106,7 @@ class PlannedExperiment:
         Here a is `GapNoise.along`, m is the rest of the index's standard error, and v the variance
         that does not depend on t. The roots of that quadratic bound the estimates that reject.
         """
-        draws, (along, across, rest) = self._rehearsal(rehearsed), self.pilot.gap_noise
+        draws, (along, across, rest) = self._rehearsal(effect, rehearsed), self.pilot.gap_noise
         own = spread = self.experiment_error(effect, rows)
         if draws is None:
             draws = Rehearsal(np.zeros(1), np.square([own]), np.array([np.inf]), np.zeros((2, 1)))
@@ -132,14 +130,14 @@ class PlannedExperiment:
         )
         return float((least - most).sum(axis=0).mean())
 
-    def _rehearsal(self, rows: float) -> Rehearsal | None:
-        if rows not in self._rehearsals:
-            counts = np.maximum(
-                np.rint(rows * np.array([1 - self.treated_share, self.treated_share])), 2
-            )
-            self._rehearsals[rows] = rehearse([self.pilot.control, self.pilot.treated], counts)
-        return self._rehearsals[rows]
+    def _rehearsal(self, effect: float, rows: float) -> Rehearsal | None:
+        key = 0.0 if self.pilot.keeps_spread else effect, rows
+        if key not in self._rehearsals:
+            shares = np.array([1 - self.treated_share, self.treated_share])
+            spreads = [self.pilot.control, self.pilot.treated_under(effect)]
+            self._rehearsals[key] = rehearse(spreads, np.maximum(np.rint(rows * shares), 2))
+        return self._rehearsals[key]
 
     @cached_property
-    def _rehearsals(self) -> dict[float, Rehearsal | None]:
+    def _rehearsals(self) -> dict[tuple[float, float], Rehearsal | None]:
         return {}

@@ -44,11 +44,12 @@ class Spread(NamedTuple):
         """Whether it is a yes or no, whose variance follows from its mean."""
         return len(self.values) == 2
 
-    def moved_variance(self, shift: float) -> float:
-        """Give the variance of a yes or no whose mean has moved."""
+    def moved(self, shift: float) -> Spread:
+        """Give the spread of a yes or no whose mean has moved."""
         step = self.values[1] - self.values[0]
         chance = np.clip(self.chances[1] + shift / step, 0, 1)
-        return float(chance * (1 - chance) * step**2)
+        values, chances = step * (np.arange(2) - chance), np.array([1 - chance, chance])
+        return self._replace(values=values, chances=chances)
 
     @property
     def kurtosis(self) -> float:
@@ -92,12 +93,14 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
         drawn = rng.multinomial(int(count), chances, _DRAWS)
         means.append(drawn @ values / count)
         sums[:] = power_sums(values - means[-1][:, None], drawn)
-    template = arms_meat("", counts, np.ones((2, 1, 1)), tails[:, :, :1]).corrected
+    two_valued = np.array([all(spread.two_valued for spread in spreads)])
+    template = arms_meat("", counts, np.ones((2, 1, 1)), tails[:, :, :1], two_valued).corrected
     assert template is not None and template.sources[0].working is not None
     # Each draw takes the place of one of the working model's residuals.
     squares = tails[:, 0]
     noise = squares.sum(axis=0) / (counts.sum() - 2)
-    working = replace(template.sources[0].working, noise=noise, shape=arms_shape(counts, tails))
+    shape = arms_shape(counts, tails, two_valued)
+    working = replace(template.sources[0].working, noise=noise, shape=shape)
     effect = np.tile([0.0, 1.0], (1, _DRAWS, 1))
     unbiased = (1 / (counts * (counts - 1)) @ squares)[None]
     variances, dfs, skews = working.supported(effect, unbiased, 1, 1)

@@ -149,7 +149,7 @@ class FittedIndex(BridgeResults, BaseIndex):
         assumption = FROM_ARMS if found.from_arms else FROM_SPREAD
         if treatment is not None and not found.from_arms:
             assumption = UNCLEAR_PILOT + assumption
-        assumption += "" if found.control.two_valued else SAME_SPREAD
+        assumption += SAME_SPREAD if found.keeps_spread else ""
         assumption += WEAK_PLAN if is_weak(self._strength) else ""
         plan = PlannedExperiment(found, treated_share, alpha)
         return PowerAnalysis(

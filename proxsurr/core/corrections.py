@@ -14,7 +14,7 @@ from proxsurr.core.jackknife import Jackknife, thin_levels
 from proxsurr.core.noise_models import modelled_variances
 from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows, added
-from proxsurr.core.shape import Shape, Tails
+from proxsurr.core.shape import Shape, Tails, has_two_values
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
 from proxsurr.core.working import Moments, WorkingModel
 
@@ -51,10 +51,8 @@ def corrections(
             known[along] = moments, correlated
         tails, spread = found.tails[:, own], found.spread[:, bundle.fitted[number]]
         leaning, by_cluster = found.leaning[own], found.by_cluster[np.r_[0, 1 + own]]
-        varied = found.varied[bundle.outcomes[number]] if len(plan.outcomes) else np.ones(len(own))
-        about = found._replace(
-            tails=tails, leaning=leaning, spread=spread, by_cluster=by_cluster, varied=varied
-        )
+        about = found._replace(tails=tails, leaning=leaning, spread=spread, by_cluster=by_cluster)
+        about = about._replace(outcomes=found.outcomes[bundle.outcomes[number]])
         working = _working_model(rows, plan, about, *known[along], thin)
         yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
 
@@ -96,7 +94,9 @@ def _working_model(
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
         found.leaning @ plan.directions.T,
         plan.slopes / rows.nobs,
-        found.varied == 0,
+        has_two_values(found.outcomes)
+        if len(found.outcomes)
+        else np.zeros(len(plan.residuals), bool),
     )
     modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
     if modelled is not None and rows.log_link_mean is not None:

@@ -37,8 +37,8 @@ class Inference:
     @classmethod
     def joined(cls, each: Sequence[Inference]) -> Inference:
         """Report the first one's estimate, with a set that holds what any of their tests accept."""
-        tests = [test for own in each for test in own.tests or [own.estimate]]
-        return each[0] if len(each) == 1 else cls(each[0].estimate, tests)
+        tests = [test for own in each for test in own.stretched]
+        return each[0] if len(each) == 1 else cls(each[0].estimate, tests, allowed_for_skew=True)
 
     @property
     def stretched(self) -> Sequence[Test]:

@@ -47,6 +47,8 @@ class Strata(NamedTuple):
 class Plan(NamedTuple):
     """A regression's combinations, transposed. `fitted` is centred.
 
+    So are the `outcomes`, which only the scores of arms' means over independent rows have.
+
     The loadings are the `directions` (d, m) of the `terms` (m, K). Each of `masks` picks the
     directions for one bound on the degrees of freedom, and each of `bases` spans them.
     With very many absorbed levels, all scores are `divided` by one minus their leverage.
@@ -56,6 +58,7 @@ class Plan(NamedTuple):
     terms: Floats
     residuals: Floats
     fitted: Floats
+    outcomes: Floats
     directions: Floats
     absorbed: Absorbed | None
     held_out: bool
@@ -76,10 +79,13 @@ class Plan(NamedTuple):
             slopes = (np.abs(strata.T @ loadings) <= 1e-7 * sizes).all(axis=0)
             masks += [slopes] if 0 < slopes.sum() < len(slopes) else []
         fitted = scores.residuals[:, :0] if scores.fitted is None else rows.centred(scores.fitted)
+        of_rows = (scores.of_arms or scores.held_out) and rows.cluster_labels is None
+        outcomes = scores.residuals + fitted if of_rows and fitted.size else fitted[:, :0]
         return cls(
             scores.instruments.T.copy(),
             scores.residuals.T.copy(),
             fitted.T.copy(),
+            outcomes.T.copy(),
             directions,
             rows.absorbed if scores.absorbs else None,
             scores.held_out,
@@ -94,12 +100,6 @@ class Plan(NamedTuple):
     def terms_key(self) -> Hashable:
         """What two plans share if only their residuals and directions differ."""
         return self.terms.tobytes(), self.absorbed is None, self.held_out
-
-    @property
-    def outcomes(self) -> Floats:
-        """The centred outcomes (r, K), if the scores are of arms' means, and else none."""
-        known = len(self.fitted) and (self.of_arms or self.held_out)
-        return self.residuals + self.fitted if known else self.residuals[:0]
 
     @property
     def on_terms(self) -> bool:

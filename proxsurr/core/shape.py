@@ -107,7 +107,8 @@ class Shape(NamedTuple):
 
     `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h within any strata.
     `leverage` is the mean h of the terms beyond a constant or the strata. An outcome can be
-    `two_valued` (r,) though its residuals, around unlike means, are not coarse.
+    `two_valued` (r,) in independent rows, though its residuals around unlike means are not coarse.
+    Then one event shows all its tail.
     """
 
     rows: Tails
@@ -142,15 +143,15 @@ class Shape(NamedTuple):
         share = np.clip(_ONE_SIDED * ratio(signed * design_effect, own, 0), -1, 1)
         lacking = self.rows.lacking(behind, np.maximum(relative / design_effect, 1), design_effect)
         # Rows that look quieter than the rest have most of what they lack from the pooled floor.
-        lacking = lacking * np.minimum(relative, 1) * self.rows.by_side(share)
+        lacking = lacking * np.minimum(relative, 1) * self.rows.by_side(share) * ~self.two_valued
         if self.clusters is not None:
             between = self.clusters.lacking(dfs, 1) * (1 - 1 / design_effect)
             lacking = np.maximum(lacking, between * self.clusters.by_side(share))
         # With few degrees of freedom, Student's t does part of the work.
         for_skew = _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
-        return np.maximum(for_skew, self.for_events(own, pooled, behind))
+        return np.maximum(for_skew, self._for_events(own, pooled, behind))
 
-    def for_events(self, own: Floats, pooled: Floats, behind: Floats) -> Floats:
+    def _for_events(self, own: Floats, pooled: Floats, behind: Floats) -> Floats:
         """Give what to add, if it is positive, for so many rows `behind` a mean of yeses and noes.
 
         They may be quieter than the rest only for lack of a few events. If the outcome has two
@@ -161,13 +162,24 @@ class Shape(NamedTuple):
         return np.minimum(rows / behind, 1) * (pooled - own) - _SLIGHT * own
 
 
-def has_third_value(outcomes: Floats, block: Block) -> Mask:
-    """Say which outcomes (r, K) have a value between their least and greatest in a block."""
-    for rows in slice(_FIRST_ROWS), slice(None):  # The first few rows mostly settle it.
-        values = outcomes @ block.values[:, rows] / block.values[CONSTANT, rows]
-        low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
-        found = (np.minimum(values - low, high - values) > _APART * (high - low)).any(axis=1)
-        if found.all():
+def three_values(values: Floats) -> Floats:
+    """Give the least, the most central and the greatest (r, 3) of some values (r, n)."""
+    low, high = values.min(axis=1), values.max(axis=1)
+    central = np.abs(values - (low + high)[:, None] / 2).argmin(axis=1)
+    return np.column_stack([low, values[np.arange(len(values)), central], high])
+
+
+def has_two_values(three: Floats) -> Mask:
+    """Say which rows of `three_values` have nothing between their ends."""
+    low, central, high = three.T
+    return np.minimum(central - low, high - central) <= _APART * (high - low)
+
+
+def outcome_values(outcomes: Floats, block: Block) -> Floats:
+    """Give `three_values` of some outcomes (r, K), from a block's first rows if those differ."""
+    for rows in slice(_FIRST_ROWS), slice(None):
+        found = three_values(outcomes @ block.values[:, rows] / block.values[CONSTANT, rows])
+        if not has_two_values(found).any():
             break
     return found
 

@@ -19,7 +19,7 @@ from proxsurr.core.ordinary import Ordinary, OrdinarySums
 from proxsurr.core.plan import Plan
 from proxsurr.core.rotations import Rotation
 from proxsurr.core.rows import Rows, added
-from proxsurr.core.shape import has_third_value, power_sums
+from proxsurr.core.shape import outcome_values, power_sums, three_values
 
 # Rows with this much leverage are deleted exactly, and so are clusters with more than the second.
 EXACT_ROW, EXACT_CLUSTER = 0.05, 0.01
@@ -38,8 +38,8 @@ class Survey(NamedTuple):
     has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the leverage h within
     strata, and `spread` has the fit's second and fourth moments. `weights` has the weight of the
     rows with a residual, sum(w (1 - h)) for the whole leverage, and sum(w^2). If there are clusters
-    and all are deleted exactly, `by_cluster` has each one's sums of w and of w e. `varied` counts
-    the blocks in which each of the bundle's outcomes has over two values.
+    and all are deleted exactly, `by_cluster` has each one's sums of w and of w e. `outcomes` has
+    the `three_values` of the bundle's.
     """
 
     exact: UnitRows
@@ -52,7 +52,7 @@ class Survey(NamedTuple):
     leaning: Floats
     spread: Floats
     by_cluster: Floats
-    varied: Floats
+    outcomes: Floats
 
 
 class Request(NamedTuple):
@@ -191,7 +191,7 @@ def _survey_block(
         inner(leaning, terms),
         _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),
         _by_cluster(block, evaluated.residuals, few),
-        1.0 * has_third_value(bundle.stacked_outcomes, block),
+        outcome_values(bundle.stacked_outcomes, block),
     )
 
 
@@ -265,14 +265,14 @@ def _merged(clustered: bool, parts: list[list[Survey]]) -> list[Survey]:
     if len(parts) == 1 and not (clustered and any(len(own.cells.units) for own in parts[0])):
         return parts[0]
     for surveys in zip(*parts, strict=True):
-        pieces, by_cell, rare, ordinary, *others = zip(*surveys, strict=True)
+        pieces, by_cell, rare, ordinary, *others, outcomes = zip(*surveys, strict=True)
         exact, cells = UnitRows.joined(list(pieces)), Cells.joined(list(by_cell))
         if clustered and len(cells.units):
             cells = cells.added()
         if clustered and len(pieces) > 1 and _worth_compressing(exact):
             exact = exact.compressed()
         sums = OrdinarySums(*(added(list(part)) for part in zip(*ordinary, strict=True)))
-        totals = (added(list(part)) for part in others)
+        totals = [*(added(list(part)) for part in others), three_values(np.hstack(outcomes))]
         merged.append(Survey(exact, cells, np.vstack(rare), sums, *totals))
     return merged
 

@@ -17,6 +17,7 @@ _HEAVY_KURTOSIS = 5  # That of normal errors is 3.
 _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
+_MOST_EVENTS = 3
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
 _LEAST_HELD_OUT_SCALE = 2 / 3
@@ -176,6 +177,9 @@ class WorkingModel:
         They add at most half the pooled variance, or more the less tail the rows show at all.
         Rows that are noisier than the rest have a tail of their own, which the pooled variance
         does not show, and of which their own shows only a part.
+
+        If the outcome has two values, each event is such a row, and no tail is hidden. Rows
+        without any then get two, however few the other rows have.
         """
         kurtosis, floor = self.shape.rows.kurtosis, np.zeros(own.shape)
         lacking = np.maximum(kurtosis / dfs - 1 / _ROWS_PER_KURTOSIS, 0)
@@ -183,7 +187,14 @@ class WorkingModel:
             even = self.even(weights)
             most = np.clip(ratio(even / 10, own, np.inf), *_MOST_ADDED)
             full = np.maximum(even, even + _EXCESS_UNSEEN * (own - even))
-            floor = heavy * np.maximum(even, own + np.minimum(2 * lacking, most) * full)
+            added = np.minimum(2 * lacking, most) * full
+            event = lacking * even
+            of_events = np.maximum(
+                own + np.minimum(added, _MOST_EVENTS * event), 2 * event - own / 2
+            )
+            floor = heavy * np.maximum(
+                even, np.where(self.shape.two_valued, of_events, own + added)
+            )
         if self.modelled is None:
             return floor
         return np.maximum(floor, by_residual(weights, self.modelled))

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arm_means import against_control, arms_meat, arms_shape
+from proxsurr.core.arm_means import against_control, are_events, arms_meat, event_tails
 from proxsurr.core.arrays import Floats, Mask, Positions, add_by_code, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.inference import Inference
 from proxsurr.core.noise_models import HEAVY_KURTOSIS
-from proxsurr.core.shape import Tails
 from proxsurr.core.stage import Stage, each
 from proxsurr.core.survey import EXACT_ROW
 from proxsurr.core.variance import Variance
@@ -28,7 +27,8 @@ from proxsurr.formula.moments import ArmMoments
 
 # An arm under this share of the largest may lack the tail, unless it has very many rows itself.
 _SMALL_SHARE, _ENOUGH_ROWS = 0.5, 100_000
-_MOST_SCALED = 3
+_PER_RARITY = 6
+_TYPED = 0.01  # Moments may be rounded, or divided by n and not n - 1.
 
 
 class IndexMoments(NamedTuple):
@@ -49,7 +49,9 @@ class IndexMoments(NamedTuple):
 
     def measured(self, stages: list[Stage]) -> Measured:
         """Take the cells as arms, the control first, and give the estimates for `index_stages`."""
-        meat = arms_meat(f"the {EXPERIMENTAL} sample", self.counts, self.products, self.tails)
+        two_valued = are_events(self.counts, self.indices, self.tails)
+        sums = self.counts, self.products, self.tails
+        meat = arms_meat(f"the {EXPERIMENTAL} sample", *sums, two_valued)
         of_means, found, start = against_control(len(self.counts)), [], 0
         values, slopes = (of_means @ self.indices).T.ravel(), of_means @ self.terms
         for stage in stages:
@@ -65,20 +67,7 @@ class IndexMoments(NamedTuple):
         lopsided = len(counts) > 2 and counts.min() * HEAVY_KURTOSIS < counts.sum()
         constant = (self.terms == self.terms[0]).all(axis=0).sum() > 1  # Beyond the intercept.
         noisy = self.products[:, 0, 0].sum() > 1e-12 * counts @ self.indices[:, 0] ** 2
-        enough = counts.min() * EXACT_ROW > 1
-        return bool(enough and noisy and not (lopsided or constant or self._may_lack_events))
-
-    @property
-    def _may_lack_events(self) -> bool:
-        """Whether it matters if an index has the same two values in all arms, as rows can tell."""
-        counts, squares = self.counts[:, None], self.tails[:, 0]
-        each_arm = Tails.of(counts, self.tails.swapaxes(0, 1), np.inf)
-        quiet = squares <= 1e-12 * squares.sum(axis=0)
-        if not (possible := ((each_arm.coarse == 1) | quiet).all(axis=0)).any():
-            return False
-        shape = arms_shape(self.counts, self.tails)._replace(two_valued=possible)
-        own, pooled = squares / (counts - 1), squares.sum(axis=0) / (counts - 1).sum()
-        return bool((possible & (shape.for_events(own, pooled, counts - 1) > 0)).any())
+        return bool(counts.min() * EXACT_ROW > 1 and noisy and not lopsided and not constant)
 
 
 def cell_moments(bridge: Bridge, design: Design, stages: list[Stage]) -> IndexMoments:
@@ -123,25 +112,54 @@ def effects_from_moments(bridge: Bridge, given: ArmMoments, variance: Variance) 
     indices = np.concatenate([stage.values for stage in stages]).reshape(-1, means.shape[1])
     noises = indices @ covariances @ indices.T
     common = np.average(noises, axis=0, weights=counts - 1)
-    small = (counts < min(_SMALL_SHARE * counts.max(), _ENOUGH_ROWS)) & variance.corrected
+    smaller = counts < _SMALL_SHARE * counts.max()
+    small = smaller & (counts < _ENOUGH_ROWS) & variance.corrected
     pooled = np.flatnonzero(small & (noises[:, 0, 0] < common[0, 0])).tolist()
+    left, unknown = (counts - 1)[:, None, None], np.zeros((len(counts), 3, len(indices)))
+    own = IndexMoments(counts, means, means @ indices.T, noises * left, unknown)
     noises[pooled] = common
-    products, tails = noises * (counts - 1)[:, None, None], np.zeros((len(counts), 3, len(indices)))
-    moments = IndexMoments(counts, means, means @ indices.T, products, tails)
-    found = [moments.measured(stages)]
-    if small.any() and bridge.outcome_range[0] == 0:
-        found.append(_with_noise_by_mean(moments, small, common).measured(stages))
-    estimate = variance.estimate(found[0].own)
-    return MomentEffects(infer(bridge, found, variance, estimate), found[0].own, pooled)
+    found = [own._replace(products=noises * left).measured(stages)]
+    tails = _event_tails(given, indices)
+    if tails is None and smaller.any():
+        tails = _likely_tails(given, indices[0], np.einsum("arr->ar", own.products))
+    if tails is not None and variance.corrected:
+        found.append(own._replace(tails=tails).measured(stages))
+    each_set = [infer(bridge, [one], variance, variance.estimate(one.own)) for one in found]
+    return MomentEffects(Inference.joined(each_set), found[0].own, pooled)
 
 
-def _with_noise_by_mean(moments: IndexMoments, small: Mask, pooled: Floats) -> IndexMoments:
-    """Let a small arm's standard deviation grow with its mean, as a skewed outcome's does."""
-    counts, means = moments.counts, moments.indices[:, 0]
-    common = np.average(means, weights=counts)
-    if not 0 < common < np.sqrt(pooled[0, 0]):
-        return moments
-    scaled = np.clip(means / common, 1, _MOST_SCALED)[:, None, None] ** 2 * pooled
-    scaled *= (counts - 1)[:, None, None]
-    larger = small & (scaled[:, 0, 0] > moments.products[:, 0, 0])
-    return moments._replace(products=np.where(larger[:, None, None], scaled, moments.products))
+def _are_dummies(given: ArmMoments) -> Mask:
+    """Say which terms (k,) have the variance of a 0/1 column in every arm."""
+    counts, shares = given.counts[:, None], given.means
+    of_events = shares * (1 - shares) * counts / (counts - 1)
+    return np.isclose(np.einsum("akk->ak", given.covariances), of_events, _TYPED, 0).all(axis=0)
+
+
+def _event_tails(given: ArmMoments, indices: Floats) -> Floats | None:
+    """Give the tails (arms, 3, r) of some indices (r, k), if the only term that varies is 0/1."""
+    varying = given.covariances.any(axis=(0, 1))
+    if varying.sum() != 1 or not _are_dummies(given)[varying].all():
+        return None
+    return event_tails(given.counts, given.means[:, varying], indices[:, varying][:, 0])
+
+
+def _likely_tails(given: ArmMoments, index: Floats, squares: Floats) -> Floats | None:
+    """Guess the tails (arms, 3, r) of indices with these sums of `squares` (arms, r).
+
+    A term that is never negative, and whose variance is c times its squared mean, is skewed if
+    c > 1. This takes it for rare events of exponential sizes, whose kurtosis is about 6 c. The
+    term counts by the square of its share in the variance of the `index` (k,).
+    """
+    counts, variances = given.counts, np.einsum("akk->ak", given.covariances)
+    flipped = _are_dummies(given) & (counts @ given.means > counts.sum() / 2)
+    means = np.where(flipped, 1 - given.means, given.means)
+    # No n rows without a negative value have a variance over n times their squared mean.
+    possible = (means >= 0) & (variances <= (1 + _TYPED) * counts[:, None] * means**2)
+    rarities = ratio(counts.sum() * counts @ variances, (counts @ means) ** 2, 0)
+    shares = ratio(index**2 * (counts @ variances), squares[:, 0].sum(), 0)
+    rarities *= possible.all(axis=0) * np.minimum(shares, 1) ** 2
+    if (rarity := rarities[term := rarities.argmax()]) <= 1:
+        return None
+    signed = np.sign(index[term]) * (-1 if flipped[term] else 1) * rarity / (1 + rarity)
+    fourth = _PER_RARITY * rarity * squares.sum(axis=0) / counts.sum()
+    return np.stack([squares, signed * squares, fourth * squares], axis=1)

@@ -251,3 +251,31 @@ def test_a_yes_or_no_gets_the_variance_of_its_new_rate(gain):
     assert exact.power(converted, 2 * gain, int(plan.rows_needed)).power == pytest.approx(
         0.8, abs=0.002
     )
+
+
+def test_a_rare_event_s_plan_needs_no_arms_in_its_pilot():
+    """The truth adds up the test's verdicts over the small arm's counts of events."""
+    early = 1 * (np.arange(5000) % 3 == 0)
+    exact = ps.fit_index(
+        "Y ~ S", observational=pd.DataFrame({"S": early, "Y": early + 1e-3 * np.sin(range(5000))})
+    )
+    armless = pd.DataFrame({"S": [1, 0], "n": [10**6, 99 * 10**6]})
+    plan = exact.power(armless, 0.015, 20_000, 0.98, freq_weights="n")
+    events = np.arange(16)
+    cells = [
+        (k, *cell)
+        for k in events
+        for cell in [(0, 1, k), (0, 0, 400 - k), (1, 1, 490), (1, 0, 19_110)]
+    ]
+    frame = pd.DataFrame(cells, columns=["events", "A", "S", "n"])
+    rejects = exact.estimate(frame, treatment="A", by="events", freq_weights="n").pvalues < 0.05
+    assert plan.power == pytest.approx(stats.binom.pmf(events, 400, 0.01) @ rejects, abs=0.03)
+
+
+def test_a_log_link_s_treated_arm_spreads_with_its_mean():
+    counts = ps.fit_index(
+        "Y ~ S", observational=history.assign(Y=np.exp(history.S / 4)), family="poisson"
+    )
+    values = counts.predict(pilot)
+    plan = counts.power(pilot, values.mean(), 2000)
+    assert plan.se**2 - plan.floor**2 == pytest.approx((1 + 4) * values.var() / 1000)

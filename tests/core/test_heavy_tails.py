@@ -1,5 +1,6 @@
 """Where a few rows carry the variance, the default widens to what the data support."""
 
+import dask.dataframe as dd
 import dense
 import numpy as np
 import pandas as pd
@@ -320,3 +321,23 @@ def test_a_logit_bridge_with_few_events_is_not_taken_for_skewed():
     ours = ps.fit_index("Y ~ S", observational=frame, family="binomial").conf_int().loc["S"]
     theirs = smf.logit("Y ~ S", frame).fit(disp=0).conf_int().loc["S"]
     assert 1 < np.ptp(ours) / np.ptp(theirs) < 1.5
+
+
+def test_a_small_arm_with_more_rare_events_gets_only_a_few_more():
+    rows = np.arange(10_000)
+    frame = pd.DataFrame({"A": 1 * (rows < 500), "Y": 1 * ((rows < 14) | (rows >= 9952))})
+    result = dense.experiment_alone(frame, "A").fit()
+    assert 15 < (500 * result.bse["A"]) ** 2 < 18 and result.pvalues["A"] < 0.02
+
+
+def test_three_values_are_not_two_for_being_in_two_partitions():
+    rows = np.arange(200)
+    frame = pd.DataFrame({"A": rows // 100, "S": np.where(rows < 100, rows < 3, 2 * (rows % 2))})
+    index = ps.fit_index("Y ~ S", observational=records(0))
+    both = frame, dd.from_pandas(frame, npartitions=2)
+    assert_allclose(*(index.estimate(own, treatment="A").arm_means.conf_int() for own in both))
+
+
+def test_an_arm_without_events_gets_two_however_few_the_rest_has():
+    frame = pd.DataFrame({"A": 1 * (np.arange(1050) < 50), "Y": 1 * (np.arange(1050) >= 1047)})
+    assert dense.experiment_alone(frame, "A").fit().conf_int().loc["A", 1] > 2.5 / 50

@@ -100,12 +100,40 @@ def test_indices_that_moments_cannot_serve():
         _ = index_of(absorb="region").estimate_from_moments(**moments()).lift
 
 
-def test_a_small_arm_with_a_higher_mean_gets_an_interval_for_more_noise():
-    rng = np.random.default_rng(0)
-    spend = rng.lognormal(0, 1.5, 50_000)
-    records = pd.DataFrame({"S": spend, "Y": spend * rng.uniform(0.999, 1.001, 50_000)})
-    found = ps.fit_index("Y ~ S", observational=records).estimate_from_moments(
-        counts={0: 1000, 1: 99_000}, means={0: 4, 1: 2}, covariances={0: 20, 1: 25}
+def of_rows_and_moments(values, holdout):
+    """Give both intervals of the effect on an index that is nearly the column S."""
+    spend = np.random.default_rng(0).lognormal(size=5000)
+    index = ps.fit_index(
+        "Y ~ S", observational=pd.DataFrame({"S": spend, "Y": spend + 1e-3 * np.sin(spend)})
     )
-    assert found.bse.item() == pytest.approx(5 / np.sqrt(990), rel=0.01)
-    assert np.ptp(found.conf_int()) / 2 == pytest.approx(1.96 * 10 / np.sqrt(1000), rel=0.02)
+    rows = pd.DataFrame({"A": 1 * (np.arange(len(values)) >= holdout), "S": values})
+    arms = rows.groupby("A").S
+    given = {"counts": arms.size(), "means": arms.mean(), "covariances": arms.var()}
+    found = index.estimate(rows, treatment="A"), index.estimate_from_moments(**given)
+    return [own.conf_int().to_numpy()[0] for own in found]
+
+
+@pytest.mark.parametrize("events", [0, 1, 6])
+@pytest.mark.parametrize("flipped", [False, True])
+def test_the_moments_of_a_rare_event_give_the_interval_of_its_rows(events, flipped):
+    rows = np.arange(20_000)
+    of_rows, of_moments = of_rows_and_moments(
+        1 * (((rows < events) | (rows >= 19_900)) ^ flipped), 200
+    )
+    assert_same(of_moments, of_rows)
+
+
+@pytest.mark.parametrize(("rows", "sigma"), [(500, 1.5), (100_000, 2.5)])
+def test_a_holdout_that_lacks_its_tail_gets_about_the_interval_of_its_rows(rows, sigma):
+    rng = np.random.default_rng(1)
+    spend = rng.binomial(1, 0.05, 10 * rows) * rng.lognormal(0, sigma, 10 * rows)
+    spend[:rows] = 2 * np.minimum(spend[:rows], np.exp(2 * sigma))
+    of_rows, of_moments = of_rows_and_moments(spend, rows)
+    assert 0.9 < np.ptp(of_moments) / np.ptp(of_rows) < 1.2
+
+
+def test_a_term_with_negative_values_is_not_taken_for_a_rare_one():
+    values = np.random.default_rng(2).standard_normal(10_000)
+    values[:100] += 0.05 - values[:100].mean()
+    of_rows, of_moments = of_rows_and_moments(values + 0.3 * (np.arange(10_000) >= 100), 100)
+    assert np.ptp(of_moments) < 1.1 * np.ptp(of_rows)

@@ -22,6 +22,7 @@ from proxsurr.formula.prediction import aligned, new_design, predicted
 from proxsurr.formula.sample import Input, Sample, check_cluster_types
 from proxsurr.formula.terms import as_outcome, learn
 from proxsurr.formula.treatment import Arms
+from proxsurr.formula.unsupported import supported
 from proxsurr.nuisance.folds import PURPOSE, Folding
 from proxsurr.nuisance.one_sample import OneSample
 from proxsurr.report.dummies import hidden_notes, omitted_notes, without_dummies
@@ -151,10 +152,13 @@ class TwoSampleModel(OutcomeModel):
         data: tuple[Any, Any],
         weights: ColumnChoice,
         freq_weights: ColumnChoice,
+        unsupported: str,
         **functions: str,
     ) -> None:
         frames = list(map(Frame, data, (EXPERIMENTAL, OBSERVATIONAL)))
-        super().__init__(formula, treatment, control, frames, weights, freq_weights=freq_weights)
+        super().__init__(
+            formula, treatment, control, frames, weights, None, unsupported, freq_weights
+        )
         for frame in frames:
             frame.require_memory(type(self).__name__)
         namespace, parse = Namespace(self._frames), self._parsed.parse_function
@@ -164,6 +168,11 @@ class TwoSampleModel(OutcomeModel):
         """Read each sample, on the rows that `also` have some more columns."""
         columns, control = self._parsed.columns, self._parsed.control
         samples = [data.read([*columns, *more]) for data, more in zip(inputs, also, strict=True)]
+        if self._unsupported == "drop":
+            covariates, arms = self._parsed.covariates, (self.treatment, control)
+            observed = supported(samples[1], covariates, arms)
+            known = learn(observed, [covariates])[0].factors
+            samples = [supported(samples[0], covariates, arms, known), observed]
         check_cluster_types(samples)
         trial, records = (Arms.read(sample, self.treatment, control).levels for sample in samples)
         if len(trial) != 2 or trial != records:
@@ -193,6 +202,7 @@ class ExperimentalGrounding(TwoSampleModel):
         weights: ColumnChoice = None,
         freq_weights: ColumnChoice = None,
         control: Any = None,
+        unsupported: str = "raise",
     ) -> "ExperimentalGrounding":
         """Describe the model.
 
@@ -205,7 +215,7 @@ class ExperimentalGrounding(TwoSampleModel):
             constant. They are extrapolated beyond the experiment, so keep them few.
         experimental, observational : DataFrame
             Rows with Y, A and X.
-        treatment, weights, freq_weights, control
+        treatment, weights, freq_weights, control, unsupported
             As for `ProximalSurrogateIndex.from_formula`, with two arms.
 
         Returns
@@ -219,6 +229,7 @@ class ExperimentalGrounding(TwoSampleModel):
             (experimental, observational),
             weights,
             freq_weights,
+            unsupported,
             bias=bias,
         )
 
@@ -283,6 +294,7 @@ class ConfoundingFunction(TwoSampleModel):
         weights: ColumnChoice = None,
         freq_weights: ColumnChoice = None,
         control: Any = None,
+        unsupported: str = "raise",
     ) -> "ConfoundingFunction":
         """Describe the model.
 
@@ -297,7 +309,7 @@ class ConfoundingFunction(TwoSampleModel):
             records sharpen the CATE only as far as these are fewer than `modifiers`.
         experimental, observational : DataFrame
             Rows with Y, A and X.
-        treatment, weights, freq_weights, control
+        treatment, weights, freq_weights, control, unsupported
             As for `ProximalSurrogateIndex.from_formula`, with two arms.
 
         Returns
@@ -312,6 +324,7 @@ class ConfoundingFunction(TwoSampleModel):
             (experimental, observational),
             weights,
             freq_weights,
+            unsupported,
             **functions,
         )
 

@@ -38,7 +38,7 @@ def supported(
             coder, finder = partial(_of_factor, factor), LevelFinder(factor.levels)
             labels = _labels(sample, coder, None, 0)
             shared = labels[[finder.position(label) >= 0 for label in labels]]
-            why = f"the bridge lacks its level of {factor.expression.label}"
+            why = f"the observational sample lacks its level of {factor.expression.label}"
             sample = sample.filtered(Filter(why, factor.columns, partial(_among, coder, shared)))
     (learned,) = learn(sample, [covariates])
     factors = [f for f in learned.factors if f.levels is not None]

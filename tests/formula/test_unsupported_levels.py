@@ -46,7 +46,7 @@ def test_levels_that_the_bridge_lacks_are_dropped():
     records = obs[obs.school != 2]
     found = with_dummies(kept, records, **DROP).fit()
     assert_same(found, with_dummies(kept[kept.school != 2], records).fit())
-    reason = f"the bridge lacks its level of school ({(kept.school == 2).sum()})"
+    reason = f"the observational sample lacks its level of school ({(kept.school == 2).sum()})"
     assert reason in words(found.summary())
 
 
@@ -101,3 +101,24 @@ def test_dask_finds_a_levels_arms_in_different_partitions():
     options = {"effect": "A + C(district):C(girl)"}
     by_hand = absorbing(kept, obs, **options).fit()
     assert_same(absorbing(lazy, obs, **options, **DROP).fit(), by_hand)
+
+
+@pytest.mark.parametrize(
+    ("kind", "functions"),
+    [
+        (ps.ExperimentalGrounding, {"bias": "1"}),
+        (ps.ConfoundingFunction, {"modifiers": "X", "confounding": "1"}),
+    ],
+)
+def test_two_samples_with_arms_drop_what_either_cannot_compare(kind, functions):
+    def fit(trial, records, **options):
+        samples = {"experimental": trial, "observational": records}
+        built = kind.from_formula(
+            "Y ~ X + C(school)", treatment="A", **samples, **functions, **options
+        )
+        return built.fit(folds="fold")
+
+    trial, records = (frame.assign(fold=np.arange(len(frame)) % 5) for frame in (exp, obs))
+    records["A"] = (np.random.default_rng(0).random(len(obs)) < 0.5) * (obs.school != 2) * 1
+    by_hand = fit(trial[~trial.school.isin([0, 2, 4])], records[records.school != 2])
+    assert_allclose(fit(trial, records, **DROP).summary_frame(), by_hand.summary_frame())

@@ -20,10 +20,23 @@ _FEWEST_IN_TAIL = 10
 # Noise that grows more slowly needs no model, and none is trusted to grow faster.
 _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 _BINS = AsinhBins(width=0.1, per_side=200)
+_FEW_CARRYING, _MOST_RAISED = 8, 0.6  # Simulations of sparse revenue set these.
 _REWEIGHTINGS = 4
+_TINY = np.finfo(float).tiny
 
 
 _Standardised = Callable[[Block], Floats]
+
+
+class _Bins(NamedTuple):
+    """The rows and weight of each filled bin of asinh(z), and means of z, e^2, e |e| and e^4."""
+
+    counts: Floats
+    weights: Floats
+    z: Floats
+    squares: Floats
+    signed: Floats
+    fourths: Floats
 
 
 class _Scale(NamedTuple):
@@ -64,14 +77,11 @@ def modelled_variances(rows: Rows, plan: Plan, second: Floats, fourth: Floats) -
         scale: _Standardised = linear.standardised
         if rows.log_link_mean is not None:
             scale = partial(_relative_mean, rows.log_link_mean / 4)
-        counts, weights, z, squares = _binned(rows, scale, residual)
-        tail = np.abs(z) > 1
-        if counts[tail].sum() < _FEWEST_IN_TAIL or tail.sum() < 2:  # One bin has no slope.
+        bins = _binned(rows, scale, residual)
+        tail = _Bins._make(own[np.abs(bins.z) > 1] for own in bins)
+        if tail.counts.sum() < _FEWEST_IN_TAIL or len(tail.z) < 2:  # One bin has no slope.
             continue
-        line = _gamma_regression(np.log(np.abs(z[tail]))[:, None], weights[tail], squares[tail])
-        if line[1] > _MOST_POWER:
-            flattened = squares[tail] / np.abs(z[tail]) ** _MOST_POWER
-            line = np.array([np.log(np.average(flattened, weights=weights[tail])), _MOST_POWER])
+        line = _power_law(tail)
         if line[1] > _LEAST_POWER:
             statistic = partial(_modelled, scale, line, residual, loadings)
             variances[which] = rows.total(statistic, np.zeros((size, size)))
@@ -80,6 +90,28 @@ def modelled_variances(rows: Rows, plan: Plan, second: Floats, fourth: Floats) -
     return np.array(
         [variances.get(which, np.zeros((size, size))) for which in np.arange(len(long))]
     )
+
+
+def _power_law(tail: _Bins) -> Floats:
+    """Fit E(e^2) = exp(b0) |z|^b1, and give b.
+
+    If a few rows carry the squares, as buyers do, the furthest bins mostly have none of those, and
+    the power is too low. It is then moved towards that of the residuals' shorter side, which all
+    the other rows show, and the level is raised.
+    """
+    weights, squares, distances = tail.weights, tail.squares, np.abs(tail.z)
+    longer = np.sign(weights @ (tail.signed / distances**2))
+    power, of_shorter = (
+        _gamma_regression(np.log(distances)[:, None], weights, own)[1]
+        for own in (squares, squares - longer * tail.signed)
+    )
+    higher = min(max(power, min(of_shorter, 2)), _MOST_POWER)
+    scales = distances**higher
+    carrying = (weights @ (squares / scales)) ** 2 / (weights @ (tail.fourths / scales**2) + _TINY)
+    doubt = 1 / (1 + (carrying / _FEW_CARRYING) ** 2)
+    power = min(power + doubt * max(higher - power, 0), _MOST_POWER)
+    level = np.average(squares / distances**power, weights=weights) * (1 + _MOST_RAISED * doubt)
+    return np.array([np.log(level + _TINY), power])
 
 
 def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
@@ -96,8 +128,8 @@ def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
         deviations = (weighted.factor @ fitted[:width])[1:] / np.sqrt(weighted.total_weight)
         centre, spread = weighted.means @ fitted[:width], np.linalg.norm(deviations)
         scale = _Scale(within.raw(fitted), float(centre), float(spread))
-        _, weights, z, squares = _binned(within, scale.standardised, outcome[:, 0] - fitted)
-        model = _gamma_regression(_shape(z), weights, squares)
+        bins = _binned(within, scale.standardised, outcome[:, 0] - fitted)
+        model = _gamma_regression(_shape(bins.z), bins.weights, bins.squares)
         scale = scale._replace(fitted=fitted[:width])
         weighted = rows.mapped(partial(_over_deviation, scale, model))
     return weighted
@@ -121,19 +153,20 @@ def _modelled(
     return (rotated * variances) @ rotated.T
 
 
-def _binned(
-    rows: Rows, scale: _Standardised, residual: Floats
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """Give the rows, weight, mean z and mean squared residual of each filled bin of asinh(z)."""
-    sums = rows.total(partial(_bin_sums, scale, residual), np.zeros((4, _BINS.size)))
-    counts, weights, z, squares = sums[:, sums[0] > 0]
-    return counts, weights, z / weights, squares / weights
+def _binned(rows: Rows, scale: _Standardised, residual: Floats) -> _Bins:
+    zero = np.zeros((len(_Bins._fields), _BINS.size))
+    sums = rows.total(partial(_bin_sums, scale, residual), zero)
+    counts, weights, *others = sums[:, sums[0] > 0]
+    return _Bins(counts, weights, *(others / weights))
 
 
 def _bin_sums(scale: _Standardised, residual: Floats, block: Block) -> Floats:
     z = scale(block)
     weights = block.copies if block.weights is None else block.copies * block.weights
-    return _BINS.sums(z, [block.counts, weights, weights * z, (residual @ block.values) ** 2])
+    e = residual @ block.values
+    squares = np.square(e)
+    powers = squares, e * np.abs(e), np.square(squares) / weights
+    return _BINS.sums(z, [block.counts, weights, weights * z, *powers])
 
 
 def _gamma_regression(features: Floats, weights: Floats, squares: Floats) -> Floats:
@@ -142,7 +175,7 @@ def _gamma_regression(features: Floats, weights: Floats, squares: Floats) -> Flo
     A slight ridge settles slopes that the bins leave open, as with a 0/1 term alone.
     """
     shares, terms = weights / weights.sum(), np.column_stack([np.ones(len(weights)), features])
-    level = max(shares @ squares, np.finfo(float).tiny)
+    level = max(shares @ squares, _TINY)
     ridge = 1e-6 * np.diag(np.arange(terms.shape[1]) > 0)
     relative = np.maximum(squares / level, 1e-12)
 

@@ -341,3 +341,16 @@ def test_three_values_are_not_two_for_being_in_two_partitions():
 def test_an_arm_without_events_gets_two_however_few_the_rest_has():
     frame = pd.DataFrame({"A": 1 * (np.arange(1050) < 50), "Y": 1 * (np.arange(1050) >= 1047)})
     assert dense.experiment_alone(frame, "A").fit().conf_int().loc["A", 1] > 2.5 / 50
+
+
+def test_sparse_revenue_in_the_records_is_covered():
+    covered = 0
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        early = rng.binomial(1, 0.1, 10_000) * rng.lognormal(1, 1.2, 10_000)
+        later = (
+            (2 + 3 * early) * 20 * rng.binomial(1, 0.05, 10_000) * rng.lognormal(-0.5, 1, 10_000)
+        )
+        index = ps.fit_index("Y ~ S", observational=pd.DataFrame({"S": early, "Y": later}))
+        covered += index.conf_int().loc["S", 1] > 3
+    assert covered / 300 > 0.91  # A power fitted to the squares alone covers 85%.

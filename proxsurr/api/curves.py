@@ -106,15 +106,15 @@ def plot_overlap(results: Any, term: str | None = None, *, ax: Axes | None = Non
 
 
 def _bin_edges(values: Floats, ax: Axes) -> Floats:
-    """Give few values a bin each, and give a long tail an axis that is logarithmic far out."""
+    """Give values on a coarse grid a bin each, and a long tail an axis that turns logarithmic."""
     distinct = np.unique(values)
-    if 1 < len(distinct) <= 1.5 * _BINS:
-        half = np.diff(distinct).min() / 2
+    if len(distinct) > 1 and np.ptp(distinct) <= 3 * _BINS * (half := np.diff(distinct).min() / 2):
         return np.unique(np.r_[distinct - half, distinct + half])
     usual = np.median(np.abs(distinct))
     if not 0 < _LONG_TAIL * np.ptp(np.quantile(distinct, [0.25, 0.75])) < np.ptp(distinct):
         return np.histogram_bin_edges(values, _BINS)
     ax.set_xscale("asinh", linear_width=usual)
+    ax.xaxis.get_major_locator().set_params(numticks=5)  # type: ignore[call-arg]
     edges = usual * np.sinh(np.histogram_bin_edges(np.arcsinh(values / usual), _BINS))
     return np.r_[distinct[0], edges[1:-1], distinct[-1]]
 

@@ -159,7 +159,8 @@ class ExperimentResults(Estimates):
         if len(several := rows.index[keys.duplicated(keep=False)]):
             raise ProxsurrError(
                 f"Some experiments have several arms or segments: {listing(several)}. Their sum "
-                "is no experiment's effect. Pass total() the names of the rows that were launched."
+                "is no experiment's effect. Put the experiment first in by=, or pass total() the "
+                "names of the rows that were launched."
             )
 
     def _chosen(self, terms: Any, named: bool) -> Mask:

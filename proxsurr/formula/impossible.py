@@ -13,7 +13,7 @@ from proxsurr.formula.partition import Partition
 Faults = Counter[tuple[str, str]]  # Rows by column and by what is wrong with them.
 
 _MOST_COPIES = 1e12
-_FEWEST_ADDED, _ROUNDED = 20, 1e-4
+_FEWEST_ADDED, _ROUNDED = 20, 2e-3
 _TOTAL = "the sum of all other rows (a spreadsheet's row of totals)"
 _TOO_LONG = "integers too long to compute with (convert ids to text)"
 _NOT_WHOLE = "counts that are not whole numbers (sampling weights go in weights=)"
@@ -62,10 +62,10 @@ def _totalled(partition: Partition) -> list[str]:
 
 def _is_total(values: Floats, row: int) -> bool:
     own = float(values[row])
-    if (np.abs(values[1 : 1 + _FEWEST_ADDED]) > abs(own)).any():  # That spares most columns a pass.
+    if np.count_nonzero(np.abs(values[:_FEWEST_ADDED]) >= abs(own)) > 1:  # That spares most a pass.
         return False
     with np.errstate(over="ignore", invalid="ignore"):
         others = np.nansum(values, dtype=float) - own
-    return bool(
-        abs(others - own) < _ROUNDED * abs(own) and np.count_nonzero(values) > _FEWEST_ADDED
-    )
+    alone = np.count_nonzero(np.abs(values) >= abs(own)) == 1
+    adds_up = abs(others - own) < _ROUNDED * abs(own)
+    return bool(adds_up and alone and np.count_nonzero(values) > _FEWEST_ADDED)

@@ -275,9 +275,10 @@ def _spelling_keys(labels: pd.Index) -> pd.Index:
 
 
 def _dates_in_several_ways(labels: pd.Index) -> pd.Index | None:
-    """Spell text dates alike, if only some have the year first or name the month."""
-    ways = zip(labels.str.match(r"\d{4}"), labels.str.match(r"\d*\W?[A-Za-z]"), strict=True)
-    if len(set(ways)) == 1 or not all(map(DATE_TEXT.fullmatch, labels)):
+    """Spell text dates alike, if they are not all written to one pattern."""
+    patterns = labels.str.replace(r"\d", "0", regex=True).str.replace("[A-Za-z]+", "a", regex=True)
+    dated = labels.str.contains(r"(?:19|20)\d\d|[A-Za-z]{3}").all()
+    if patterns.nunique() == 1 or not dated or not all(map(DATE_TEXT.fullmatch, labels)):
         return None
     dates = pd.to_datetime(labels, format="mixed", errors="coerce", utc=True)
     return labels.where(dates.isna(), dates.astype(str))

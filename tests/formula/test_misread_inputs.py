@@ -210,3 +210,8 @@ def test_a_blank_row_changes_no_treatment_effect(frames):
 
     exp = frames[0]
     assert np.allclose(estimate(exp.reindex(range(len(exp) + 1))).params, estimate(exp).params)
+
+
+def test_signs_that_nearly_cancel_are_no_row_of_totals(frames):
+    index = ps.fit_index("Y ~ S", observational=frames[1])
+    assert index.predict(pd.DataFrame({"S": [1] + [-1, 1] * 49 + [1]})).notna().all()

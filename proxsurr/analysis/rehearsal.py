@@ -15,6 +15,7 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.shape import power_sums
 
 _DRAWS = 4000
+_FLAT = 1e-12
 _LONG_TAILS, _ROWS_PER_KURTOSIS = 5, 200
 
 
@@ -105,4 +106,5 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
     unbiased = (1 / (counts * (counts - 1)) @ squares)[None]
     variances, dfs, skews = working.supported(effect, unbiased, 1, 1)
     true = np.array([spread.variance for spread in spreads]) @ (1 / counts)
+    variances[:, unbiased[0] < _FLAT * true] = np.nan  # A fit refuses arms that do not vary.
     return Rehearsal(means[1] - means[0], variances[0], dfs[0], skews[:, 0]).scaled(1 / true)

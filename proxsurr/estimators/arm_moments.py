@@ -27,7 +27,7 @@ from proxsurr.formula.moments import ArmMoments
 
 # An arm under this share of the largest may lack the tail, unless it has very many rows itself.
 _SMALL_SHARE, _ENOUGH_ROWS = 0.5, 100_000
-_PER_RARITY = 6
+_PER_RARITY, _BY_CHANCE = 6, 3
 _TYPED = 0.01  # Moments may be rounded, or divided by n and not n - 1.
 
 
@@ -120,12 +120,19 @@ def effects_from_moments(bridge: Bridge, given: ArmMoments, variance: Variance) 
     noises[pooled] = common
     found = [own._replace(products=noises * left).measured(stages)]
     tails = _event_tails(given, indices)
-    if tails is None and smaller.any():
+    if tails is None and (smaller.any() or _unlike_spreads(own)):
         tails = _likely_tails(given, indices[0], np.einsum("arr->ar", own.products))
     if tails is not None and variance.corrected:
         found.append(own._replace(tails=tails).measured(stages))
     each_set = [infer(bridge, [one], variance, variance.estimate(one.own)) for one in found]
     return MomentEffects(Inference.joined(each_set), found[0].own, pooled)
+
+
+def _unlike_spreads(moments: IndexMoments) -> bool:
+    """Say whether the arms' variances differ by more than normal rows' would by chance."""
+    variances = moments.products[:, 0, 0] / (moments.counts - 1)
+    by_chance = np.exp(_BY_CHANCE * np.sqrt(4 / moments.counts.min()))
+    return bool(variances.max() > by_chance * variances.min())
 
 
 def _are_dummies(given: ArmMoments) -> Mask:

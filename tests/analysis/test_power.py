@@ -279,3 +279,11 @@ def test_a_log_link_s_treated_arm_spreads_with_its_mean():
     values = counts.predict(pilot)
     plan = counts.power(pilot, values.mean(), 2000)
     assert plan.se**2 - plan.floor**2 == pytest.approx((1 + 4) * values.var() / 1000)
+
+
+def test_draws_without_an_event_are_no_rejections():
+    records = pd.DataFrame({"S": 1 * (np.arange(50_000) < 100)})
+    rare = ps.fit_index(
+        "Y ~ S", observational=records.assign(Y=records.S + np.sin(range(50_000)) / 100)
+    )
+    assert rare.power(records, 0.001, 50).power < 0.05

@@ -137,3 +137,10 @@ def test_a_term_with_negative_values_is_not_taken_for_a_rare_one():
     values[:100] += 0.05 - values[:100].mean()
     of_rows, of_moments = of_rows_and_moments(values + 0.3 * (np.arange(10_000) >= 100), 100)
     assert np.ptp(of_moments) < 1.1 * np.ptp(of_rows)
+
+
+def test_even_arms_with_unlike_spreads_get_no_shorter_an_interval_than_their_rows():
+    rng = np.random.default_rng(3)
+    spend = rng.binomial(1, 0.1, 600) * rng.lognormal(0, 1, 600) * np.repeat([1, 3], 300)
+    of_rows, of_moments = of_rows_and_moments(spend, 300)
+    assert 1 < np.ptp(of_moments) / np.ptp(of_rows) < 2

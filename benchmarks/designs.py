@@ -150,6 +150,24 @@ def skewed_records(method, rng):
     return Study(*frames, "A", "1", "Y ~ S", None, 15.0, method=method)
 
 
+def sparse_records(rng, size=10_000):
+    """A tenth of the records spend early, and a twentieth buy later, whatever they spent."""
+    arm, early = coins(rng, RECORDS), coins(rng, size, 0.1) * rng.lognormal(1, 1.2, size)
+    later = (2 + 3 * early) * 20 * coins(rng, size, 0.05) * rng.lognormal(-0.5, 1, size)
+    experiment = pd.DataFrame({"A": 1 * arm, "S": 5 * arm + rng.exponential(size=RECORDS)})
+    return Study(experiment, pd.DataFrame({"S": early, "Y": later}), "A", "1", "Y ~ S", None, 15.0)
+
+
+def imprecise(rng, size=400):
+    """The effect on S and the slope on S both have a t statistic near 2."""
+    arm, (s, early, noise) = coins(rng, size), rng.standard_normal((3, size))
+    frames = (
+        pd.DataFrame({"A": 1 * arm, "S": s + arm / 5}),
+        pd.DataFrame({"S": early, "Y": early / 10 + noise}),
+    )
+    return Study(*frames, "A", "1", "Y ~ S", None, 0.02)
+
+
 def platforms(chance, gap, rng, size=4000):
     """A fifth of the users split evenly. The rest are treated by `chance`, and gain `gap` more."""
     main = coins(rng, size, 0.8)
@@ -318,6 +336,8 @@ DESIGNS = {
     "Conversions of 10% and 25%, a control of 50": (conversions, LINEAR),
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
+    "Sparse revenue in the records": (sparse_records, TWO_SAMPLES),
+    "An imprecise index and a noisy experiment": (imprecise, TWO_SAMPLES),
     "Chances 50% and 60%, effects 1 apart": (partial(platforms, 0.6, 1), LINEAR),
     "Chances 50% and 90%, effects 0.3 apart": (partial(platforms, 0.9, 0.3), LINEAR),
     "Chances 50% and 90%, effects 1 apart": (partial(platforms, 0.9, 1), ALL),

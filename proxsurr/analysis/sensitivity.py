@@ -11,6 +11,7 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
 from proxsurr.core.inversion import invert
+from proxsurr.core.measured_stages import as_index
 from proxsurr.core.stage import Stage
 from proxsurr.core.testing import Test
 from proxsurr.core.weak import WeakProxyTest
@@ -63,7 +64,7 @@ def instrument_violation(
     position = len(moments.shared) + names.index(name)
     column = moments.exogenous[:, [position]]
     # Measured by itself, as the fit's bridge is, so that a size of zero gives the fit.
-    both = bridge.variance.measured(bridge.stage(np.hstack([moments.outcome, -column])))
+    both = as_index(bridge.variance.measured(bridge.stage(np.hstack([moments.outcome, -column]))))
     stages = [r.of_indices(both).take(slice(1 + arm, None, r.arms)) for r in fit.regressions]
     lines = [
         fit.variance.estimate(Stage(s.values + np.array([0, response]), s.inputs)) for s in stages

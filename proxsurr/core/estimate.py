@@ -41,8 +41,8 @@ class Estimate:
     """Values (p,), their covariance, and each one's degrees of freedom.
 
     Those are infinite for the normal, and zero where the data support no finite interval. With a
-    `sandwich`, each combination gets its own correction. For skewed errors, `skews` (p, 2) has
-    the variance to add for a null below each value, and for one above it.
+    `sandwich`, each combination gets its own correction. For skewed errors or products, `skews`
+    (p, 2) has the variance to add for a null below each value, and for one above it.
 
     A cross-fit's estimate keeps its corrected `repeats`, so that each combination can be `pooled`
     anew by their `middle`, the median or the mean. A repeat's values are its gaps to these.
@@ -59,7 +59,7 @@ class Estimate:
     @classmethod
     def of(cls, values: Floats, sandwich: Sandwich) -> Estimate:
         """Take the covariance and degrees of freedom from a corrected sandwich."""
-        return cls(values, sandwich.covariance, sandwich.dfs, sandwich, sandwich.skews)
+        return cls(values, sandwich.covariance, sandwich.dfs, sandwich, sandwich.skews(values))
 
     @classmethod
     def pooled(

@@ -30,6 +30,17 @@ def meat_of_stage(stage: Stage) -> Meat:
     return meat
 
 
+def as_index(stage: Stage) -> Stage:
+    """Tell a measured stage's meat that it is an index's, whose values multiply other estimates."""
+    meat = meat_of_stage(stage)
+    if meat.corrected is None:
+        return stage
+    loadings, (source,) = stage.loadings[meat], meat.corrected.sources
+    sources = [source._replace(coefficients=stage.values @ loadings)]
+    meat = replace(meat, corrected=replace(meat.corrected, sources=sources))
+    return Stage(stage.values, [(meat, loadings)])
+
+
 def joint_meat(stages: list[Stage], measured: list[Stage]) -> Meat:
     """Give the meat of some stages in turn, each on rows of one frame and `measured` alone."""
     own = list(map(meat_of_stage, measured))

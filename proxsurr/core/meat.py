@@ -22,7 +22,10 @@ _PAIRED_FROM = 8
 
 
 class Source(NamedTuple):
-    """Where `size` of a meat's scores come from. A corrected meat has their `working` model."""
+    """Where `size` of a meat's scores come from. A corrected meat has their `working` model.
+
+    If they are the errors of an index's `coefficients` (size,), it has those too.
+    """
 
     sample: str
     size: int
@@ -30,6 +33,7 @@ class Source(NamedTuple):
     terms: int
     clusters: int | None
     working: WorkingModel | None = None
+    coefficients: Floats | None = None
 
     @property
     def units(self) -> int:

@@ -16,6 +16,7 @@ from proxsurr.core.working import WorkingModel, by_residual, quadratic
 
 _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
 _ROUNDING = 1e-9
+_PRODUCTS, _SLIGHT = 2.5, 0.05  # With these, a product of two normal estimates is covered.
 _STACKED_FROM, _MOST_STACKED = 4, 2**22  # Sources, and cells of their meats.
 
 
@@ -110,12 +111,37 @@ class Sandwich:
         thin = unseen > _LEANS_ON * np.minimum(variances.sum(axis=0), self._total("even"))
         return np.where(thin, 0, welch(variances, errors))
 
-    @property
-    def skews(self) -> Floats | None:
-        """What to add to each variance below the value and above it, if any errors are skewed."""
-        if not any(source.working and source.working.skewed.any() for source in self.sources):
+    def skews(self, values: Floats) -> Floats | None:
+        """Give what to add to each variance below its value and above it, if there may be any."""
+        beyond = self.for_product
+        skewed = any(source.working and source.working.skewed.any() for source in self.sources)
+        if not (skewed or beyond.any()):
             return None
-        return np.column_stack([self._total("below"), self._total("above")])
+        sides = values[:, None] * [-1, 1] > _ROUNDING * np.sqrt(beyond)[:, None]
+        return (
+            np.column_stack([self._total("below"), self._total("above")]) + sides * beyond[:, None]
+        )
+
+    @property
+    def for_product(self) -> Floats:
+        """What to add to each variance for a null further from zero than the value.
+
+        An effect is l'b, for an experiment's gaps l and an index's coefficients b. If both are
+        imprecise, a product that is too small has too small a variance as well. The product of
+        their variances makes up for that: the experiment's part times V(l'b) / (|l|'|b|)^2.
+        """
+        sources = self.sources
+        indices = {source.sample for source in sources if source.coefficients is not None}
+        parts = np.zeros((2, len(self.loadings)))
+        if len(indices) in (0, len({source.sample for source in sources})):
+            return parts[0]
+        for part in self._parts:
+            np.add.at(parts[int(part.sample in indices)], part.values, part.terms.variances.sum(1))
+        each = [np.zeros(s.size) if s.coefficients is None else s.coefficients for s in sources]
+        sizes = np.abs(self.loadings) @ np.abs(np.concatenate(each))
+        of_experiment, of_index = parts
+        product = of_experiment * ratio(of_index, sizes**2, 0)
+        return np.maximum(_PRODUCTS * product - _SLIGHT * parts.sum(axis=0), 0)
 
     @property
     def raised(self) -> Floats:

@@ -11,7 +11,7 @@ from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import quadratic_form
 from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.lockstep import in_step
-from proxsurr.core.measured_stages import without_clusters
+from proxsurr.core.measured_stages import as_index, without_clusters
 from proxsurr.core.meat import measure
 from proxsurr.core.noise_models import reweighted
 from proxsurr.core.rank import Collinearity
@@ -139,7 +139,7 @@ def fit_bridges(
             stages += [forms[moments].stage] if moments in forms else []
         bridges, measured = [], iter(variance.measured_each(stages))
     for design, (moments, solver) in zip(designs, solved, strict=True):
-        coefficients, form = next(measured), forms.get(moments)
+        coefficients, form = as_index(next(measured)), forms.get(moments)
         form = form and with_measured(form, next(measured), moments)
         spread = design.rows.deviations[design["outcome"]].item()
         spreads = spread, _residual_sd(design, moments.family, coefficients.values)

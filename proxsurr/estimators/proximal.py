@@ -16,7 +16,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.core.rows import added
 from proxsurr.core.split import Batch, HeldOut, Outputs
 from proxsurr.core.stage import Stage
-from proxsurr.core.testing import Borrowed, Unbounded
+from proxsurr.core.testing import Borrowed, Stretched, Unbounded
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.index_effects import IndexEffects
@@ -123,15 +123,18 @@ def borrowed(estimate: Estimate, linear: IndexEffects, weak: bool) -> Inference:
     """Give a cross-fitted control mean and effects the tests that their proxies allow.
 
     No test of these estimators is known to survive weak proxies. Where those are `weak`, nothing
-    is rejected. Elsewhere the Wald interval is stretched as far as the linear model's set is.
+    is rejected. Elsewhere the Wald interval is stretched as far as the linear model's set is,
+    as it also is for an imprecise index.
     """
-    if not linear.proximal or not linear.variance.weak_robust:
-        return Inference(estimate)
-    if weak:
+    robust = linear.proximal and linear.variance.weak_robust
+    if robust and weak:
         return Inference(estimate, [Unbounded(estimate.values)])
-    return Inference(
-        estimate, [estimate, Borrowed(estimate, linear.estimate, linear.robust.tests[0])]
-    )
+    tests = [Borrowed(estimate, linear.estimate, linear.robust.tests[0])] if robust else []
+    found = Inference(estimate, [estimate, *tests] if tests else [])
+    if (sandwich := linear.estimate.sandwich) is None or not sandwich.for_product.any():
+        return found
+    for_product = Borrowed(estimate, linear.estimate, Stretched(linear.estimate, linear.estimate))
+    return Inference(estimate, [*found.stretched, for_product], allowed_for_skew=True)
 
 
 def _designs(linear: LinearFit, options: Nuisances) -> tuple[Design, Design]:

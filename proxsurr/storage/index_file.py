@@ -8,7 +8,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.family import FAMILIES, GAUSSIAN
-from proxsurr.core.measured_stages import meat_of_stage
+from proxsurr.core.measured_stages import as_index, meat_of_stage
 from proxsurr.core.meat import Source
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.stage import Stage, each
@@ -219,7 +219,7 @@ def _read_bridge(index: dict[str, Any], terms: BridgeTerms, sample: SampleRecord
         meat = errors_from_data(entry, source, equations)
         return Stage(values, [(meat, each(equations, np.eye(len(estimated))[:, estimated]))])
 
-    fitted = stage(coefficients, data, kept, 1)
+    fitted = as_index(stage(coefficients, data, kept, 1))
     reduced = ReducedForm(fitted, 0, np.zeros(0), 0.0)
     if proxies:
         entry, instruments, equations = index["reduced_form"], proxies + spare, 1 + proxies

@@ -1,0 +1,46 @@
+"""An effect that is the product of two imprecise estimates."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import proxsurr as ps
+
+ROWS = 2000
+NOISE = np.tile(stats.norm.ppf((np.arange(ROWS // 2) + 0.5) / (ROWS // 2)), 2)
+HALVES = np.repeat([0, 1], ROWS // 2)
+ERROR = 2 / np.sqrt(ROWS)
+
+
+def frames(gap, slope):
+    """The gap in S and the slope on S are so many standard errors."""
+    experiment = pd.DataFrame({"A": HALVES, "S": NOISE + gap * ERROR * HALVES})
+    return experiment, pd.DataFrame({"S": HALVES, "Y": NOISE + slope * ERROR * HALVES})
+
+
+def model(gap, slope):
+    exp, obs = frames(gap, slope)
+    return ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S", treatment="A", experimental=exp, observational=obs
+    )
+
+
+@pytest.mark.parametrize(("gap", "slope"), [(1, 1), (-2, 1.5), (0.2, 3), (10, 10)])
+def test_the_far_end_adds_the_product_of_the_variances(gap, slope, tmp_path):
+    variance, fit = gap**2 + slope**2, model(gap, slope).fit()
+    far = max(variance, 0.95 * variance + 2.5)
+    ends = gap * slope + np.sign(gap) * 1.96 * np.sqrt([variance, far]) * [-1, 1]
+    assert_allclose(fit.conf_int().loc["A"] / ERROR**2, np.sort(ends), rtol=0.01)
+    assert_allclose(fit.pvalues["A"], 2 * stats.t.sf(abs(fit.tvalues["A"]), fit.dfs["A"]))
+    fit.bridge.save(tmp_path / "index.json")
+    experiment = frames(gap, slope)[0].assign(test=1)
+    joint = ps.load_index(tmp_path / "index.json").estimate(experiment, treatment="A", by="test")
+    assert_allclose(joint.conf_int(), fit.conf_int(), rtol=1e-6)
+
+
+def test_cross_fitting_is_stretched_too():
+    fit = model(1, 1).fit_crossfit(repeats=1)
+    below, above = np.abs(fit.conf_int().loc["A"] - fit.params["A"])
+    assert above / below == pytest.approx(np.sqrt((0.95 * 2 + 2.5) / 2), rel=0.02)

@@ -18,4 +18,6 @@ def lifts(both: Inference, arms: Sequence[int], variance: Variance) -> Inference
     counts = np.array(arms)
     order = np.r_[np.cumsum(counts) - counts, without_controls(arms)]
     fieller = bool(both.tests) or (variance.corrected and variance.weak_robust)
-    return ratios(both.take(order), np.arange(len(counts)).repeat(counts - 1), fieller)
+    found = ratios(both.take(order), np.arange(len(counts)).repeat(counts - 1), fieller)
+    # Beside the control mean, Fieller's test does not see that the effect is a product.
+    return found.beside_product(both.estimate.take(without_controls(arms)))

@@ -161,7 +161,8 @@ class CrossfitResults(CrossFitted, IndexResults):
             for name, found in self._each.items()
         }
         if self._smooth is not None:
-            inferences["MR"] = Inference(self._each["MR"], [self._each["MR"], self._smooth])
+            both = Inference.covering([self._each["MR"], self._smooth])
+            inferences["MR"] = both.beside_product(effects.estimate)
         return inferences
 
     @cached_property

@@ -59,7 +59,7 @@ class Estimate:
     @classmethod
     def of(cls, values: Floats, sandwich: Sandwich) -> Estimate:
         """Take the covariance and degrees of freedom from a corrected sandwich."""
-        return cls(values, sandwich.covariance, sandwich.dfs, sandwich, sandwich.skews(values))
+        return cls(values, sandwich.covariance, sandwich.dfs, sandwich, sandwich.skews)
 
     @classmethod
     def pooled(

@@ -12,7 +12,7 @@ from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate, Wald, quadratic_form
 from proxsurr.core.inversion import Intervals, hulls, union
-from proxsurr.core.testing import Stretched, Test
+from proxsurr.core.testing import Borrowed, Stretched, Test
 from proxsurr.errors import check_share
 
 _FEWEST_SPARE_DF = 2
@@ -39,6 +39,13 @@ class Inference:
         """Report the first one's estimate, with a set that holds what any of their tests accept."""
         tests = [test for own in each for test in own.stretched]
         return each[0] if len(each) == 1 else cls(each[0].estimate, tests, allowed_for_skew=True)
+
+    def beside_product(self, product: Estimate) -> Inference:
+        """Stretch the sets as far as those of like values are, if their index is imprecise."""
+        if product.sandwich is None or not product.sandwich.for_product.any():
+            return self
+        borrowed = Borrowed(self.estimate, product, Stretched(product, product))
+        return Inference(self.estimate, [*self.stretched, borrowed], allowed_for_skew=True)
 
     @property
     def stretched(self) -> Sequence[Test]:

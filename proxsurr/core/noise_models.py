@@ -29,7 +29,7 @@ _Standardised = Callable[[Block], Floats]
 
 
 class _Bins(NamedTuple):
-    """The rows and weight of each filled bin of asinh(z), and means of z, e^2, e |e| and e^4."""
+    """The rows and weight of each filled bin of asinh(z), and means of z, e^2, e |e|, w e^4."""
 
     counts: Floats
     weights: Floats
@@ -165,7 +165,7 @@ def _bin_sums(scale: _Standardised, residual: Floats, block: Block) -> Floats:
     weights = block.copies if block.weights is None else block.copies * block.weights
     e = residual @ block.values
     squares = np.square(e)
-    powers = squares, e * np.abs(e), np.square(squares) / weights
+    powers = squares, e * np.abs(e), np.square(squares) / block.copies
     return _BINS.sums(z, [block.counts, weights, weights * z, *powers])
 
 

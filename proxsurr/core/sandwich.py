@@ -16,7 +16,8 @@ from proxsurr.core.working import WorkingModel, by_residual, quadratic
 
 _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
 _ROUNDING = 1e-9
-_PRODUCTS, _SLIGHT = 2.5, 0.05  # With these, a product of two normal estimates is covered.
+# With these, a product of two normal estimates is covered whatever their t statistics.
+_PRODUCTS, _SLIGHT, _MOST_FOR_PRODUCT = 2.5, 0.05, 2
 _STACKED_FROM, _MOST_STACKED = 4, 2**22  # Sources, and cells of their meats.
 
 
@@ -111,37 +112,40 @@ class Sandwich:
         thin = unseen > _LEANS_ON * np.minimum(variances.sum(axis=0), self._total("even"))
         return np.where(thin, 0, welch(variances, errors))
 
-    def skews(self, values: Floats) -> Floats | None:
-        """Give what to add to each variance below its value and above it, if there may be any."""
-        beyond = self.for_product
-        skewed = any(source.working and source.working.skewed.any() for source in self.sources)
-        if not (skewed or beyond.any()):
-            return None
-        sides = values[:, None] * [-1, 1] > _ROUNDING * np.sqrt(beyond)[:, None]
-        return (
-            np.column_stack([self._total("below"), self._total("above")]) + sides * beyond[:, None]
-        )
-
     @property
+    def skews(self) -> Floats | None:
+        """What to add to each variance below the value and above it, if there may be any."""
+        skewed = any(source.working and source.working.skewed.any() for source in self.sources)
+        if not (skewed or self.for_product.any()):
+            return None
+        return np.column_stack([self._total("below"), self._total("above")]) + self.for_product
+
+    @cached_property
     def for_product(self) -> Floats:
-        """What to add to each variance for a null further from zero than the value.
+        """What to add to each variance (p, 2), on the side away from zero, for an imprecise index.
 
         An effect is l'b, for an experiment's gaps l and an index's coefficients b. If both are
         imprecise, a product that is too small has too small a variance as well. The product of
-        their variances makes up for that: the experiment's part times V(l'b) / (|l|'|b|)^2.
+        their variances makes up for that: the experiment's part over the squared t of b.
         """
-        sources = self.sources
+        sources, parts = self.sources, np.zeros((2, len(self.loadings)))
         indices = {source.sample for source in sources if source.coefficients is not None}
-        parts = np.zeros((2, len(self.loadings)))
         if len(indices) in (0, len({source.sample for source in sources})):
-            return parts[0]
+            return parts.T
         for part in self._parts:
             np.add.at(parts[int(part.sample in indices)], part.values, part.terms.variances.sum(1))
+        (of_experiment, of_index), total = parts, parts.sum(axis=0)
         each = [np.zeros(s.size) if s.coefficients is None else s.coefficients for s in sources]
-        sizes = np.abs(self.loadings) @ np.abs(np.concatenate(each))
-        of_experiment, of_index = parts
-        product = of_experiment * ratio(of_index, sizes**2, 0)
-        return np.maximum(_PRODUCTS * product - _SLIGHT * parts.sum(axis=0), 0)
+        coefficients = np.concatenate(each)
+        noises = np.concatenate([np.diag(meat.matrix) for meat in self.meats]) * (coefficients != 0)
+        by_term = self.loadings**2 * noises
+        plain = by_term.sum(axis=1)
+        # A covariate of the effect regression has no gap, and so no part in the product.
+        strength = (by_term > _ROUNDING**2 * plain[:, None]) @ ratio(coefficients**2, noises, 0)
+        product = of_experiment * ratio(of_index, plain * strength, 0)
+        added = np.clip(_PRODUCTS * product - _SLIGHT * total, 0, _MOST_FOR_PRODUCT * total)
+        sides = np.outer(self.loadings @ coefficients, [-1, 1])
+        return added[:, None] * (sides > _ROUNDING * np.sqrt(total)[:, None])
 
     @property
     def raised(self) -> Floats:

@@ -16,7 +16,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.core.rows import added
 from proxsurr.core.split import Batch, HeldOut, Outputs
 from proxsurr.core.stage import Stage
-from proxsurr.core.testing import Borrowed, Stretched, Unbounded
+from proxsurr.core.testing import Borrowed, Unbounded
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.index_effects import IndexEffects
@@ -126,15 +126,13 @@ def borrowed(estimate: Estimate, linear: IndexEffects, weak: bool) -> Inference:
     is rejected. Elsewhere the Wald interval is stretched as far as the linear model's set is,
     as it also is for an imprecise index.
     """
-    robust = linear.proximal and linear.variance.weak_robust
-    if robust and weak:
-        return Inference(estimate, [Unbounded(estimate.values)])
-    tests = [Borrowed(estimate, linear.estimate, linear.robust.tests[0])] if robust else []
-    found = Inference(estimate, [estimate, *tests] if tests else [])
-    if (sandwich := linear.estimate.sandwich) is None or not sandwich.for_product.any():
-        return found
-    for_product = Borrowed(estimate, linear.estimate, Stretched(linear.estimate, linear.estimate))
-    return Inference(estimate, [*found.stretched, for_product], allowed_for_skew=True)
+    found = Inference(estimate)
+    if linear.proximal and linear.variance.weak_robust:
+        if weak:
+            return Inference(estimate, [Unbounded(estimate.values)])
+        shaped = Borrowed(estimate, linear.estimate, linear.robust.tests[0])
+        found = Inference(estimate, [estimate, shaped])
+    return found.beside_product(linear.estimate)
 
 
 def _designs(linear: LinearFit, options: Nuisances) -> tuple[Design, Design]:

@@ -45,10 +45,7 @@ UNBOUNDED_CROSSFIT = (
 _WEAK_PROXIES = (
     ": the instruments say too little about the proxies, or too few rows or clusters show it"
 )
-SKEWED = (
-    "An interval is widened for skew, as where few rows or clusters may lack their tail, or the "
-    "index is imprecise."
-)
+SKEWED = "An interval is widened, since the estimate's error may be skewed."
 
 ESTIMANDS = {
     "att": "the average effect on the treated",

@@ -90,7 +90,7 @@ def test_the_interval_is_longer_where_a_skewed_arm_may_have_fallen_short(sign):
     assert longer > 1.1 * result.bse.A
     expected = longer, max(shorter, result.bse.A)
     assert_allclose(margins / stats.t.ppf(0.975, result.dfs.A), expected, rtol=1e-3)
-    assert "widened for skew" in words(result)
+    assert "estimate's error may be skewed" in words(result)
 
 
 def test_tests_agree_with_a_stretched_interval():
@@ -354,3 +354,11 @@ def test_sparse_revenue_in_the_records_is_covered():
         index = ps.fit_index("Y ~ S", observational=pd.DataFrame({"S": early, "Y": later}))
         covered += index.conf_int().loc["S", 1] > 3
     assert covered / 300 > 0.91  # A power fitted to the squares alone covers 85%.
+
+
+def test_the_model_of_the_noise_does_not_depend_on_the_weights_scale():
+    obs = records(0)
+    plain, scaled = (
+        ps.fit_index("Y ~ S", observational=obs.assign(w=w), weights="w") for w in (1, 1000)
+    )
+    assert_allclose(scaled.bse, plain.bse, rtol=1e-6)

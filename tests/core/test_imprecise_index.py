@@ -40,6 +40,26 @@ def test_the_far_end_adds_the_product_of_the_variances(gap, slope, tmp_path):
     assert_allclose(joint.conf_int(), fit.conf_int(), rtol=1e-6)
 
 
+def test_what_follows_from_the_effect_is_stretched_on_the_same_side():
+    exp, obs = frames(1, 1)
+    index = ps.fit_index("Y ~ S", observational=obs.assign(Y=obs.Y + 100))
+    fit = index.estimate(exp.assign(took=exp.A), treatment="A")
+    shifted = fit.treatment_sensitivity(sizes=[-1]).table[["ci_lower", "ci_upper"]] + 1
+    for found in (100 * fit.lift.conf_int(), fit.late("took").conf_int(), shifted):
+        assert_allclose(found, fit.conf_int(), rtol=0.01)
+
+
+@pytest.mark.parametrize("formula", ["Y ~ S", "Y ~ A + S"])
+def test_a_precise_index_stretches_nothing_even_near_zero(formula):
+    rng = np.random.default_rng(0)
+    exp, obs = (pd.DataFrame({"A": HALVES, "S": rng.normal(size=ROWS)}) for _ in range(2))
+    fit = ps.fit_index(formula, observational=obs.assign(Y=obs.S + rng.normal(size=ROWS))).estimate(
+        exp, treatment="A"
+    )
+    for found in (fit, fit.arm_means):
+        assert_allclose(np.diff(found.conf_int())[:, 0], 2 * 1.96 * found.bse, rtol=0.01)
+
+
 def test_cross_fitting_is_stretched_too():
     fit = model(1, 1).fit_crossfit(repeats=1)
     below, above = np.abs(fit.conf_int().loc["A"] - fit.params["A"])

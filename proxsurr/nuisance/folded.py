@@ -20,7 +20,7 @@ from proxsurr.formula.design import Design
 from proxsurr.formula.partition import Partition
 from proxsurr.formula.treatment import Arms
 
-_LEAST_OUTSIDE, _UNITS_PER_TERM = 0.2, 5
+_LEAST_OUTSIDE = 0.2
 
 
 class Fold(NamedTuple):
@@ -88,7 +88,7 @@ class Folded:
 
         A fold that holds most of a term's variation, as the end of a long tail does, gets all the
         rows, or else its predictions would be wild. A logit, which hides none of the outcome's
-        noise, gets them in small samples too, and where the fold has all of an arm's rare level.
+        noise, gets them in the smallest samples too, and where the fold has all of an arm's rare level.
         """
         by_fold = self._fold_sums(split)
         filled = by_fold.counts > 0
@@ -148,10 +148,10 @@ class Folded:
         return FoldSums.of(split, self._whitening, arms, self.response)
 
     def _has_units_to_spare(self, by_fold: FoldSums) -> bool:
-        """Say whether each arm has so many rows or clusters that fitting hides little noise."""
+        """Say whether each arm has more rows or clusters than terms, so that a fit leaves noise."""
         rows, smallest = self.design.rows, by_fold.counts.sum(axis=0).min()
         units = rows.nobs if rows.cluster_labels is None else len(rows.cluster_labels)
-        return bool(smallest * units / rows.nobs >= _UNITS_PER_TERM * self.terms.shape[1])
+        return bool(smallest * units / rows.nobs > self.terms.shape[1])
 
     def _refusal(self, share: float, unseen: Floats) -> str:
         rows = self.design.rows

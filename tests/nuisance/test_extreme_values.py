@@ -124,3 +124,18 @@ def test_a_logit_that_separates_a_few_rows_in_a_tail_is_not_refused():
         frame = pd.DataFrame({"X": x, "A": a, "Y": a + np.log(x) + rng.normal(size=1000)})
         model = ps.TreatmentEffect.from_formula("Y ~ bs(X, df=4)", treatment="A", data=frame)
         assert abs(model.fit("tmle", repeats=1).params["A"] - 1) < 0.6
+
+
+def test_a_few_clusters_with_their_own_covariate_give_an_interval_of_use():
+    lengths, covered, site = [], 0, np.repeat(np.arange(30), 10)
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame(
+            {"X": rng.lognormal(0, 0.7, 30)[site], "A": 1 * (site < 5), "site": site}
+        )
+        frame["Y"] = frame.A + frame.X + rng.normal(size=30)[site] + rng.normal(size=300)
+        model = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame)
+        low, high = model.fit(repeats=1, groups="site").conf_int().loc["A"]
+        lengths.append(high - low)
+        covered += low < 1 < high
+    assert np.median(lengths) < 6 and covered >= 54  # Extrapolated folds give a length of 11.

@@ -20,4 +20,4 @@ def lifts(both: Inference, arms: Sequence[int], variance: Variance) -> Inference
     fieller = bool(both.tests) or (variance.corrected and variance.weak_robust)
     found = ratios(both.take(order), np.arange(len(counts)).repeat(counts - 1), fieller)
     # Beside the control mean, Fieller's test does not see that the effect is a product.
-    return found.beside_product(both.estimate.take(without_controls(arms)))
+    return found.beside_product(both.take(without_controls(arms)))

@@ -162,7 +162,7 @@ class CrossfitResults(CrossFitted, IndexResults):
         }
         if self._smooth is not None:
             both = Inference.covering([self._each["MR"], self._smooth])
-            inferences["MR"] = both.beside_product(effects.estimate)
+            inferences["MR"] = both.beside_product(Inference(effects.estimate))
         return inferences
 
     @cached_property

@@ -12,7 +12,7 @@ from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate, Wald, quadratic_form
 from proxsurr.core.inversion import Intervals, hulls, union
-from proxsurr.core.testing import Borrowed, Stretched, Test
+from proxsurr.core.testing import BesideProduct, Stretched, Test
 from proxsurr.errors import check_share
 
 _FEWEST_SPARE_DF = 2
@@ -40,12 +40,13 @@ class Inference:
         tests = [test for own in each for test in own.stretched]
         return each[0] if len(each) == 1 else cls(each[0].estimate, tests, allowed_for_skew=True)
 
-    def beside_product(self, product: Estimate) -> Inference:
-        """Stretch the sets as far as those of like values are, if their index is imprecise."""
-        if product.sandwich is None or not product.sandwich.for_product.any():
+    def beside_product(self, like: Inference) -> Inference:
+        """Stretch the sets as far as those of `like` values are, if their index is imprecise."""
+        borrowed = (test.product for test in like.tests if isinstance(test, BesideProduct))
+        test = BesideProduct(self.estimate, next(borrowed, like.estimate))
+        if not (test.factors > 1).any():
             return self
-        borrowed = Borrowed(self.estimate, product, Stretched(product, product))
-        return Inference(self.estimate, [*self.stretched, borrowed], allowed_for_skew=True)
+        return Inference(self.estimate, [*self.stretched, test], allowed_for_skew=True)
 
     @property
     def stretched(self) -> Sequence[Test]:

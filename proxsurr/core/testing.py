@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -120,6 +120,45 @@ class Stretched:
                 ends = centre + gaps * factors[1 * (gaps > 0)]
                 sets[which] = union([sets[which], tuple(map(tuple, ends.tolist()))])
         return sets
+
+
+@dataclass(frozen=True, eq=False)
+class BesideProduct:
+    """Wald's test of an `estimate`, stretched as that of a like `product` is for its index.
+
+    It accepts nothing on a side that has no such stretch, which is left to the other tests.
+    """
+
+    estimate: Estimate
+    product: Estimate
+
+    @property
+    def best(self) -> Floats:  # noqa: D102
+        return self.estimate.values
+
+    def combine(self, weights: Floats) -> BesideProduct:  # noqa: D102
+        return BesideProduct(self.estimate.combine(weights), self.product.combine(weights))
+
+    def pvalues(self, weights: Floats, nulls: Floats) -> Floats:  # noqa: D102
+        if nulls.shape[1] > 1:
+            return np.zeros(len(nulls))
+        own = self.combine(weights[:, 0])
+        gaps = nulls[:, 0] - own.estimate.values
+        factors = own.factors[np.arange(len(gaps)), 1 * (gaps > 0)]
+        table = Marginals(gaps / factors, own.estimate.errors, own.estimate.dfs).table()
+        return np.where(factors > 1, table["pvalue"], 0)
+
+    def sets(self, alpha: float, hints: Floats) -> list[Intervals]:  # noqa: D102
+        centres, factors = self.estimate.values[:, None], self.factors
+        ends = np.where(factors > 1, centres + (hints - centres) * factors, centres).tolist()
+        return [((low, high),) if low < high else () for low, high in ends]
+
+    @property
+    def factors(self) -> Floats:
+        """The stretch below each value and above it, (p, 2)."""
+        sandwich = self.product.sandwich
+        added = np.zeros((len(self.best), 2)) if sandwich is None else sandwich.for_product
+        return _factors(replace(self.product, skews=added))
 
 
 def _factors(estimate: Estimate) -> Floats:

@@ -132,7 +132,7 @@ def borrowed(estimate: Estimate, linear: IndexEffects, weak: bool) -> Inference:
             return Inference(estimate, [Unbounded(estimate.values)])
         shaped = Borrowed(estimate, linear.estimate, linear.robust.tests[0])
         found = Inference(estimate, [estimate, shaped])
-    return found.beside_product(linear.estimate)
+    return found.beside_product(Inference(linear.estimate))
 
 
 def _designs(linear: LinearFit, options: Nuisances) -> tuple[Design, Design]:

@@ -88,7 +88,7 @@ class Folded:
 
         A fold that holds most of a term's variation, as the end of a long tail does, gets all the
         rows, or else its predictions would be wild. A logit, which hides none of the outcome's
-        noise, gets them in the smallest samples too, and where the fold has all of an arm's rare level.
+        noise, gets them in the smallest samples too, and where the fold has an arm's rare level.
         """
         by_fold = self._fold_sums(split)
         filled = by_fold.counts > 0

@@ -61,6 +61,19 @@ def test_a_precise_index_stretches_nothing_even_near_zero(formula):
 
 
 def test_cross_fitting_is_stretched_too():
-    fit = model(1, 1).fit_crossfit(repeats=1)
-    below, above = np.abs(fit.conf_int().loc["A"] - fit.params["A"])
-    assert above / below == pytest.approx(np.sqrt((0.95 * 2 + 2.5) / 2), rel=0.02)
+    exp, obs = frames(1, 1)
+    fit = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S", treatment="A", experimental=exp, observational=obs.assign(Y=obs.Y + 100)
+    ).fit_crossfit(repeats=1)
+    for found in (fit, fit.lift):
+        below, above = np.abs(found.conf_int().loc["A"] - found.params["A"])
+        assert above / below == pytest.approx(np.sqrt((0.95 * 2 + 2.5) / 2), rel=0.02)
+        assert found.confidence_set().pvalue_at(found.params["A"] + above) == pytest.approx(0.05)
+
+
+def test_one_experiment_s_stretch_does_not_reach_another_s_lift():
+    each, obs = [frames(gap, 5)[0].assign(test=gap) for gap in (1, 20)], frames(0, 5)[1]
+    index = ps.fit_index("Y ~ S", observational=obs.assign(Y=obs.Y + 0.2))
+    joint = index.estimate(pd.concat(each), treatment="A", by="test").lift.conf_int()
+    alone = [index.estimate(own, treatment="A").lift.conf_int() for own in each]
+    assert_allclose(joint, pd.concat(alone), rtol=1e-6)

@@ -19,8 +19,8 @@ from proxsurr.api.power import PowerAnalysis
 from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_choice, check_count, check_flag, check_share
-from proxsurr.estimators.arm_moments import effects_from_moments
 from proxsurr.estimators.experiments import Experiments
+from proxsurr.estimators.given_moments import effects_from_moments
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.outcomes import Indices
 from proxsurr.formula.absorb import Absorb

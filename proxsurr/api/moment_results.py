@@ -12,7 +12,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.core.measured_stages import variance_shares
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.estimators.arm_moments import MomentEffects
+from proxsurr.estimators.given_moments import MomentEffects
 from proxsurr.estimators.index import Index
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.moments import ArmMoments

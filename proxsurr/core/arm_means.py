@@ -6,7 +6,7 @@ With T (arms, arms) the contrasts of the arms' means, a row of an arm with n row
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask, ratio
+from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.leverage import ALL_EXACT
 from proxsurr.core.meat import Meat, Source
 from proxsurr.core.shape import Shape, Tails
@@ -27,27 +27,6 @@ def arms_shape(counts: Floats, tails: Floats, two_valued: Mask) -> Shape:
     leaning = against_control(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2)
     pooled = Tails.of(rows, tails.sum(axis=0), rows)
     return Shape(pooled, None, leaning.T, (len(counts) - 1) / rows, two_valued)
-
-
-def event_tails(counts: Floats, shares: Floats, steps: Floats) -> Floats:
-    """Give the `power_sums` (arms, 3, r) if some `shares` of the rows are `steps` (r,) higher."""
-    powers = [np.ones(shares.shape), 1 - 2 * shares, 1 - 3 * shares * (1 - shares)]
-    sums = np.stack(powers, axis=1) * (counts[:, None] * shares * (1 - shares))[:, None]
-    return sums * np.array([steps**2, steps * np.abs(steps), steps**4])
-
-
-def are_events(counts: Floats, means: Floats, tails: Floats) -> Mask:
-    """Say which of r outcomes have the same two values in all arms, from means (arms, r).
-
-    If so, the noisiest arm's sums give those values, and they and the means give all the `tails`.
-    """
-    noisiest, each = tails[:, 0].argmax(axis=0), np.arange(means.shape[1])
-    second, signed, _ = tails[noisiest, :, each].T
-    share = (1 - ratio(signed, second, 0)) / 2
-    steps = np.sqrt(ratio(second, counts[noisiest] * share * (1 - share)))
-    shares = share + ratio(means - means[noisiest, each], steps, 0)
-    gaps = np.abs(event_tails(counts, shares, steps) - tails).max(axis=0)
-    return (second > 0) & (gaps <= 1e-6 * tails[:, [0, 0, 2]].max(axis=0)).all(axis=0)
 
 
 def arms_meat(

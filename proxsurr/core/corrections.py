@@ -10,11 +10,12 @@ from proxsurr.core.arrays import Floats, add_by_code
 from proxsurr.core.blocks import BlockSource
 from proxsurr.core.bundle import Bundle
 from proxsurr.core.cells import with_rest_of_levels
+from proxsurr.core.events import has_two_values
 from proxsurr.core.jackknife import Jackknife, thin_levels
 from proxsurr.core.noise_models import modelled_variances
 from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows, added
-from proxsurr.core.shape import Shape, Tails, has_two_values
+from proxsurr.core.shape import Shape, Tails
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
 from proxsurr.core.working import Moments, WorkingModel
 

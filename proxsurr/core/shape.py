@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, ratio
-from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.matrix import effective_size
 
-_ROUNDING, _APART = 1e-9, 1e-6
-_FIRST_ROWS = 32
+_ROUNDING = 1e-9
 # Simulations of two arms set these. docs/method.md has the formula.
 _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 18, 6, 3, 1.2
 _ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 5, 3
@@ -160,28 +158,6 @@ class Shape(NamedTuple):
         two_events = np.maximum(_TWO_EVENTS, _PER_KURTOSIS * self.rows.kurtosis)
         rows = np.maximum(_POOLED_ROWS * self.rows.coarse, two_events * self.two_valued)
         return np.minimum(rows / behind, 1) * (pooled - own) - _SLIGHT * own
-
-
-def three_values(values: Floats) -> Floats:
-    """Give the least, the most central and the greatest (r, 3) of some values (r, n)."""
-    low, high = values.min(axis=1), values.max(axis=1)
-    central = np.abs(values - (low + high)[:, None] / 2).argmin(axis=1)
-    return np.column_stack([low, values[np.arange(len(values)), central], high])
-
-
-def has_two_values(three: Floats) -> Mask:
-    """Say which rows of `three_values` have nothing between their ends."""
-    low, central, high = three.T
-    return np.minimum(central - low, high - central) <= _APART * (high - low)
-
-
-def outcome_values(outcomes: Floats, block: Block) -> Floats:
-    """Give `three_values` of some outcomes (r, K), from a block's first rows if those differ."""
-    for rows in slice(_FIRST_ROWS), slice(None):
-        found = three_values(outcomes @ block.values[:, rows] / block.values[CONSTANT, rows])
-        if not has_two_values(found).any():
-            break
-    return found
 
 
 def power_sums(residuals: Floats, weights: Floats | None) -> Floats:

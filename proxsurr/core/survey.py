@@ -13,13 +13,14 @@ from proxsurr.core.blocks import CONSTANT, Block, BlockSource
 from proxsurr.core.bundle import Bundle, Bundles, Evaluated
 from proxsurr.core.cells import Cells
 from proxsurr.core.clusters import UnitRows
+from proxsurr.core.events import outcome_values, three_values
 from proxsurr.core.jackknife import FITS_ITSELF
 from proxsurr.core.meat import Sums, Tally, merged_sums
 from proxsurr.core.ordinary import Ordinary, OrdinarySums
 from proxsurr.core.plan import Plan
 from proxsurr.core.rotations import Rotation
 from proxsurr.core.rows import Rows, added
-from proxsurr.core.shape import outcome_values, power_sums, three_values
+from proxsurr.core.shape import power_sums
 
 # Rows with this much leverage are deleted exactly, and so are clusters with more than the second.
 EXACT_ROW, EXACT_CLUSTER = 0.05, 0.01

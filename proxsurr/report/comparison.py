@@ -11,7 +11,7 @@ from proxsurr.analysis.first_stage import is_weak
 from proxsurr.core.estimate import critical_value
 from proxsurr.report.footer import CONTROL_MEAN, STATISTICS, STRENGTH, Control, samples_of
 from proxsurr.report.mathematics import as_label, joined, separated
-from proxsurr.report.numbers import Number, decimals_for, fixed
+from proxsurr.report.numbers import Number, decimals_for, fixed, interval
 from proxsurr.report.sections import WEAK_REMARK, level
 from proxsurr.report.table import Table
 
@@ -100,11 +100,8 @@ def _wide_intervals(panels: list[Panel], style: Style) -> list[str]:
             if columns[row.model].ours and row.term not in columns[row.model].sets:
                 show = partial(fixed, decimals=decimals_for(np.array([row.se]), style.digits))
                 where = separated(", ", filter(None, [heading, row.model]))
-                found.append(
-                    joined(
-                        row.label, " in ", where, f": [{show(row.ci_lower)}, {show(row.ci_upper)}]"
-                    )
-                )
+                ends = interval(show(row.ci_lower), show(row.ci_upper))
+                found.append(joined(row.label, " in ", where, ": ", ends))
     if not found:
         return []
     more = ", and more in as_frame()." if len(found) > _MOST_WIDE else "."

@@ -1,0 +1,96 @@
+"""The effects from a user's counts, means and covariances, which do not show the tails."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from proxsurr.core.arrays import Floats, Mask, ratio
+from proxsurr.core.events import event_tails
+from proxsurr.core.inference import Inference
+from proxsurr.core.stage import Stage
+from proxsurr.core.variance import Variance
+from proxsurr.estimators.arm_moments import IndexMoments
+from proxsurr.estimators.bridge import Bridge
+from proxsurr.estimators.measured import index_stages, infer
+from proxsurr.formula.moments import ArmMoments
+
+# An arm under this share of the largest may lack the tail, unless it has very many rows itself.
+_SMALL_SHARE, _ENOUGH_ROWS = 0.5, 100_000
+_PER_RARITY, _BY_CHANCE = 6, 3
+_TYPED = 0.01  # Moments may be rounded, or divided by n and not n - 1.
+
+
+class MomentEffects(NamedTuple):
+    """The control mean and the effects, and the arms that were given the `pooled` variance."""
+
+    inference: Inference
+    stage: Stage
+    pooled: list[int]
+
+
+def effects_from_moments(bridge: Bridge, given: ArmMoments, variance: Variance) -> MomentEffects:
+    """Difference the arms' mean indices m'b, whose variance is b'Cb / n."""
+    stages, (_, counts, means, covariances) = index_stages(bridge, variance), given
+    indices = np.concatenate([stage.values for stage in stages]).reshape(-1, means.shape[1])
+    noises = indices @ covariances @ indices.T
+    common = np.average(noises, axis=0, weights=counts - 1)
+    smaller = counts < _SMALL_SHARE * counts.max()
+    small = smaller & (counts < _ENOUGH_ROWS) & variance.corrected
+    pooled = np.flatnonzero(small & (noises[:, 0, 0] < common[0, 0])).tolist()
+    left, unknown = (counts - 1)[:, None, None], np.zeros((len(counts), 3, len(indices)))
+    own = IndexMoments(counts, means, means @ indices.T, noises * left, unknown)
+    noises[pooled] = common
+    found = [own._replace(products=noises * left).measured(stages)]
+    tails = _event_tails(given, indices)
+    if tails is None and (smaller.any() or _unlike_spreads(own)):
+        tails = _likely_tails(given, indices[0], np.einsum("arr->ar", own.products))
+    if tails is not None and variance.corrected:
+        found.append(own._replace(tails=tails).measured(stages))
+    each_set = [infer(bridge, [one], variance, variance.estimate(one.own)) for one in found]
+    return MomentEffects(Inference.joined(each_set), found[0].own, pooled)
+
+
+def _unlike_spreads(moments: IndexMoments) -> bool:
+    """Say whether the arms' variances differ by more than normal rows' would by chance."""
+    variances = moments.products[:, 0, 0] / (moments.counts - 1)
+    by_chance = np.exp(_BY_CHANCE * np.sqrt(4 / moments.counts.min()))
+    return bool(variances.max() > by_chance * variances.min())
+
+
+def _are_dummies(given: ArmMoments) -> Mask:
+    """Say which terms (k,) have the variance of a 0/1 column in every arm."""
+    counts, shares = given.counts[:, None], given.means
+    of_events = shares * (1 - shares) * counts / (counts - 1)
+    return np.isclose(np.einsum("akk->ak", given.covariances), of_events, _TYPED, 0).all(axis=0)
+
+
+def _event_tails(given: ArmMoments, indices: Floats) -> Floats | None:
+    """Give the tails (arms, 3, r) of some indices (r, k), if the only term that varies is 0/1."""
+    varying = given.covariances.any(axis=(0, 1))
+    if varying.sum() != 1 or not _are_dummies(given)[varying].all():
+        return None
+    return event_tails(given.counts, given.means[:, varying], indices[:, varying][:, 0])
+
+
+def _likely_tails(given: ArmMoments, index: Floats, squares: Floats) -> Floats | None:
+    """Guess the tails (arms, 3, r) of indices with these sums of `squares` (arms, r).
+
+    A term that is never negative, and whose variance is c times its squared mean, is skewed if
+    c > 1. This takes it for rare events of exponential sizes, whose kurtosis is about 6 c. The
+    term counts by the square of its share in the variance of the `index` (k,).
+    """
+    counts, variances = given.counts, np.einsum("akk->ak", given.covariances)
+    flipped = _are_dummies(given) & (counts @ given.means > counts.sum() / 2)
+    means = np.where(flipped, 1 - given.means, given.means)
+    # No n rows without a negative value have a variance over n times their squared mean.
+    possible = (means >= 0) & (variances <= (1 + _TYPED) * counts[:, None] * means**2)
+    rarities = ratio(counts.sum() * counts @ variances, (counts @ means) ** 2, 0)
+    shares = ratio(index**2 * (counts @ variances), squares[:, 0].sum(), 0)
+    rarities *= possible.all(axis=0) * np.minimum(shares, 1) ** 2
+    if (rarity := rarities[term := rarities.argmax()]) <= 1:
+        return None
+    signed = np.sign(index[term]) * (-1 if flipped[term] else 1) * rarity / (1 + rarity)
+    fourth = _PER_RARITY * rarity * squares.sum(axis=0) / counts.sum()
+    return np.stack([squares, signed * squares, fourth * squares], axis=1)

@@ -24,10 +24,10 @@ from proxsurr.report.drawing import (
     axes_or_new,
     finished,
     limits_for,
+    limits_of,
     mark_cut,
     plain,
     require_results,
-    vertical_limits,
 )
 from proxsurr.report.sections import level
 
@@ -140,7 +140,7 @@ def plot_sensitivity(results: Sensitivity, *, ax: Axes | None = None) -> Axes:
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.plot(table.index, table["estimate"], color=BLUE, label="Estimate")
     band = f"{level(results.alpha)} interval"
-    ends = np.clip(table[["ci_lower", "ci_upper"]].to_numpy(), *ax.set_ylim(vertical_limits(table)))
+    ends = np.clip(table[["ci_lower", "ci_upper"]].to_numpy(), *ax.set_ylim(limits_of(table)))
     ax.fill_between(table.index, *ends.T, color=BLUE, alpha=0.15, label=band)
     # A set in two pieces can reject zero, though its outer ends hold it.
     in_gap = (table["pvalue"] < results.alpha) & (ends[:, 0] < 0) & (ends[:, 1] > 0)
@@ -189,7 +189,7 @@ def plot_horizon(
     table = table.xs(term, level="term").copy()
     if results.benchmark is not None:
         table.loc[("", "benchmark"), :] = results.benchmark.summary_frame().loc[term]
-    limits, ends = vertical_limits(table), ["ci_lower", "ci_upper"]
+    limits, ends = limits_of(table), ["ci_lower", "ci_upper"]
     if r2 is not None:
         bounds = results.bias_bounds(r2).xs(term, level="term")[["lower", "upper"]].to_numpy()
         limits = limits_for(np.r_[limits, bounds.ravel()], np.zeros(1), bounds)
@@ -209,7 +209,7 @@ def plot_horizon(
         if name == "standard" and r2 is not None:
             label = f"Standard index's bounds (R² = {r2:g})"
             ax.fill_between(places, *bounds.T, color=colour, alpha=0.15, linewidth=0, label=label)
-        mark_cut(ax, places, curve[ends].to_numpy(), limits, colour)
+        mark_cut(ax, places, curve[ends].to_numpy(), limits, colour, vertical=True)
     ax.set_ylim(limits)
     step = math.ceil(len(periods) / 12)
     names = list(map(plain, periods[::step]))

@@ -24,6 +24,7 @@ from proxsurr.report.drawing import (
     draw_intervals,
     finished,
     limits_for,
+    limits_of,
     panel_axes,
     plain,
     require_results,
@@ -188,7 +189,7 @@ def _draw_contributions(
 ) -> None:
     terms, ends = terms[terms["estimate"] != 0], ["ci_lower", "ci_upper"]
     is_proxy, rows = terms.index.isin(proxies), pd.concat([terms, total])
-    limits = limits_for(rows["estimate"].to_numpy(), rows["se"].to_numpy(), rows[ends].to_numpy())
+    limits = limits_of(rows)
     groups = [
         (terms[~is_proxy], BLUE, "o", "Other terms" if is_proxy.any() else "Terms"),
         (terms[is_proxy], ORANGE, "s", "Proxies"),

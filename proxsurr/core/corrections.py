@@ -52,8 +52,10 @@ def corrections(
             known[along] = moments, correlated
         tails, spread = found.tails[:, own], found.spread[:, bundle.fitted[number]]
         leaning, by_cluster = found.leaning[own], found.by_cluster[np.r_[0, 1 + own]]
-        about = found._replace(tails=tails, leaning=leaning, spread=spread, by_cluster=by_cluster)
-        about = about._replace(outcomes=found.outcomes[bundle.outcomes[number]])
+        outcomes = found.outcomes[bundle.outcomes[number]]
+        about = found._replace(
+            tails=tails, leaning=leaning, spread=spread, by_cluster=by_cluster, outcomes=outcomes
+        )
         working = _working_model(rows, plan, about, *known[along], thin)
         yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
 
@@ -90,14 +92,14 @@ def _working_model(
     with_residual, residual_df = np.maximum(totals, least)
     effective_rows = rows.total_weight**2 / squared_weights
     tails = Tails.of(with_residual, found.tails, effective_rows)
+    unknown = np.zeros(len(plan.residuals), dtype=bool)
+    two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown
     shape = Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
         found.leaning @ plan.directions.T,
         plan.slopes / rows.nobs,
-        has_two_values(found.outcomes)
-        if len(found.outcomes)
-        else np.zeros(len(plan.residuals), bool),
+        two_valued,
     )
     modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
     if modelled is not None and rows.log_link_mean is not None:

@@ -43,7 +43,9 @@ def event_tails(counts: Floats, shares: Floats, steps: Floats) -> Floats:
 def are_events(counts: Floats, means: Floats, tails: Floats) -> Mask:
     """Say which of r outcomes have the same two values in all arms, from means (arms, r).
 
-    If so, the noisiest arm's sums give those values, and they and the means give all the `tails`.
+    If the share p of n rows is d higher, sum(e^2) is n p (1 - p) d^2, and sum(e |e|) is 1 - 2 p
+    times that. So the noisiest arm's `tails` (arms, 3, r) give its p and d, the means give the
+    other arms' shares, and those must reproduce all the tails.
     """
     noisiest, each = tails[:, 0].argmax(axis=0), np.arange(means.shape[1])
     second, signed, _ = tails[noisiest, :, each].T

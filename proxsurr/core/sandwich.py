@@ -16,7 +16,7 @@ from proxsurr.core.working import WorkingModel, by_residual, quadratic
 
 _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
 _ROUNDING = 1e-9
-# With these, a product of two normal estimates is covered whatever their t statistics.
+# Simulations of a product of two normal estimates set these.
 _PRODUCTS, _SLIGHT, _MOST_FOR_PRODUCT = 2.5, 0.05, 2
 _STACKED_FROM, _MOST_STACKED = 4, 2**22  # Sources, and cells of their meats.
 
@@ -126,7 +126,8 @@ class Sandwich:
 
         An effect is l'b, for an experiment's gaps l and an index's coefficients b. If both are
         imprecise, a product that is too small has too small a variance as well. The product of
-        their variances makes up for that: the experiment's part over the squared t of b.
+        their variances makes up for that. It is V_E V_O / (sum(l^2 s^2) sum(b^2 / s^2)), for the
+        samples' parts V_E and V_O and the standard errors s of b, over the terms with a gap.
         """
         sources, parts = self.sources, np.zeros((2, len(self.loadings)))
         indices = {source.sample for source in sources if source.coefficients is not None}

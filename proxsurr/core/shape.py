@@ -27,7 +27,7 @@ class Tails(NamedTuple):
     units: float
 
     @classmethod
-    def of(cls, weight: float | Floats, sums: Floats, units: float) -> "Tails":
+    def of(cls, weight: float, sums: Floats, units: float) -> "Tails":
         """Take the `power_sums` (3, r) of rows with this `weight`."""
         second, signed, fourth = sums
         longer = np.clip(ratio(signed, second, 0), _ROUNDING - 1, 1 - _ROUNDING)

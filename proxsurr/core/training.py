@@ -100,8 +100,8 @@ class FoldSums:
     def least_outside(self, terms: Floats) -> Floats:
         """Give the least share of an arm's squares that lies outside each fold, (2, folds).
 
-        That is over all combinations of some `terms` (K, k), and then over those alone that the
-        rows outside have at all.
+        The least is over the arms, and over all linear combinations of some `terms` (K, k). The
+        second row skips combinations that lie wholly in the fold, as a rare level's dummy can.
         """
         whitened, least = self.whitening.back @ terms, np.ones((2, len(self.products)))
         for by_fold in (whitened.T @ self.products[:, :, 0] @ whitened).swapaxes(0, 1):

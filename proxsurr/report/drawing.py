@@ -64,11 +64,19 @@ def draw_intervals(
     """Draw horizontal intervals (n, 2). Arrows mark those that run off the axes."""
     shown = np.clip(ends, *limits)
     ax.hlines(heights, shown[:, 0], shown[:, 1], colour, label=label)
-    for side, marker in enumerate("<>"):
-        off = np.abs(ends[:, side] - shown[:, side]) > 0
-        if off.any():
-            ax.plot(shown[off, side], heights[off], marker, color=colour, clip_on=False)
+    mark_cut(ax, heights, ends, limits, colour, vertical=False)
     ax.set_xlim(limits)
+
+
+def mark_cut(
+    ax: Axes, places: Floats, ends: Floats, limits: tuple[float, float], colour: str, vertical: bool
+) -> None:
+    """Put arrows on the intervals (n, 2) that run off the axes."""
+    shown = np.clip(ends, *limits)
+    for side, marker in enumerate("v^" if vertical else "<>"):
+        if (off := np.abs(ends[:, side] - shown[:, side]) > 0).any():
+            across, up = (places, shown[:, side]) if vertical else (shown[:, side], places)
+            ax.plot(across[off], up[off], marker, color=colour, clip_on=False)
 
 
 def limits_for(estimates: Floats, errors: Floats, ends: Floats) -> tuple[float, float]:
@@ -81,19 +89,10 @@ def limits_for(estimates: Floats, errors: Floats, ends: Floats) -> tuple[float, 
     return low - margin, high + margin
 
 
-def vertical_limits(table: pd.DataFrame) -> tuple[float, float]:
+def limits_of(table: pd.DataFrame) -> tuple[float, float]:
     """Give `limits_for` a table's estimates and intervals."""
     parts = table["estimate"], table["se"], table[["ci_lower", "ci_upper"]]
     return limits_for(*(part.to_numpy() for part in parts))
-
-
-def mark_cut(
-    ax: Axes, places: Floats, ends: Floats, limits: tuple[float, float], colour: str
-) -> None:
-    """Put arrows on the vertical intervals (n, 2) that run off the axes."""
-    for side, (limit, marker) in enumerate(zip(limits, "v^", strict=True)):
-        if (off := np.clip(ends[:, side], *limits) != ends[:, side]).any():
-            ax.plot(places[off], np.full(off.sum(), limit), marker, color=colour, clip_on=False)
 
 
 def wrapped(text: object, width: int) -> str:

@@ -158,6 +158,29 @@ def sparse_records(rng, size=10_000):
     return Study(experiment, pd.DataFrame({"S": early, "Y": later}), "A", "1", "Y ~ S", None, 15.0)
 
 
+def later_purchases(rng, size, chance, sigma):
+    """Revenue of 2 + 3 S on average, for active days S, which only some `chance` of users bring."""
+    days = 1.0 * rng.poisson(3, size)
+    amounts = coins(rng, size, chance) / chance * rng.lognormal(-(sigma**2) / 2, sigma, size)
+    arm = coins(rng, RECORDS)
+    experiment = pd.DataFrame({"A": 1 * arm, "S": 5 * arm + rng.poisson(3, RECORDS)})
+    frame = pd.DataFrame({"S": days, "Y": (2 + 3 * days) * amounts})
+    return Study(experiment, frame, "A", "1", "Y ~ S", None, 15.0)
+
+
+def weighted_few_buyers(rng):
+    return replace(later_purchases(rng, 450, 0.1, 1.2), method="fgls")
+
+
+def all_buyers_kept(rng):
+    """The records keep every buyer, and one in twenty of the others."""
+    study = later_purchases(rng, 50_000, 0.02, 1)
+    bought = study.records["Y"] > 0
+    frame = study.records.assign(weight=np.where(bought, 1, 20))
+    frame = frame[bought | coins(rng, len(frame), 0.05)]
+    return replace(study, records=frame, weights={"observational": "weight"})
+
+
 def imprecise(rng, size=400):
     """The effect on S and the slope on S both have a t statistic near 2."""
     arm, (s, early, noise) = coins(rng, size), rng.standard_normal((3, size))
@@ -337,6 +360,8 @@ DESIGNS = {
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
     "Sparse revenue in the records": (sparse_records, TWO_SAMPLES),
+    "45 buyers in the records, `fgls`": (weighted_few_buyers, LINEAR),
+    "All buyers kept, 5% of the others": (all_buyers_kept, TWO_SAMPLES),
     "An imprecise index and a noisy experiment": (imprecise, TWO_SAMPLES),
     "Chances 50% and 60%, effects 1 apart": (partial(platforms, 0.6, 1), LINEAR),
     "Chances 50% and 90%, effects 0.3 apart": (partial(platforms, 0.9, 0.3), LINEAR),

@@ -14,12 +14,14 @@ from proxsurr.core.events import has_two_values
 from proxsurr.core.jackknife import Jackknife, thin_levels
 from proxsurr.core.noise_models import modelled_variances
 from proxsurr.core.plan import Plan
+from proxsurr.core.quiet_weights import QuietWeights
 from proxsurr.core.rows import Rows, added
 from proxsurr.core.shape import Shape, Tails
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
-from proxsurr.core.working import Moments, WorkingModel
+from proxsurr.core.working import HEAVY_ERRORS, Moments, WorkingModel
 
 _MORE_FROM_TAIL = 20
+_EVEN_WEIGHTS = 0.99  # The effective share of rows above which the weights hardly differ.
 
 
 class Correction(NamedTuple):
@@ -92,6 +94,11 @@ def _working_model(
     with_residual, residual_df = np.maximum(totals, least)
     effective_rows = rows.total_weight**2 / squared_weights
     tails = Tails.of(with_residual, found.tails, effective_rows)
+    noise, trust = found.tails[0] / residual_df / left, np.zeros(len(plan.residuals))
+    uneven = found.gram.any() and effective_rows < _EVEN_WEIGHTS * rows.nobs
+    if uneven and (tails.kurtosis > HEAVY_ERRORS).any():
+        quiet = QuietWeights.of(rows, plan.residuals)
+        (noise, tails), trust = quiet.adjusted(noise, tails), quiet.trust
     unknown = np.zeros(len(plan.residuals), dtype=bool)
     two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown
     shape = Shape(
@@ -101,7 +108,8 @@ def _working_model(
         plan.slopes / rows.nobs,
         two_valued,
     )
-    modelled = modelled_variances(rows, plan, *found.spread / rows.total_weight)
+    second, fourth = found.spread / rows.total_weight
+    modelled = modelled_variances(rows, plan, second, fourth, trust)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
         modelled *= 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)
@@ -113,7 +121,7 @@ def _working_model(
         ),
         correlated,
         thin @ plan.directions.T,
-        found.tails[0] / residual_df / left,
+        noise,
         shape,
         modelled,
         plan.held_out,

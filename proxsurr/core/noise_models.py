@@ -22,6 +22,7 @@ _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 _BINS = AsinhBins(width=0.1, per_side=200)
 _FEW_CARRYING, _MOST_RAISED = 8, 0.6  # Simulations of sparse revenue set these.
 _REWEIGHTINGS = 4
+_LEAST_DISPERSION, _CLEAR_EVIDENCE = 0.1, 10
 _TINY = np.finfo(float).tiny
 
 
@@ -29,11 +30,15 @@ _Standardised = Callable[[Block], Floats]
 
 
 class _Bins(NamedTuple):
-    """The rows and weight of each filled bin of asinh(z), and means of z, e^2, e |e|, w e^4."""
+    """The rows and weight of each filled bin of asinh(z), and means of z and of e's powers.
+
+    Those are |e|, e^2, e |e| and w e^4.
+    """
 
     counts: Floats
     weights: Floats
     z: Floats
+    sizes: Floats
     squares: Floats
     signed: Floats
     fourths: Floats
@@ -56,12 +61,15 @@ def _relative_mean(unit: float, block: Block) -> Floats:
     return block.values[CONSTANT] ** 2 / weights / unit
 
 
-def modelled_variances(rows: Rows, plan: Plan, second: Floats, fourth: Floats) -> Floats | None:
+def modelled_variances(
+    rows: Rows, plan: Plan, second: Floats, fourth: Floats, trust: Floats
+) -> Floats | None:
     """Give sum(v a a'), (r, d, d), for loadings a, where the fitted mean has a long tail.
 
     `second` and `fourth` (r,) are the fitted means' central moments. Beyond one SD from the
     centre, v is a power of the distance, from a gamma regression of the squared residuals.
     Nearer rows keep their own. A residual that needs no model gets zeros, and if none does, None.
+    `trust` (r,) is that of `QuietWeights`, and weights the regression by w^(1 + trust).
     """
     size, loadings = len(plan.directions), plan.directions @ plan.terms
     long = (fourth > HEAVY_KURTOSIS * second**2) & (
@@ -77,7 +85,7 @@ def modelled_variances(rows: Rows, plan: Plan, second: Floats, fourth: Floats) -
         scale: _Standardised = linear.standardised
         if rows.log_link_mean is not None:
             scale = partial(_relative_mean, rows.log_link_mean / 4)
-        bins = _binned(rows, scale, residual)
+        bins = _binned(rows, scale, residual, trust[which])
         tail = _Bins._make(own[np.abs(bins.z) > 1] for own in bins)
         if tail.counts.sum() < _FEWEST_IN_TAIL or len(tail.z) < 2:  # One bin has no slope.
             continue
@@ -117,7 +125,7 @@ def _power_law(tail: _Bins) -> Floats:
 def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
     """Weight rows by one over the variance of an outcome (K, 1) around its regression on `terms`.
 
-    With u = asinh(z), the log of the variance is linear in u and log cosh u: flat near the rows
+    With u = asinh(z), the log of the deviation is linear in u and log cosh u: flat near the rows
     with the least noise, and a power of the fitted mean in either tail. The regression, the
     centre and scale of z, and the model are fitted in turn. The combinations are of the rows
     `within` any absorbed levels, whose values stay out of z: a small level's follows its noise.
@@ -129,18 +137,33 @@ def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
         centre, spread = weighted.means @ fitted[:width], np.linalg.norm(deviations)
         scale = _Scale(within.raw(fitted), float(centre), float(spread))
         bins = _binned(within, scale.standardised, outcome[:, 0] - fitted)
-        model = _gamma_regression(_shape(bins.z), bins.weights, bins.squares)
+        slopes = _slopes_of_deviation(bins)
         scale = scale._replace(fitted=fitted[:width])
-        weighted = rows.mapped(partial(_over_deviation, scale, model))
+        weighted = rows.mapped(partial(_over_deviation, scale, slopes))
     return weighted
+
+
+def _slopes_of_deviation(bins: _Bins) -> Floats:
+    """Fit log E|e| on the `_shape` of z, and shrink the slopes unless the rows show them clearly.
+
+    A fit of e^2 would follow the few largest rows and weight them down, which biases the bridge.
+    The evidence is the quasi-likelihood ratio against a constant.
+    """
+    features, shares = _shape(bins.z), bins.weights / bins.weights.sum()
+    model = _gamma_regression(features, bins.weights, bins.sizes)
+    logs = model[0] + features @ model[1:]
+    dispersion = max(shares @ (bins.squares * np.exp(-2 * logs)) - 1, _LEAST_DISPERSION)
+    units = bins.weights.sum() ** 2 / np.sum(bins.weights**2 / bins.counts)
+    evidence = 2 * units * (np.log(shares @ bins.sizes + _TINY) - shares @ logs) / dispersion
+    return model[1:] * evidence**2 / (evidence**2 + _CLEAR_EVIDENCE**2)
 
 
 def _shape(z: Floats) -> Floats:
     return np.column_stack([np.arcsinh(z), np.log1p(z**2) / 2])
 
 
-def _over_deviation(scale: _Scale, model: Floats, block: Block) -> Floats:
-    return block.values * np.exp(-(_shape(scale.standardised(block)) @ model[1:]) / 2)
+def _over_deviation(scale: _Scale, slopes: Floats, block: Block) -> Floats:
+    return block.values * np.exp(-_shape(scale.standardised(block)) @ slopes)
 
 
 def _modelled(
@@ -153,19 +176,21 @@ def _modelled(
     return (rotated * variances) @ rotated.T
 
 
-def _binned(rows: Rows, scale: _Standardised, residual: Floats) -> _Bins:
+def _binned(rows: Rows, scale: _Standardised, residual: Floats, trust: float = 0) -> _Bins:
     zero = np.zeros((len(_Bins._fields), _BINS.size))
-    sums = rows.total(partial(_bin_sums, scale, residual), zero)
+    sums = rows.total(partial(_bin_sums, scale, residual, trust), zero)
     counts, weights, *others = sums[:, sums[0] > 0]
     return _Bins(counts, weights, *(others / weights))
 
 
-def _bin_sums(scale: _Standardised, residual: Floats, block: Block) -> Floats:
+def _bin_sums(scale: _Standardised, residual: Floats, trust: float, block: Block) -> Floats:
     z = scale(block)
     weights = block.copies if block.weights is None else block.copies * block.weights
     e = residual @ block.values
+    if trust and block.weights is not None:
+        weights, e = weights * block.weights**trust, e * block.weights ** (trust / 2)
     squares = np.square(e)
-    powers = squares, e * np.abs(e), np.square(squares) / block.copies
+    powers = np.abs(e) * np.sqrt(weights), squares, e * np.abs(e), np.square(squares) / block.copies
     return _BINS.sums(z, [block.counts, weights, weights * z, *powers])
 
 

@@ -13,7 +13,7 @@ from proxsurr.core.cached import cached_property
 from proxsurr.core.shape import Contrast, Shape
 
 _HIDDEN = 1e-9  # A jackknife this small beside the true variance is rounding.
-_HEAVY_KURTOSIS = 5  # That of normal errors is 3.
+HEAVY_ERRORS = 5  # A kurtosis. That of normal errors is 3.
 _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
@@ -155,7 +155,7 @@ class WorkingModel:
     @property
     def heavy(self) -> Mask:
         """Which residuals have heavy tails."""
-        return self.shape.rows.kurtosis > _HEAVY_KURTOSIS
+        return self.shape.rows.kurtosis > HEAVY_ERRORS
 
     def under_tails(self, dfs: Floats, rows_per_unit: float | Floats) -> Floats:
         """Lower the degrees of freedom (p, r) for heavy tails, which make a variance noisier.

@@ -362,3 +362,47 @@ def test_the_model_of_the_noise_does_not_depend_on_the_weights_scale():
         ps.fit_index("Y ~ S", observational=obs.assign(w=w), weights="w") for w in (1, 1000)
     )
     assert_allclose(scaled.bse, plain.bse, rtol=1e-6)
+
+
+def buyers_and_some_others(rng, rows=50_000):
+    days = rng.poisson(3, rows)
+    frame = pd.DataFrame(
+        {"S": days, "Y": (rng.random(rows) < days / 150) * rng.lognormal(size=rows)}
+    )
+    frame["weight"] = np.where(frame.Y > 0, 1, 20)
+    return frame[(frame.Y > 0) | (rng.random(rows) < 0.05)]
+
+
+def test_heavy_weights_on_rows_that_are_quiet_by_design_raise_nothing():
+    frame = buyers_and_some_others(np.random.default_rng(0))
+    expected = smf.wls("Y ~ S", frame, weights=frame.weight).fit(cov_type="HC3").bse.S
+    found = ps.fit_index("Y ~ S", observational=frame, weights="weight")
+    assert expected * 0.99 < found.bse.S < expected * 1.3
+    counted = frame.assign(count=1 + frame.index % 2)
+    fits = [
+        ps.fit_index("Y ~ S", observational=rows, weights="weight", freq_weights=counts)
+        for rows, counts in (
+            (counted, "count"),
+            (counted.loc[counted.index.repeat(counted["count"])], None),
+        )
+    ]
+    assert_allclose(*(fit.conf_int() for fit in fits), rtol=1e-9)
+
+
+def test_a_heavily_weighted_holdout_that_lacks_its_tail_keeps_its_floor():
+    frame = holdout(200, quieter=10).eval("weight = 100 - 99 * A")
+    result = dense.experiment_alone(frame, "A", weights="weight").fit()
+    assert 4 * own_variance(frame, 1) < result.bse.A**2
+
+
+def test_fgls_does_not_weight_away_a_few_buyers():
+    rng, shortfalls = np.random.default_rng(0), []
+    for _ in range(150):
+        days = rng.poisson(3, 450)
+        later = (2 + 3 * days) * 10 * (rng.random(450) < 0.1) * rng.lognormal(-0.72, 1.2, 450)
+        index = ps.fit_index(
+            "Y ~ S", observational=pd.DataFrame({"S": days, "Y": later}), method="fgls"
+        )
+        low, high = index.conf_int().loc["S"]
+        shortfalls.append((high - index.params.S) / (index.params.S - low))
+    assert np.median(shortfalls) > 1.2  # Such rows mostly lack their tail, on the upper side.

@@ -7,7 +7,7 @@ import numpy as np
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
 from proxsurr.core.ratios import ratios
-from proxsurr.core.stage import Stage, each
+from proxsurr.core.stage import Stage, beside_index, each
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import covered_regressions
@@ -62,4 +62,4 @@ def _take_up_and_index(regression: EffectRegression, coefficients: Stage) -> Sta
         *np.hsplit(np.eye(2 * len(take_up.values)), 2),
     )
     in_first = np.kron(np.eye(count, 1), first)
-    return indices.combine(each(count, second)).plus(take_up.combine(in_first))
+    return indices.combine(each(count, second)).plus(beside_index(take_up).combine(in_first))

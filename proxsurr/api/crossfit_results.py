@@ -25,9 +25,11 @@ from proxsurr.formula.prediction import predicted
 from proxsurr.formula.sample import Sample
 from proxsurr.nuisance.options import Nuisances
 from proxsurr.report.notes import (
+    SKEWED,
     UNBOUNDED_CROSSFIT,
     crossfit_notes,
     folding_roles,
+    interval_notes,
     learner_name,
     smooth_bridge_note,
 )
@@ -180,7 +182,8 @@ class CrossfitResults(CrossFitted, IndexResults):
 
     def _sections(self, alpha: float) -> list[Table]:
         frame = self._estimators(alpha)
-        notes = [*self._interval_notes(frame), *self._notes]
+        notes = interval_notes(frame, self._marginals.dfs, self.weak_robust, UNBOUNDED_CROSSFIT)
+        notes += [SKEWED, *self._notes] if self._inference.skewed.any() else self._notes
         return [
             *self.opening_sections(),
             coefficient_table(

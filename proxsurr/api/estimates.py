@@ -331,9 +331,6 @@ class Estimates:
         notes += [*reason_notes(self._heading.reasons), *self._heading.notes]
         return coefficient_table(title or self.title, outcome, frame, alpha, self.use_t, notes)
 
-    def _interval_notes(self, frame: pd.DataFrame) -> list[str]:
-        return interval_notes(frame, self._marginals.dfs, self.weak_robust, self._heading.unbounded)
-
     def _series(self, values: Floats) -> pd.Series:
         return pd.Series(values, index=self._names, copy=True)
 

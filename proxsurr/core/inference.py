@@ -59,9 +59,11 @@ class Inference:
     @property
     def skewed(self) -> Mask:
         """Which values have sets that are stretched."""
-        if self.allowed_for_skew or self.estimate.skews is None:
-            return np.zeros(len(self.estimate.values), dtype=bool)
-        return self.estimate.skews.sum(axis=1) > 0
+        found = np.zeros(len(self.estimate.values), dtype=bool)
+        for test in self.stretched:
+            if isinstance(test, Stretched | BesideProduct):
+                found |= (test.factors > 1).any(axis=1)
+        return found
 
     def combine(self, weights: Floats) -> Inference:
         """Take linear combinations (q, p) of the values."""

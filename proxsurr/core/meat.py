@@ -34,6 +34,7 @@ class Source(NamedTuple):
     clusters: int | None
     working: WorkingModel | None = None
     coefficients: Floats | None = None
+    beside_index: bool = False
 
     @property
     def units(self) -> int:
@@ -118,7 +119,14 @@ def meat_of(rows: Rows, wanted: Mapping[Scores, Floats], found: Sums) -> Meat:
             "Cluster on a finer column."
         )
     sources = [
-        Source(rows.label, scores.residuals.shape[1] * len(own), rows.nobs, scores.terms, clusters)
+        Source(
+            rows.label,
+            scores.residuals.shape[1] * len(own),
+            rows.nobs,
+            scores.terms,
+            clusters,
+            beside_index=scores.beside_index,
+        )
         for scores, own in wanted.items()
     ]
     return Meat(matrix if sums is None else _outer_product(sums.to_numpy()), sources, sums)

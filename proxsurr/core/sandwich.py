@@ -129,13 +129,15 @@ class Sandwich:
         their variances makes up for that. It is V_E V_O / (sum(l^2 s^2) sum(b^2 / s^2)), for the
         samples' parts V_E and V_O and the standard errors s of b, over the terms with a gap.
         """
-        sources, parts = self.sources, np.zeros((2, len(self.loadings)))
+        sources, parts = self.sources, np.zeros((3, len(self.loadings)))
         indices = {source.sample for source in sources if source.coefficients is not None}
         if len(indices) in (0, len({source.sample for source in sources})):
-            return parts.T
-        for part in self._parts:
-            np.add.at(parts[int(part.sample in indices)], part.values, part.terms.variances.sum(1))
-        (of_experiment, of_index), total = parts, parts.sum(axis=0)
+            return parts[:2].T
+        kinds = [2 if source.beside_index else int(source.sample in indices) for source in sources]
+        by_column = np.repeat(kinds, [source.size for source in sources])
+        for _, values, _, columns, terms in self._parts:
+            np.add.at(parts, (by_column[columns[:, 0]], values), terms.variances.sum(axis=1))
+        (of_experiment, of_index, _), total = parts, parts.sum(axis=0)
         each = [np.zeros(s.size) if s.coefficients is None else s.coefficients for s in sources]
         coefficients = np.concatenate(each)
         noises = np.concatenate([np.diag(meat.matrix) for meat in self.meats]) * (coefficients != 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -29,6 +29,7 @@ class Scores(Noise):
     `held_out` residuals come from fits on other rows, so their own leverage has not shrunk them.
     A regression that `absorbs` has the rows' absorbed levels among its terms.
     The scores are `of_arms` if only the arms' means and effects are taken from them.
+    They are `beside_index` if their outcome is added to an index, but has no part in it.
     """
 
     rows: Rows
@@ -38,6 +39,7 @@ class Scores(Noise):
     held_out: bool = False
     absorbs: bool = False
     of_arms: bool = False
+    beside_index: bool = False
 
     @property
     def terms(self) -> int:
@@ -84,6 +86,15 @@ class Stage:
             for noise, earlier in part.loadings.items():
                 total[noise] = total.get(noise, 0) + derivative @ earlier
         return total
+
+
+def beside_index(stage: Stage) -> Stage:
+    """Mark all of a stage's scores as those of an outcome that is no index."""
+    marked = []
+    for scores, loadings in stage.loadings.items():
+        assert isinstance(scores, Scores)
+        marked.append((replace(scores, beside_index=True), loadings))
+    return Stage(stage.values, marked)
 
 
 def stack(stages: Sequence[Stage]) -> Stage:

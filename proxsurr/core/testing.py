@@ -113,13 +113,18 @@ class Stretched:
 
     def sets(self, alpha: float, hints: Floats) -> list[Intervals]:  # noqa: D102
         sets = self.test.sets(alpha, hints)
-        for which, factors in enumerate(_factors(self.estimate)):
+        for which, factors in enumerate(self.factors):
             if factors.max() > 1:
                 centre = self.estimate.values[which]
                 gaps = np.array(sets[which]) - centre
                 ends = centre + gaps * factors[1 * (gaps > 0)]
                 sets[which] = union([sets[which], tuple(map(tuple, ends.tolist()))])
         return sets
+
+    @property
+    def factors(self) -> Floats:
+        """The stretch below each value and above it, (p, 2)."""
+        return _factors(self.estimate)
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,6 +65,7 @@ def test_cross_fitting_is_stretched_too():
     fit = ps.ProximalSurrogateIndex.from_formula(
         "Y ~ S", treatment="A", experimental=exp, observational=obs.assign(Y=obs.Y + 100)
     ).fit_crossfit(repeats=1)
+    assert "An interval is widened" in str(fit.summary())
     for found in (fit, fit.lift):
         below, above = np.abs(found.conf_int().loc["A"] - found.params["A"])
         assert above / below == pytest.approx(np.sqrt((0.95 * 2 + 2.5) / 2), rel=0.02)
@@ -77,3 +78,14 @@ def test_one_experiment_s_stretch_does_not_reach_another_s_lift():
     joint = index.estimate(pd.concat(each), treatment="A", by="test").lift.conf_int()
     alone = [index.estimate(own, treatment="A").lift.conf_int() for own in each]
     assert_allclose(joint, pd.concat(alone), rtol=1e-6)
+
+
+def test_take_up_has_no_part_in_the_product():
+    # Far out, the test of a ratio is that of its denominator, which the index does not stretch.
+    exp, obs = frames(1, 1)
+    exp["took"] = exp.A * (exp.index % 125 == 0)
+    found = ps.fit_index("Y ~ S", observational=obs).estimate(exp, treatment="A").late("took")
+    far = [
+        found.confidence_set().pvalue_at(side * size) for side in (-1, 1) for size in (1e5, 1e12)
+    ]
+    assert_allclose(far[::2], far[1::2], rtol=0.01)

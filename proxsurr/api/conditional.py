@@ -18,7 +18,7 @@ from proxsurr.estimators.grounding import fit_grounding
 from proxsurr.formula.design import lay_out
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, Frame
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.prediction import aligned, new_design, predicted
+from proxsurr.formula.prediction import aligned, new_design, own_frame, predicted
 from proxsurr.formula.sample import Input, Sample, check_cluster_types
 from proxsurr.formula.terms import as_outcome, learn
 from proxsurr.formula.treatment import Arms
@@ -95,7 +95,7 @@ class ConditionalResults(CrossFitted):
     def _or_experiment(self, data: Any) -> Any:
         if data is not None:
             return data
-        return self._require_rows("cate without a frame").samples[0].sample.frame.given
+        return own_frame(self._require_rows("cate without a frame").samples[0].sample)
 
     def _describe(self, fit: ConditionalFit) -> tuple[dict[str, Any], list[str]]:
         return one_sample_roles(fit.samples, fit.crossfit), []

@@ -208,7 +208,8 @@ def plot_horizon(
         ax.plot(places, curve["estimate"], style, color=colour, markersize=4, label=label)
         if name == "standard" and r2 is not None:
             label = f"Standard index's bounds (R² = {r2:g})"
-            ax.fill_between(places, *bounds.T, color=colour, alpha=0.15, linewidth=0, label=label)
+            across = places if len(places) > 1 else places + np.array([-0.25, 0.25])
+            ax.fill_between(across, *bounds.T, color=colour, alpha=0.15, linewidth=0, label=label)
         mark_cut(ax, places, curve[ends].to_numpy(), limits, colour, vertical=True)
     ax.set_ylim(limits)
     step = math.ceil(len(periods) / 12)

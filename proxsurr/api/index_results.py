@@ -24,6 +24,7 @@ from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.formula.frames import EXPERIMENTAL, Frame
 from proxsurr.formula.namespace import Namespace
+from proxsurr.formula.prediction import own_frame
 from proxsurr.formula.terms import Part
 from proxsurr.report.design_notes import UNBOUNDED_NONLINEAR, design_name, link_notes
 from proxsurr.report.footer import BALANCE, STRENGTH, dummy_controls, experiment_controls
@@ -191,7 +192,7 @@ class IndexResults(ArmResults[LinearFit]):
 
     def _or_experiment(self, data: Any) -> Any:
         if data is None:
-            return self._require_rows("predict without a frame").experiment.sample.frame.given
+            return own_frame(self._require_rows("predict without a frame").experiment.sample)
         return data
 
     @property

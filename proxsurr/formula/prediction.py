@@ -50,6 +50,15 @@ def predicted(
     return data[labels].map_partitions(series, meta=(name, float))
 
 
+def own_frame(sample: Sample) -> Any:
+    """Give a sample's frame, with the rows not used blanked if some had unsupported levels."""
+    frame = sample.frame
+    if frame.lazy or not sample.source.filters:
+        return frame.given
+    used = frame.among_given(sample.mask)
+    return frame.given.where(np.broadcast_to(used[:, None], frame.given.shape))
+
+
 def _columns(parts: Mapping[str, Terms]) -> list[str]:
     return [column for terms in parts.values() for column in terms.columns]
 

@@ -122,15 +122,18 @@ class Folded:
     def check_overlap(self, columns: Positions) -> None:
         """Refuse a term that only some arms vary, since they cannot be compared along it."""
         sums, label = self._fold_sums(self.whole), self.design.rows.label
-        for arm in range(sums.counts.shape[1]):
+        assert self.arms is not None
+        for arm, level in enumerate(self.arms.levels):
             rows = sums.arm(arm, f"one arm of {label}")
-            kept = find_collinear(rows, np.r_[CONSTANT, columns]).kept[1:]
+            kept, relations = find_collinear(rows, np.r_[CONSTANT, columns])
             if not kept.all():
+                sizes = np.abs(relations[1:]) * self.design.rows.deviations[columns, None]
+                involved = (sizes > 1e-6 * sizes.max(axis=0)).any(axis=1)
                 raise ProxsurrError(
-                    f"In {label}, {listing(rows.named(columns[~kept]))} is constant or "
-                    "collinear within an arm, as a level that the arm lacks is, so the effect is "
-                    "not identified. Remove the term, merge its levels or drop those rows, as "
-                    'unsupported="drop" does.'
+                    f"In {label}, {listing(rows.named(columns[involved]))} is constant or "
+                    f"collinear within an arm, that of {level!r}, so the effect is not identified. "
+                    "Remove the term. If the arm lacks a level of a category, which may be the "
+                    'base level, you can also merge that, or pass unsupported="drop".'
                 )
 
     def loaded(self, split: Split) -> Batch:

@@ -102,6 +102,11 @@ def test_a_horizon_s_infinite_interval_ends_in_arrows_beside_wide_bounds():
     assert_allclose(arrows, ax.get_ylim())
 
 
+def test_a_single_period_s_bounds_have_a_width():
+    band = ps.plot_horizon(horizon("Z"), r2=0.1, ax=axes()).collections[1]
+    assert np.ptp(band.get_paths()[0].vertices, axis=0).all()
+
+
 def test_sensitivity_shows_where_zero_is_between_two_rays():
     curve = two_rays().treatment_sensitivity(sizes=np.linspace(-10, 10, 201))
     gap = {line.get_label(): line for line in ps.plot_sensitivity(curve, ax=axes()).lines}

@@ -42,6 +42,13 @@ def test_crossed_categories_lose_only_the_cell_that_lacks_an_arm():
     assert f"level of school:girl ({cell.sum()})" in words(found.summary())
 
 
+def test_the_experiment_s_own_predictions_skip_the_rows_dropped():
+    formula, known = "Y ~ S + X + C(school)", obs[obs.school != 2]
+    found = model(kept, known, formula, effect="A + C(school)", **DROP).fit()
+    assert found.predict().isna().equals(kept.school == 2)
+    assert_allclose(found.predict().dropna(), found.predict(kept[kept.school != 2]))
+
+
 def test_levels_that_the_bridge_lacks_are_dropped():
     records = obs[obs.school != 2]
     found = with_dummies(kept, records, **DROP).fit()
@@ -121,4 +128,6 @@ def test_two_samples_with_arms_drop_what_either_cannot_compare(kind, functions):
     trial, records = (frame.assign(fold=np.arange(len(frame)) % 5) for frame in (exp, obs))
     records["A"] = (np.random.default_rng(0).random(len(obs)) < 0.5) * (obs.school != 2) * 1
     by_hand = fit(trial[~trial.school.isin([0, 2, 4])], records[records.school != 2])
-    assert_allclose(fit(trial, records, **DROP).summary_frame(), by_hand.summary_frame())
+    found = fit(trial, records, **DROP)
+    assert_allclose(found.summary_frame(), by_hand.summary_frame())
+    assert_allclose(found.predict().dropna(), by_hand.predict())

@@ -15,20 +15,22 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.analysis.benchmark import benchmark_estimates
-from proxsurr.core.arrays import Floats, Positions, ratio
+from proxsurr.core.arrays import Floats, Positions, block_diagonal, ratio
 from proxsurr.core.estimate import Estimate
+from proxsurr.core.family import GAUSSIAN, check_range
 from proxsurr.core.inference import Inference
 from proxsurr.core.matrix import effective_size
 from proxsurr.core.ratios import ratios
 from proxsurr.core.stage import Stage
 from proxsurr.core.variance import Variance
-from proxsurr.errors import ProxsurrError, counted
+from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import Bridge
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import GAP_OVER_ERRORS, covered_regressions
 from proxsurr.estimators.experiments import Experiments
 from proxsurr.estimators.index_values import index_combination, with_index
 from proxsurr.formula.experiment import Experiment
+from proxsurr.formula.labels import Level
 
 _FEWEST = 3
 _LEAST_LEFT = 0.05
@@ -43,54 +45,67 @@ class Past(NamedTuple):
     effects: Floats
     noise: Floats
     loadings: Floats
-    observed: Inference
 
 
 class Backtest(NamedTuple):
     """The `slope`, the `naive` one, and the mean and root mean square of true less predicted.
 
-    `past` and `reasons` are by case.
+    They rest on so many `experiments`. The `observed` effects and the `reasons` are by case.
     """
 
     slope: Inference
     naive: float
     mean_error: float
     error: float
-    past: dict[int, Past]
+    experiments: int
+    observed: dict[int, Inference]
     reasons: dict[int, str]
 
 
 def backtest(experiments: Experiments) -> Backtest:
     """Compare the effects on the index with those on the outcome, in the same rows."""
-    (index,), past = experiments.indices.each, {}
+    (index,), past, observed_by_case = experiments.indices.each, {}, {}
     reasons = {case: own.reason for case, own in enumerate(experiments.cases) if own.reason}
 
-    def compared(case: int) -> Past:
+    def compared(case: int) -> tuple[Past, Inference]:
         return _past(index.bridge, experiments.fit(case).experiment, experiments.variance)
 
     for case, found in experiments.attempt_each(compared, list(experiments.measured)).items():
         if isinstance(found, ProxsurrError):
             reasons[case] = str(found)
         else:
-            past[case] = found
-    if len(past) < _FEWEST:
+            past[case], observed_by_case[case] = found
+    segments: dict[Level, list[Past]] = {}
+    for case, own in past.items():
+        segments.setdefault(experiments.labels[case][0], []).append(own)
+    if len(segments) < _FEWEST:
         raise ProxsurrError(
             f"A back-test needs at least {_FEWEST} experiments with the outcome, and there are "
-            f"{len(past)}, of {counted(len(experiments.labels), 'group')}. A slope that says "
-            f"much takes dozens. {next(iter(reasons.values()), '')}".strip()
+            f"{len(segments)}, by the labels of {experiments.by[0]!r}. A slope that says much "
+            f"takes dozens. {next(iter(reasons.values()), '')}".strip()
         )
-    each = list(past.values())
+    each = list(map(_joined, segments.values()))
     predicted, observed = effects = np.hstack([own.effects for own in each])
     naive = np.cov(effects)[0, 1] / np.var(predicted, ddof=1)
     noise = sum(np.einsum("a,akbk,b", [1, -1], own.noise, [1, -1]) for own in each)
     squared = (np.sum((observed - predicted) ** 2) - noise) / len(predicted)
     mean_error, root_mean_square = np.mean(observed - predicted), np.sqrt(max(squared, 0))
-    return Backtest(_slope(each, index.bridge), naive, mean_error, root_mean_square, past, reasons)
+    figures = _slope(each, index.bridge), naive, mean_error, root_mean_square
+    return Backtest(*figures, len(each), observed_by_case, reasons)
 
 
-def _past(bridge: Bridge, experiment: Experiment, variance: Variance) -> Past:
+def _joined(segments: list[Past]) -> Past:
+    """Make one experiment of its segments. Their noise is independent, but not their errors."""
+    effects, noises, loadings = zip(*segments, strict=True)
+    blocks = [[block_diagonal(*(own[a, :, b] for own in noises)) for b in (0, 1)] for a in (0, 1)]
+    return Past(np.hstack(effects), np.array(blocks).swapaxes(1, 2), np.vstack(loadings))
+
+
+def _past(bridge: Bridge, experiment: Experiment, variance: Variance) -> tuple[Past, Inference]:
     design = experiment.design(outcome=experiment.bridge.outcome)
     coefficients = bridge.coefficients.values
+    if bridge.family != GAUSSIAN:
+        check_range(design.rows, bridge.family, design["outcome"])
     linear = with_index(design, bridge.family, coefficients)
     of_outcome = benchmark_estimates(linear, experiment.estimand, variance)
     given, *others = of_outcome
@@ -116,7 +131,7 @@ def _past(bridge: Bridge, experiment: Experiment, variance: Variance) -> Past:
     noise = found.covariance.reshape(2, regression.arms - 1, 2, -1)
     loadings = regression.loadings(regression.index)[1:]
     observed = Inference.covering(list(of_outcome.values()))
-    return Past(found.values.reshape(2, -1), noise, loadings, observed)
+    return Past(found.values.reshape(2, -1), noise, loadings), observed
 
 
 def _slope(each: list[Past], bridge: Bridge) -> Inference:

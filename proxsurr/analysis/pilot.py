@@ -82,6 +82,12 @@ class Pilot(NamedTuple):
         """Whether the treated arm's spread is the pilot's, whatever the effect."""
         return not self.control.two_valued and (self.from_arms or self.family == GAUSSIAN)
 
+    def allows(self, effect: float) -> bool:
+        """Say whether an effect leaves the mean in its family's range."""
+        if self.family == GAUSSIAN or np.isnan(effect):
+            return True
+        return 0 <= self.mean + effect <= NONLINEAR[self.family].high
+
     def treated_under(self, effect: float) -> Spread:
         """Give the treated arm's spread. A nonlinear index's follows the slope of its link."""
         if self.keeps_spread or np.isnan(effect):

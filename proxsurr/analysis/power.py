@@ -19,7 +19,7 @@ from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import critical_of_sum
 from proxsurr.core.inversion import first_reaching
 
-_MANY = 1e16  # With so many rows, the normal formula holds.
+MANY_ROWS = 1e16  # With so many rows, the normal formula holds.
 _QUANTILES = (np.arange(50) + 0.5) / 50
 
 
@@ -66,7 +66,8 @@ class PlannedExperiment:
     def detectable(self, power: float, rows: float, sign: float = 1) -> float:
         """Give the smallest size of effect that has some power, which is infinite if none has."""
         unit = self.experiment_error(0, rows)
-        return unit * first_reaching(lambda size: self.power(sign * size * unit, rows), power)
+        found = unit * first_reaching(lambda size: self.power(sign * size * unit, rows), power)
+        return found if self.pilot.allows(sign * found) else np.inf
 
     def rows_needed(self, power: float, effect: float) -> float:
         """Give the rows that have some power, with at least two in each arm."""
@@ -74,9 +75,12 @@ class PlannedExperiment:
             return np.nan
         # But for long tails, power rests on effect * sqrt(rows) alone.
         with np.errstate(divide="ignore", over="ignore"):
-            normal = _MANY * np.divide(self.detectable(power, _MANY, np.sign(effect)), effect) ** 2
+            normal = (
+                MANY_ROWS
+                * np.divide(self.detectable(power, MANY_ROWS, np.sign(effect)), effect) ** 2
+            )
         fewest = 2 / min(self.treated_share, 1 - self.treated_share)
-        if normal >= _MANY:
+        if normal >= MANY_ROWS:
             return float(np.ceil(normal))
 
         def excess(rows: float) -> float:

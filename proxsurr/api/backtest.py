@@ -37,7 +37,7 @@ class BacktestResults(Estimates):
         self.alpha, predicted = alpha, ExperimentResults(experiments)
         self._rows = _table(predicted, found, experiments, alpha)
         heading = Heading(
-            f"Back-test on {len(found.past):,} experiments",
+            f"Back-test on {found.experiments:,} experiments",
             predicted.model.endog_names,
             [experiments.record.nobs, experiments.indices.each[0].sample.nobs],
             unbounded=UNBOUNDED_SLOPE,
@@ -87,7 +87,7 @@ def _table(
     observed, reasons = [], []
     for number, case in enumerate(experiments.cases):
         reasons += [found.reasons.get(number)] * len(case.arms.names)
-        own = found.past[number].observed.table(alpha) if number in found.past else {}
+        own = found.observed[number].table(alpha) if number in found.observed else {}
         observed.append(pd.DataFrame(own, range(len(case.arms.names)), figures.columns, float))
     for name, own in {"predicted": figures, "observed": pd.concat(observed)}.items():
         columns = [name, f"{name}_se", f"{name}_lower", f"{name}_upper"]

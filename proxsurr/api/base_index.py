@@ -1,5 +1,6 @@
 """Apply the index of one outcome or of several to experiments."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from proxsurr.formula.frames import EXPERIMENTAL, Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import EffectFormula, parse_effect
 from proxsurr.formula.sample import Input
+from proxsurr.report.notes import moved_subgroups_note
 
 
 class BaseIndex:
@@ -59,6 +61,11 @@ class BaseIndex:
             The same effect, standard error and interval as from both frames. An index without its
             rows, after `load_index` or `remove_data`, counts the two samples as independent, even
             if they share clusters.
+
+        Warns
+        -----
+        UserWarning
+            If a segment differs between the arms, as one that the treatment moves would.
         """
         frames = [Frame(experimental, EXPERIMENTAL)]
         (data,), variance = resolve_inputs(
@@ -66,7 +73,10 @@ class BaseIndex:
         )
         data, formula = self._with_effect(data, effect, treatment, control, estimand, unsupported)
         if by is not None:
-            return ExperimentResults(Experiments(self._indices, data, formula, by, variance))
+            experiments = Experiments(self._indices, data, formula, by, variance)
+            for column in experiments.moved_segments:
+                warnings.warn(moved_subgroups_note(column), stacklevel=2)
+            return ExperimentResults(experiments)
         if isinstance(formula.control, Mapping):
             raise ProxsurrError("control= maps experiments to their arms only with by=.")
         return self._results(read_and_apply(self._indices.each, data, formula, variance))

@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from proxsurr.analysis.first_stage import first_stage, weakest
+from proxsurr.analysis.launch_checks import Concerns
 from proxsurr.analysis.lift import lifts
 from proxsurr.api.estimates import Estimates, Heading
 from proxsurr.core.arrays import Floats, Mask
@@ -22,9 +23,15 @@ from proxsurr.estimators.measured import without_controls
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.groups import label
 from proxsurr.formula.sample import SampleRecord, record_of
-from proxsurr.report.notes import UNBOUNDED_LIFT, index_notes, second_notes
+from proxsurr.report.notes import UNBOUNDED_LIFT, index_notes, moved_subgroups_note, second_notes
 from proxsurr.report.options import listed
-from proxsurr.report.programme import SHARED_ERROR, adjusted_section, segment_notes
+from proxsurr.report.programme import (
+    SHARED_ERROR,
+    adjusted_section,
+    concern_notes,
+    concern_words,
+    segment_notes,
+)
 from proxsurr.report.sections import roles_table, sample_table
 from proxsurr.report.table import Table
 
@@ -48,6 +55,7 @@ class ExperimentResults(Estimates):
         self._absorbed = [index.bridge.absorbed for index in indices]
         self._notes = index_notes(indices[0], experiments.variance)
         strengths = [weakest(first_stage(index)) for index in indices]
+        notes = segment_notes(experiments.by_in_index) + second_notes(experiments.covers_second)
         heading = Heading(
             f"Effects by {' and '.join(experiments.by)}",
             ", ".join(self._outcomes),
@@ -56,7 +64,7 @@ class ExperimentResults(Estimates):
             weak_robust=strengths[0] is not None and experiments.variance.weak_robust,
             clusters=[record.clusters for record in largest],
             cov_type=experiments.variance.cov_type,
-            notes=segment_notes(experiments.by_in_index) + second_notes(experiments.covers_second),
+            notes=[*map(moved_subgroups_note, experiments.moved_segments), *notes],
             reasons=self._rows["reason"].dropna().to_dict(),
         )
         super().__init__(heading, self._rows.index, self._view(_effects, self._rows["case"]))
@@ -76,7 +84,8 @@ class ExperimentResults(Estimates):
         """A tidy frame, with a row for each effect and 95% intervals.
 
         It has the columns of `labels` and `summary_frame`, `adjusted_pvalue`, `control_mean`,
-        `lift` with its interval, and `reason`.
+        `lift` with its interval, and `reason`. `warning` says if the arms lost different shares of
+        their rows, or differ on a proxy or on the covariates.
         """
         return self._tidy(0.05)
 
@@ -144,10 +153,13 @@ class ExperimentResults(Estimates):
         check_choice("name", name, self._outcomes)
         if len(self._outcomes) == 1:
             return self
-        return ExperimentResults(self._experiments, [self._outcomes[name]])
+        chosen = ExperimentResults(self._experiments, [self._outcomes[name]])
+        chosen._concerns = self._concerns
+        return chosen
 
     def remove_data(self) -> None:
         """Drop the rows, after making the whole joint covariance; see `Results.remove_data`."""
+        _ = self._concerns
         self._experiments = self._experiments.without_rows()
         vars(self).pop("lift", None)
         self._given = self._view(_effects, self._rows["case"])
@@ -198,6 +210,18 @@ class ExperimentResults(Estimates):
         means = self._experiments.control_means
         return np.array([means.get(case, np.nan) for case in self._rows["case"]])
 
+    @cached_property
+    def _concerns(self) -> Concerns:
+        return Concerns.of(self._experiments)
+
+    @property
+    def _warnings(self) -> pd.Series:
+        words = [concern_words(self._concerns, group) for group in self._rows["group"]]
+        return pd.Series(words, self._rows.index, object, "warning")
+
+    def _table(self, alpha: float, title: str = "", notes: Sequence[str] = ()) -> Table:
+        return super()._table(alpha, title, [*notes, *concern_notes(self._warnings)])
+
     def _tidy(self, alpha: float) -> pd.DataFrame:
         figures = self.summary_frame(alpha).assign(
             adjusted_pvalue=self.adjusted_pvalues(), control_mean=self._control_means
@@ -207,7 +231,7 @@ class ExperimentResults(Estimates):
         if (self._control_means > 0).any():
             lift = self.lift.summary_frame(alpha)
         described, reasons = self._rows.drop(columns=["case", "reason"]), self._rows["reason"]
-        parts = described, figures, lift[list(names)].rename(columns=names), reasons
+        parts = described, figures, lift[list(names)].rename(columns=names), reasons, self._warnings
         return _with_groups(self._experiments, pd.concat(parts, axis=1))
 
     def _sections(self, alpha: float) -> list[Table]:

@@ -57,7 +57,7 @@ class FittedIndex(BridgeResults, BaseIndex):
         """Check whether the index predicts the effects of past experiments.
 
         The experiments must be independent of each other, and of the rows that the index was
-        fitted on.
+        fitted on. An experiment is a label in the first column of `by`.
 
         Parameters
         ----------
@@ -146,6 +146,12 @@ class FittedIndex(BridgeResults, BaseIndex):
                 f"With treated_share={treated_share:g}, {rows:,} rows leave an arm under two."
             )
         found = read_pilot(self._index.bridge, design, planned, alpha)
+        if not found.allows(float(size)):
+            raise ProxsurrError(
+                f"effect_size={size:g} would take the mean from {found.mean:.3g} out of the range "
+                f"of a {self.family} outcome. Give it in the outcome's units, in which one "
+                "percentage point is 0.01."
+            )
         assumption = FROM_ARMS if found.from_arms else FROM_SPREAD
         if treatment is not None and not found.from_arms:
             assumption = UNCLEAR_PILOT + assumption

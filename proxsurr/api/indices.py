@@ -9,7 +9,7 @@ import pandas as pd
 from proxsurr.api.base_index import BaseIndex
 from proxsurr.api.index import FittedIndex
 from proxsurr.api.model import resolve_inputs
-from proxsurr.api.outcomes import MultipleOutcomeResults
+from proxsurr.api.outcomes import MultipleOutcomeResults, for_one_outcome
 from proxsurr.errors import check_choice
 from proxsurr.estimators.index import learn_indices
 from proxsurr.estimators.linear import LinearFit
@@ -56,6 +56,9 @@ class MultipleOutcomeIndex(BaseIndex):
         self._joint = self._joint.stored()
         for index in self._each.values():
             index.remove_data()
+
+    def __getattr__(self, name: str) -> Any:
+        raise for_one_outcome(self, name, FittedIndex)
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self._each.values()))

@@ -23,6 +23,16 @@ from proxsurr.report.studies import outcomes_sections
 from proxsurr.report.table import Table
 
 
+def for_one_outcome(owner: Any, name: str, single: type) -> AttributeError:
+    """Explain an attribute that several outcomes lack, if a `single` one has it."""
+    if name.startswith("_") or not hasattr(single, name):
+        return AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
+    return AttributeError(
+        f"{name} belongs to one outcome. Pick it first, as in outcome({owner.outcomes[0]!r})"
+        f".{name}, from {listing(owner.outcomes)}."
+    )
+
+
 class _Joint:
     """Gives some outcomes' effects. Their covariance costs passes, so it waits to be asked for."""
 
@@ -113,12 +123,7 @@ class MultipleOutcomeResults(Estimates):
             result.remove_data()
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(LinearResults, name):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        raise AttributeError(
-            f"{name} belongs to one outcome. Pick it first, as in outcome({self.outcomes[0]!r})"
-            f".{name}, from {listing(self.outcomes)}."
-        )
+        raise for_one_outcome(self, name, LinearResults)
 
     @cached_property
     def _strength(self) -> float | None:

@@ -1,5 +1,7 @@
 """Tests that two sets of columns are unrelated, which rare values cannot set off."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from proxsurr.core.arrays import Floats, ratio
@@ -12,6 +14,7 @@ from proxsurr.core.stage import Scores
 MOVED_BELOW = 1e-3  # The level at which a column counts as moved by the treatment.
 # Those at which the arms may differ, clearly do, and plainly do.
 VARY_BELOW, CLEAR_BELOW, PLAIN_BELOW = 0.1, 0.01, 1e-4
+_UNEVEN_CLUSTERS = 4
 _MOST_ROBUST = 400  # With more products than this, their robust covariance says little.
 
 
@@ -34,6 +37,21 @@ def association(rows: Rows, left: Floats, right: Floats, below: float, fitted: i
     return bool(
         tail(np.sum((sums @ axes) ** 2 / np.maximum(variances, 1)), len(sums), np.inf) < below
     )
+
+
+def counts_pvalue(tables: Iterable[Floats], rows_per_unit: float) -> float:
+    """Test that the rows and columns of each of some tables are unrelated, by Pearson's sum.
+
+    Clusters of m rows can multiply that by m, and by a few times more if their sizes are uneven.
+    """
+    statistic = restrictions = 0
+    for table in tables:
+        counts = table[table.any(axis=1)][:, table.any(axis=0)]
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
+        statistic += np.sum((counts - expected) ** 2 / np.maximum(expected, 1))
+        restrictions += max(len(counts) - 1, 0) * max(len(counts.T) - 1, 0)
+    design_effect = 1 + _UNEVEN_CLUSTERS * (rows_per_unit - 1)
+    return float(tail(statistic / design_effect, restrictions, np.inf)) if restrictions else 1.0
 
 
 def levels_differ(rows: Rows, category: int, columns: Floats, below: float) -> bool:

@@ -209,7 +209,7 @@ def _whitening(covariance: Floats) -> Floats:
 
 
 def hotelling_f(
-    statistic: float | Floats, restrictions: int, df: float | Floats
+    statistic: float | Floats, restrictions: int | Floats, df: float | Floats
 ) -> tuple[Floats, Floats]:
     """Give Hotelling's T^2 as F(q, df - q + 1), and those last degrees of freedom."""
     left = np.maximum(df - restrictions + 1, 0)
@@ -217,7 +217,7 @@ def hotelling_f(
         return statistic * np.where(df, left / df, 1) / restrictions, left
 
 
-def tail(statistic: float | Floats, restrictions: int, df: float | Floats) -> Floats:
+def tail(statistic: float | Floats, restrictions: int | Floats, df: float | Floats) -> Floats:
     """Give the p-value of Hotelling's T^2, which is chi^2(q) for infinite degrees of freedom."""
     statistic = np.maximum(statistic, 0)
     if np.isinf(df).all():

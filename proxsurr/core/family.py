@@ -69,19 +69,25 @@ def working_rows(
     has the same solution, scores and Jacobian. `terms` (K, k) and `instruments` (K, m) have full
     rank. With spare instruments, the sum is minimised as in 2SLS.
     """
-    family, (low, high) = NONLINEAR[name], rows.extremes(outcome)[:, 0]
-    if low < 0 or high > family.high * (1 + 1e-12):
-        needs = "between 0 and 1" if family.high == 1 else "of at least 0"
-        raise ProxsurrError(
-            f"family={name!r} needs an outcome {needs}, but {listing(rows.named(outcome))} of "
-            f"{rows.label} runs from {low:.4g} to {high:.4g}. Rescale it, or choose another family."
-        )
+    check_range(rows, name, outcome)
+    family = NONLINEAR[name]
     root = np.sqrt(rows.total_weight)
     terms, instruments = (part @ orthonormal(rows, part) * root for part in (terms, instruments))
     index = _solve(rows, name, terms, instruments, outcome[0])
     mean = float(rows.means[outcome[0]]) if family.link_name == "log" else None
     working = partial(_working, family, index, outcome[0])
     return rows.mapped(working, log_link_mean=mean, bounded=family.high == 1)
+
+
+def check_range(rows: Rows, name: str, outcome: Positions) -> None:
+    """Refuse an outcome that a family cannot have."""
+    most, (low, high) = NONLINEAR[name].high, rows.extremes(outcome)[:, 0]
+    if low < 0 or high > most * (1 + 1e-12):
+        needs = "between 0 and 1" if most == 1 else "of at least 0"
+        raise ProxsurrError(
+            f"family={name!r} needs an outcome {needs}, but {listing(rows.named(outcome))} of "
+            f"{rows.label} runs from {low:.4g} to {high:.4g}. Rescale it, or choose another family."
+        )
 
 
 def tangent_columns(name: str, columns: Positions, coefficients: Floats, block: Block) -> Floats:

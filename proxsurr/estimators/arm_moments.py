@@ -58,7 +58,9 @@ class IndexMoments(NamedTuple):
         """Whether the moments give the whole fit: no row needs a check, deletion or tail model."""
         counts = self.counts
         lopsided = len(counts) > 2 and counts.min() * HEAVY_KURTOSIS < counts.sum()
-        constant = (self.terms == self.terms[0]).all(axis=0).sum() > 1  # Beyond the intercept.
+        # A nonlinear index has each term times its slope, as the intercept's column shows.
+        terms = ratio(self.terms, self.terms[:, :1], 0)
+        constant = (np.abs(terms - terms[0]) <= 1e-12 * np.abs(terms[0])).all(axis=0).sum() > 1
         noisy = self.products[:, 0, 0].sum() > 1e-12 * counts @ self.indices[:, 0] ** 2
         return bool(counts.min() * EXACT_ROW > 1 and noisy and not lopsided and not constant)
 

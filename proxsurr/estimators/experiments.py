@@ -10,12 +10,11 @@ from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.association import MOVED_BELOW, PLAIN_BELOW, counts_pvalue
 from proxsurr.core.blockwise import Cases
 from proxsurr.core.cached import cached_property
-from proxsurr.core.estimate import tail
 from proxsurr.core.inference import Inference
 from proxsurr.core.lockstep import attempt_each
 from proxsurr.core.measured_stages import variance_shares
@@ -39,7 +38,6 @@ from proxsurr.formula.treatment import Arms
 
 R = TypeVar("R")
 
-_SEGMENT_MOVED_BELOW = 1e-4
 _MOST_CELLS = 200_000
 _BATCH = 25  # Experiments share the work of their tests, until the covariance's size outweighs it.
 
@@ -80,19 +78,18 @@ class Experiments:
         self.indices, self.variance, self._effect = indices, variance, effect
         self._groups: Groups | None = Groups(data, columns, self.by)
         self.record, self.labels = self._groups.sample.record, self._groups.labels
-        self.label_columns = self._groups.columns
+        self.label_columns, self.treatment = self._groups.columns, effect.treatment
         self.shared_clusters = shared_clusters([self._groups.sample, first.sample])
         check_controls(effect, self.by[0], self.labels)
         self.cases: list[Case] = []
         self.measured: dict[int, list[Measured]] = {}
-        self._fits: dict[int, LinearFit] = {}
+        self.fits: dict[int, LinearFit] = {}
         with one_blas_thread(lend=True):
             for outcome, index in enumerate(indices.each):
                 summarised = _from_moments(index, self._groups, effect, variance)
                 self._add(outcome, summarised)
         self.by_in_index = [column for column in self.by if column in in_index]
-        for column in self.by_in_index:
-            _check_not_moved(self.cases[: len(self.labels)], self.by.index(column), column)
+        self.moved_segments = self._moved_segments([*effect.part.columns, *data.absorb])
         if not self.measured:
             raise ProxsurrError(
                 f"No group of {' and '.join(self.by)} can be estimated. Of "
@@ -104,25 +101,29 @@ class Experiments:
         self._jointly: dict[int, list[Measured]] = {}
         self._batched = {batch: self._of_one_outcome(batch) for batch in self._batches()}
 
+    @property
+    def groups(self) -> Groups:
+        """The rows of all the groups."""
+        assert self._groups is not None
+        return self._groups
+
     def fit(self, case: int) -> LinearFit:
-        """Fit one case on its rows."""
-        if case not in self._fits:
-            assert self._groups is not None
+        """Fit one case on its rows, and keep it among the `fits`."""
+        if case not in self.fits:
             outcome, number = divmod(case, len(self.labels))
-            index, sample = self.indices.each[outcome], self._groups.samples[number]
+            index, sample = self.indices.each[outcome], self.groups.samples[number]
             if not sample.nobs:
-                raise ProxsurrError(self._groups.why_empty(number))
+                raise ProxsurrError(self.groups.why_empty(number))
             effect = with_control(self._effect, self.labels[number])
             experiment = replace(Experiment.of(sample, index.terms, effect), fixed=self.by)
-            self._fits[case] = apply_index(index, experiment, self.variance)
-        return self._fits[case]
+            self.fits[case] = apply_index(index, experiment, self.variance)
+        return self.fits[case]
 
     def attempt_each(
         self, function: Callable[[int], R], cases: Sequence[int]
     ) -> dict[int, R | ProxsurrError]:
         """Give what a function makes of each case's rows, or its refusal, in shared passes."""
-        assert self._groups is not None
-        lazy = bool(cases) and self._groups.samples[0].parts.lazy  # The groups are cut only once.
+        lazy = bool(cases) and self.groups.samples[0].parts.lazy  # The groups are cut only once.
         return dict(zip(cases, attempt_each(function, cases, lazy), strict=True))
 
     @property
@@ -148,7 +149,7 @@ class Experiments:
             "variance_shares": self.variance_shares,
         }
         indices = Indices([index.stored() for index in self.indices.each])
-        vars(other).update(kept, indices=indices, measured={}, _groups=None, _fits={}, _jointly={})
+        vars(other).update(kept, indices=indices, measured={}, _groups=None, fits={}, _jointly={})
         return other
 
     def joint(self, cases: Cases) -> Inference:
@@ -175,13 +176,30 @@ class Experiments:
         for number, group in enumerate(self.labels):
             found = summarised.get(number) or fitted[first + number]
             if isinstance(found, ProxsurrError):
-                assert self._groups is not None
-                sample = self._groups.samples[number]
+                sample = self.groups.samples[number]
                 arms = apparent_arms(sample, with_control(self._effect, group))
                 self.cases.append(Case(outcome, group, arms, _rows(sample, arms), str(found)))
             else:
                 arms, rows, self.measured[first + number] = found
                 self.cases.append(Case(outcome, group, arms, rows, None))
+
+    def _moved_segments(self, fixed: Sequence[str]) -> list[str]:
+        """List the segments that differ between an experiment's arms, and refuse any surrogate."""
+        moved = []
+        for position, column in enumerate(self.by):
+            in_index = column in self.by_in_index
+            if not in_index and (position == 0 or column in fixed):
+                continue
+            tables = _counts_by_segment(self.cases[: len(self.labels)], position)
+            pvalue = counts_pvalue(tables, self.record.rows_per_unit)
+            if in_index and pvalue < PLAIN_BELOW:
+                raise ProxsurrError(
+                    f"by= must name columns that are fixed before treatment, but {column!r} is in "
+                    "the index and differs between the arms, as a surrogate does. If it is fixed, "
+                    "add it to effect=."
+                )
+            moved += [column] if pvalue < MOVED_BELOW else []
+        return moved
 
     def _control_mean(self, case: int) -> float:
         """Give NaN for an index that lacks its absorbed levels' values."""
@@ -261,22 +279,14 @@ def _later_columns(index: Index, effect: EffectFormula, surrogates: list[str]) -
     return [effect.treatment, *later, *(surrogates if len(surrogates) == 1 else [])]
 
 
-def _check_not_moved(cases: list[Case], position: int, column: str) -> None:
-    """Refuse a segment that is a term of the bridge, if it differs between an experiment's arms."""
+def _counts_by_segment(cases: list[Case], position: int) -> list[Floats]:
+    """Tabulate one column of `by` against the arms, for each label of the other columns."""
     tables: dict[Group, list[dict[Level, int]]] = {}
     for case in cases:
         others = case.group[:position] + case.group[position + 1 :]
         tables.setdefault(others, []).append(dict(zip(case.arms.levels, case.rows, strict=True)))
-    statistic = restrictions = 0
+    found = []
     for rows in tables.values():
-        counts = pd.DataFrame(rows).fillna(0).to_numpy()
-        counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
-        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
-        statistic += np.sum((counts - expected) ** 2 / np.maximum(expected, 1))
-        restrictions += max(len(counts) - 1, 0) * max(len(counts.T) - 1, 0)
-    if restrictions and tail(statistic, restrictions, np.inf) < _SEGMENT_MOVED_BELOW:
-        raise ProxsurrError(
-            f"by= must name columns that are fixed before treatment, but {column!r} is in the "
-            "index and differs between the arms, as a surrogate does. If it is fixed, add it to "
-            "effect=."
-        )
+        arms = list(dict.fromkeys(arm for row in rows for arm in row))
+        found.append(np.array([[row.get(arm, 0) for arm in arms] for row in rows]))
+    return found

@@ -36,13 +36,15 @@ class IndexEffects:
     The interval also covers the estimate of the `interacted` regression, if there is one. The
     `given` design is the experiment's, before any absorbing or linearising. `each_measured` has
     the estimates of the `regressions`, and `on_proxies` those for each proxy as the outcome,
-    from the regressions that a test of no effect needs.
+    from the regressions that a test of no effect needs. The arms are `imbalanced` if they plainly
+    differ on some covariate.
     """
 
     bridge: Bridge
     given: Design
     treatment_in_bridge: bool
     proximal: bool
+    imbalanced: bool
     regression: EffectRegression
     interacted: EffectRegression | None
     variance: Variance
@@ -142,6 +144,7 @@ def estimate_each(
                 given=design,
                 treatment_in_bridge=len(design.parts.get("of treatment", ())) > 0,
                 proximal=len(design["proxies"]) > 0,
+                imbalanced=imbalance is not None and imbalance.plainly,
                 regression=regression,
                 interacted=interacted,
                 variance=variance,

@@ -46,7 +46,7 @@ class Groups:
     """The rows of a `sample` that have some columns, and the `labels` of its groups.
 
     A group may have no rows left. One with an infinite value has none, and is among the `faults`.
-    `columns` has the same labels by column, as dates or ordered categories if they were such.
+    `columns` has the same labels by column, in the types that the frame gave them.
     """
 
     def __init__(self, data: Input, columns: Iterable[str], by: tuple[str, ...]) -> None:
@@ -65,7 +65,7 @@ class Groups:
                 "experiment and its segments, not an id of the rows."
             )
         places = zip(labels.items(), np.unravel_index(keys.to_numpy(), shape), strict=True)
-        self.columns = [_typed(sample, name, own[chosen]) for (name, own), chosen in places]
+        self.columns = [_as_given(sample, name, own[chosen]) for (name, own), chosen in places]
         self.labels: list[Group] = list(
             zip(*(map(as_level, own) for own in self.columns), strict=True)
         )
@@ -158,6 +158,20 @@ def _typed(sample: Sample, name: str, labels: pd.Index) -> pd.Index:
     return pd.CategoricalIndex(
         pd.Categorical.from_codes(codes, dtype=dtype).remove_unused_categories()
     )
+
+
+def _as_given(sample: Sample, name: str, labels: pd.Index) -> pd.Index:
+    """Give labels as the frame's own dates, intervals or other objects, to match its rows."""
+    column = None if sample.frame.lazy else sample.frame.data.get(name)
+    typed = _typed(sample, name, labels)
+    if column is None or column.dtype.kind != "O" or isinstance(typed, pd.CategoricalIndex):
+        return typed
+    if isinstance(column.dtype, pd.StringDtype) or isinstance(column.iloc[0], str):
+        return typed
+    distinct = pd.Index(list(column.dropna().unique()), tupleize_cols=False)
+    finder = LevelFinder(list(map(as_level, distinct)))
+    places = [finder.position(label) for label in labels]
+    return typed if -1 in places else distinct[places]
 
 
 def _keys(labels: dict[str, pd.Index], partition: Partition) -> Positions:

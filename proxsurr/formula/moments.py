@@ -42,6 +42,7 @@ class ArmMoments(NamedTuple):
             first[number, varies] = _numbers(means[arm], names, 1, f"means[{arm!r}]")
             where = f"covariances[{arm!r}]"
             second[number][np.ix_(varies, varies)] = _covariance(covariances[arm], names, where)
+        _check_one_order([*means.values(), *covariances.values()], names)
         return cls(arms, sizes, first, second)
 
     def check_holds(self, collinearity: Collinearity, terms: list[str]) -> None:
@@ -84,6 +85,19 @@ def _levels(
             f"{'; '.join(listing(own) for own in (counts, means, covariances))}."
         )
     return control_first(sort_levels(counts), control, "The option counts")
+
+
+def _check_one_order(figures: list[Any], names: list[str]) -> None:
+    """Refuse figures without labels beside some whose labels are not in the terms' order."""
+    labelled = [own for own in figures if isinstance(own, Mapping | pd.Series | pd.DataFrame)]
+    for own in labelled if len(labelled) < len(figures) else []:
+        order = [name for name in own.keys() if name in names]  # noqa: SIM118
+        if order != names and sorted(order) == sorted(names):
+            raise ProxsurrError(
+                f"Some figures are labelled in the order {listing(order, 8)}, and those without "
+                f"labels would be read in the order {listing(names, 8)}. Label them all, or put "
+                "them all in that order."
+            )
 
 
 def _count(given: Any, arm: Level) -> float:

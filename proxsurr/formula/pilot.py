@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from proxsurr.errors import ProxsurrError
+from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.roles import BridgeTerms, parse_effect
+from proxsurr.formula.roles import BridgeTerms, own_columns, parse_effect
 from proxsurr.formula.sample import Input
 from proxsurr.formula.terms import Part, learn
 
@@ -22,6 +22,11 @@ def pilot_design(
     """Lay out the index, the "covariates" and any arms, and give the planned arm's position."""
     namespace = Namespace([data.frame])
     part = Part() if covariates is None else Part.parse(covariates, "covariates", namespace)
+    if misplaced := [c for c in own_columns(terms.outcome, terms.shared) if c in part.columns]:
+        raise ProxsurrError(
+            f"covariates={covariates!r} contains the outcome {listing(misplaced)}. List only "
+            "pre-treatment terms."
+        )
     if treatment is None:
         if control is not None or arm is not None:
             raise ProxsurrError("control= and arm= need the pilot's column of arms, as treatment=.")

@@ -51,6 +51,11 @@ class SampleRecord(NamedTuple):
     clusters: int | None
     absorbed: Mapping[str, int]  # Each absorbed column's number of levels.
 
+    @property
+    def rows_per_unit(self) -> float:
+        """The mean size of a cluster, which is one without any."""
+        return self.nobs / (self.clusters or self.nobs)
+
 
 class Filter(NamedTuple):
     """A rule that `keeps` some of the complete rows, from these `columns`, and why it drops any."""

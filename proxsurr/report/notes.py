@@ -45,6 +45,10 @@ UNBOUNDED_CROSSFIT = (
 _WEAK_PROXIES = (
     ": the instruments say too little about the proxies, or too few rows or clusters show it"
 )
+IMBALANCED = (
+    "The arms differ on the covariates of effect=. That is sound if those set the chances, and "
+    "not if the treatment moves one."
+)
 SKEWED = "An interval is widened, since the estimate's error may be skewed."
 
 ESTIMANDS = {
@@ -126,6 +130,8 @@ def effect_notes(fit: IndexEffects, caveats: Caveats) -> list[str]:
             f"The arms' shares differ between the levels of {' and '.join(uneven)}. That is sound "
             "if the arms were assigned within them, and not if the treatment moves them."
         )
+    if fit.imbalanced:
+        notes.append(IMBALANCED)
     if caveats.second is not None:
         shown = ", ".join(map(significant, caveats.second.values[:5]))
         notes.append(

@@ -5,11 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from proxsurr.analysis.power import PlannedExperiment
+from proxsurr.analysis.launch_checks import Concerns
+from proxsurr.analysis.power import MANY_ROWS, PlannedExperiment
 from proxsurr.formula.labels import Level
+from proxsurr.report.notes import IMBALANCED
 from proxsurr.report.numbers import count, fixed, significant
 from proxsurr.report.sections import WIDTH, roles_table
 from proxsurr.report.table import Table
+
+_MOST_SHOWN = 3
 
 SHARED_ERROR = (
     "The experiments share the index's error, so add effects up with total() or t_test(), and not "
@@ -45,6 +49,29 @@ def segment_notes(columns: Sequence[str]) -> list[str]:
         "in any fixed group."
         for column in columns
     ]
+
+
+def concern_words(concerns: Concerns, group: int) -> str | None:
+    """Say what a group's own summary would warn of."""
+    words = []
+    if group in concerns.lost:
+        control, *treated = (f"{share:.1%}" for share in concerns.lost[group])
+        words.append(
+            f"The control lost {control} of its rows, and the treated {', '.join(treated)}, so "
+            "those left may not be comparable."
+        )
+    if group in concerns.proxies:
+        words.append("A proxy differs between the arms, which a valid one does not.")
+    if group in concerns.covariates:
+        words.append(IMBALANCED)
+    return " ".join(words) or None
+
+
+def concern_notes(concerns: pd.Series) -> list[str]:
+    """Give the first few rows' warnings."""
+    notes = [f"{name}: {words}" for name, words in concerns.dropna().items()]
+    more = ["The table's column of warnings has more."] if len(notes) > _MOST_SHOWN else []
+    return notes[:_MOST_SHOWN] + more
 
 
 def pooled_notes(arms: Sequence[Level]) -> list[str]:
@@ -117,4 +144,6 @@ def plan_table(
     }
     if np.isinf(figures["mde"]):
         roles["Cause"] = "The index's own error is too large. It needs more history."
+        if np.isfinite(plan.detectable(figures["target_power"], MANY_ROWS)):
+            roles["Cause"] = "With so few rows, it would take the mean out of its range."
     return roles_table(f"Plan for an effect on {outcome}", roles)

@@ -164,3 +164,24 @@ def test_the_plot_has_the_effects_their_intervals_and_two_lines():
     across, upright = (np.array(own.get_segments()) for own in ax.collections)
     assert_same(across[:, :, 0], table[["predicted_lower", "predicted_upper"]])
     assert_same(upright[:, :, 1], table[["observed_lower", "observed_upper"]])
+
+
+def test_segments_of_an_experiment_share_its_error():
+    # A direct effect of its own moves all of an experiment's segments alike.
+    direct = np.random.default_rng(0).normal(0, 1, len(MOVES))
+    data = people(28_000, 2, MOVES)
+    data = data.assign(Y=data.Y + data.A * direct[data.test], site=data.site % 8)
+    whole, split = backtest(data), index.backtest(data, treatment="A", by=["test", "site"])
+    assert split.title == whole.title
+    assert np.ptp(split.conf_int().to_numpy()) == pytest.approx(
+        np.ptp(whole.conf_int().to_numpy()), rel=0.15
+    )
+    with pytest.raises(ps.ProxsurrError, match="there are 1, by the labels of 'test'"):
+        index.backtest(data[data.test == 0], treatment="A", by=["test", "site"])
+
+
+def test_an_outcome_in_percent_does_not_suit_a_binomial_index():
+    with pytest.raises(ps.ProxsurrError, match="between 0 and 1"):
+        index_of("R ~ S", family="binomial").backtest(
+            past.assign(R=100 * past.R), treatment="A", by="test"
+        )

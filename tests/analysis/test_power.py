@@ -287,3 +287,17 @@ def test_draws_without_an_event_are_no_rejections():
         "Y ~ S", observational=records.assign(Y=records.S + np.sin(range(50_000)) / 100)
     )
     assert rare.power(records, 0.001, 50).power < 0.05
+
+
+def test_a_plan_keeps_a_share_between_zero_and_one():
+    index, pilot = index_of("R ~ S", family="binomial"), people(2000, 1)
+    with pytest.raises(ps.ProxsurrError, match=r"percentage point is 0\.01"):
+        index.power(pilot, 2)
+    high = pilot.assign(S=pilot.S + 3)
+    assert index.power(high, rows=400).mde < 1 - index.predict(high).mean()
+    assert index.power(high, rows=4).mde == np.inf
+
+
+def test_the_outcome_is_no_covariate():
+    with pytest.raises(ps.ProxsurrError, match="contains the outcome 'Y'"):
+        index_of().power(people(200, 1), 1, covariates="X + Y")

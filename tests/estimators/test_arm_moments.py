@@ -144,3 +144,14 @@ def test_even_arms_with_unlike_spreads_get_no_shorter_an_interval_than_their_row
     spend = rng.binomial(1, 0.1, 600) * rng.lognormal(0, 1, 600) * np.repeat([1, 3], 300)
     of_rows, of_moments = of_rows_and_moments(spend, 300)
     assert 1 < np.ptp(of_moments) / np.ptp(of_rows) < 2
+
+
+def test_unlabelled_figures_beside_labels_in_another_order_are_refused():
+    def bare(terms):
+        given = moments(terms=terms)
+        return given | {"covariances": {a: given["covariances"].loc[a].to_numpy() for a in (0, 1)}}
+
+    with pytest.raises(ps.ProxsurrError, match="labelled in the order 'W', 'X', 'S'"):
+        index.estimate_from_moments(**bare("WXS"))
+    in_order = index.estimate_from_moments(**bare("SXW"))
+    assert_same(figures(in_order), figures(index.estimate(frame, treatment="A")))

@@ -1,8 +1,10 @@
 """`estimate(by=)` gives each experiment its own fit, and all of them a joint covariance."""
 
+import datetime
 import pickle
 import struct
 import tracemalloc
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -432,3 +434,80 @@ def test_a_quiet_arm_of_yeses_and_noes_gets_the_lift_of_its_own_fit():
     table = index.estimate(frame, treatment="A", by="test").table
     alone = index.estimate(frame, treatment="A").lift.conf_int()
     assert np.allclose(table[["lift_lower", "lift_upper"]], alone, rtol=1e-6, atol=0)
+
+
+large = people(9000, 5, moves=(0.2, 1.0, -0.6))
+in_one = (large.test == 1) & (large.A == 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"effect": "A + X"}, {"freq_weights": "count"}])
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"S": large.S.mask(in_one & (large.Z < -1))}, "may not be comparable"),
+        ({"W": large.W + 0.5 * in_one}, "A proxy differs"),
+    ],
+)
+def test_a_row_has_the_warning_of_its_own_summary(changes, words, options):
+    data = large.assign(**changes)
+    result = together(data=data, **options)
+    assert words in " ".join(str(apart(data=data, **options)[1].summary()).split())
+    assert result.table.warning.notna().tolist() == [False, True, False]
+    result.remove_data()
+    assert words in result.table.warning.iloc[1]
+    assert words in " ".join(repr(result).split())
+
+
+def test_the_shares_lost_are_each_arm_s_own():
+    data = large.assign(S=large.S.mask(in_one & (large.Z < -1)))
+    share = data.S[in_one].isna().mean()
+    assert (
+        f"lost 0.0% of its rows, and the treated {share:.1%}"
+        in together(data=data).table.warning.iloc[1]
+    )
+
+
+def test_a_covariate_that_the_treatment_moves_is_flagged():
+    data, options = large.assign(X=large.X + 0.4 * in_one), {"effect": "A * X"}
+    flagged = together(standard, data, **options).table.warning
+    assert flagged.notna().tolist() == [False, True, False]
+    own = [" ".join(str(fit.summary()).split()) for fit in apart(standard, data, **options)]
+    assert [flagged.iloc[1] in summary for summary in own] == [False, True, False]
+
+
+def test_a_moved_segment_outside_the_index_gets_a_warning():
+    with pytest.warns(UserWarning, match="'active' differs between the arms"):
+        together(data=large.assign(active=large.S > 0), by=["test", "active"])
+
+
+def test_whole_clusters_in_one_arm_and_segment_are_no_sign_of_a_moved_segment():
+    stores = large.assign(site=large.index // 150)
+    stores = stores.assign(A=stores.site % 3 // 2, region=stores.site % 7 // 4, test=0)
+    stores.loc[stores.site < 6, ["A", "region"]] = 1
+    assert len(together(data=stores, by=["test", "region"], groups="site").params) == 2
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [datetime.date(2024, month, 1) for month in (1, 2, 3)],
+        [uuid.UUID(int=number) for number in (1, 2, 3)],
+        list(pd.interval_range(0, 3)),
+    ],
+)
+def test_the_table_has_the_frame_s_own_labels(labels):
+    data = frame.assign(test=frame.test.map(dict(enumerate(labels))))
+    assert together(data=data).table.test.tolist() == labels
+
+
+def test_a_constant_surrogate_of_a_logit_index_is_refused_as_in_its_own_fit():
+    index = index_of("R ~ S | W", family="binomial")
+    data = frame.assign(S=frame.S.where(frame.test > 0, 0.3))
+    with pytest.raises(ps.ProxsurrError, match="no surrogate varies"):
+        index.estimate(data[data.test == 0], treatment="A")
+    assert together(index, data).params.isna().tolist() == [True, False, False]
+
+
+def test_several_indices_say_which_methods_need_one():
+    with pytest.raises(AttributeError, match=r"outcome\('Y'\).power"):
+        _ = index_of("Y + V ~ S").power

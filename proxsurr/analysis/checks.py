@@ -137,5 +137,5 @@ def overlap_test(fit: IndexEffects) -> Check:
 
 
 def _by_arm(table: pd.DataFrame, subjects: list[str], names: list[str]) -> pd.DataFrame:
-    labels = pd.MultiIndex.from_product([subjects, names])
-    return table.set_axis(labels if len(names) > 1 else labels.droplevel(1))
+    labels = pd.MultiIndex.from_product([subjects, names]) if len(names) > 1 else subjects
+    return table.set_axis(labels)

@@ -172,4 +172,5 @@ def power_sums(residuals: Floats, weights: Floats | None) -> Floats:
 
 
 def _dots(left: Floats, right: Floats) -> Floats:
-    return np.einsum("rn,rn->r", left, right)
+    """Give each residual's sum of products. BLAS does that in half the time of `einsum`."""
+    return (left[:, None] @ right[:, :, None])[:, 0, 0]

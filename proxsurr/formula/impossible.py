@@ -14,6 +14,7 @@ Faults = Counter[tuple[str, str]]  # Rows by column and by what is wrong with th
 
 _MOST_COPIES = 1e12
 _FEWEST_ADDED, _ROUNDED = 20, 2e-3
+_FIRST_ROWS = 1000
 _TOTAL = "the sum of all other rows (a spreadsheet's row of totals)"
 _TOO_LONG = "integers too long to compute with (convert ids to text)"
 _NOT_WHOLE = "counts that are not whole numbers (sampling weights go in weights=)"
@@ -62,7 +63,7 @@ def _totalled(partition: Partition) -> list[str]:
 
 def _is_total(values: Floats, row: int) -> bool:
     own = float(values[row])
-    if np.count_nonzero(np.abs(values[:_FEWEST_ADDED]) >= abs(own)) > 1:  # That spares most a pass.
+    if np.count_nonzero(np.abs(values[:_FIRST_ROWS]) >= abs(own)) > 1:  # That spares most a pass.
         return False
     with np.errstate(over="ignore", invalid="ignore"):
         others = np.nansum(values, dtype=float) - own

@@ -71,7 +71,7 @@ def interval_notes(
             "An infinite interval leans on a level with a row or two, whose noise the data cannot "
             "show. Merge the level."
         )
-    elif np.isinf(table[["ci_lower", "ci_upper"]].to_numpy()).any():
+    elif np.isinf([table["ci_lower"], table["ci_upper"]]).any():
         cause = _WEAK_PROXIES if weak_robust else ""
         notes.append(
             unbounded or f"The data cannot bound an estimate whose interval is infinite{cause}."

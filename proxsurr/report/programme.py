@@ -86,7 +86,7 @@ def adjusted_section(table: pd.DataFrame) -> Table:
     columns = table[["control_mean", "lift", "lift_lower", "lift_upper", "adjusted_pvalue"]]
     rows = [
         [name, significant(mean, 4), *(fixed(100 * lift, 2) for lift in lifts), fixed(pvalue, 3)]
-        for name, mean, *lifts, pvalue in columns.dropna(how="all").itertuples()
+        for name, mean, *lifts, pvalue in columns.dropna(how="all").itertuples(name=None)
     ]
     header = ["", "Control mean", "Lift, %", "Lower", "Upper", "Adjusted p"]
     note = "The adjustment holds the chance of any false rejection in this table to the level."

@@ -101,7 +101,7 @@ def sample_table(
         counts, blank = attrition.table[["used", "dropped"]], [""] * (len(header) - 3)
         rows[1:1] = [
             [f"Arm {arm}", count(used), count(lost), *blank]
-            for arm, used, lost in counts.itertuples()
+            for arm, used, lost in counts.itertuples(name=None)
         ]
         remarks += _attrition_notes(attrition) if counts["dropped"].any() else []
     return Table(header, rows, notes=[*remarks, *notes], width=WIDTH)
@@ -129,7 +129,7 @@ def coefficient_table(
     ends = [f"[{level(alpha)} conf.", "interval]"]
     header = [outcome, "Coef.", "Std. err.", letter, f"P>|{letter}|", *ends]
     rows = []
-    for name, estimate, se, tvalue, pvalue, low, high in frame.itertuples():
+    for name, estimate, se, tvalue, pvalue, low, high in frame.itertuples(name=None):
         error = significant(se) or ("(omitted)" if estimate == 0 else "(none)")
         tests = [statistic(tvalue), fixed(pvalue, 3), significant(low), significant(high)]
         rows.append([row_label(name), significant(estimate), error, *tests])
@@ -199,7 +199,7 @@ def first_stage_section(first_stage: pd.DataFrame, hansen: Check) -> Table:
         header.pop()
     rows = [
         [name, statistic(f), fixed(pvalue, 3), fixed(r2, 4), statistic(conditional)][: len(header)]
-        for name, f, pvalue, r2, conditional, _ in first_stage.itertuples()
+        for name, f, pvalue, r2, conditional, _ in first_stage.itertuples(name=None)
     ]
     notes = []
     if first_stage["f_stat"].isna().any():
@@ -237,7 +237,7 @@ def propensity_section(overlap: pd.DataFrame) -> Table:
     """Show each arm's propensities and what weighting by them costs."""
     rows = [
         [str(arm), count(size), fixed(effective, 0), fixed(low, 3), fixed(high, 3)]
-        for arm, size, effective, low, high in overlap.itertuples()
+        for arm, size, effective, low, high in overlap.itertuples(name=None)
     ]
     header = ["Arm", "Rows", "Effective rows", "Lowest chance", "Highest chance"]
     return Table(header, rows, "Overlap", width=WIDTH)

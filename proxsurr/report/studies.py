@@ -26,7 +26,7 @@ def proxy_balance_section(check: Check) -> Table:
             fixed(t, 2),
             fixed(p, 3),
         ]
-        for name, gap, se, t, p, *_ in check.table.itertuples()
+        for name, gap, se, t, p, *_ in check.table.itertuples(name=None)
     ]
     notes = [_result(check)]
     if check.test.pvalue < NOTABLE_BELOW:

@@ -150,10 +150,10 @@ def skewed_records(method, rng):
     return Study(*frames, "A", "1", "Y ~ S", None, 15.0, method=method)
 
 
-def sparse_records(rng, size=10_000):
-    """A tenth of the records spend early, and a twentieth buy later, whatever they spent."""
+def sparse_records(size, chance, rng):
+    """A tenth of the records spend early, and each buys later by `chance`, whatever they spent."""
     arm, early = coins(rng, RECORDS), coins(rng, size, 0.1) * rng.lognormal(1, 1.2, size)
-    later = (2 + 3 * early) * 20 * coins(rng, size, 0.05) * rng.lognormal(-0.5, 1, size)
+    later = (2 + 3 * early) / chance * coins(rng, size, chance) * rng.lognormal(-0.5, 1, size)
     experiment = pd.DataFrame({"A": 1 * arm, "S": 5 * arm + rng.exponential(size=RECORDS)})
     return Study(experiment, pd.DataFrame({"S": early, "Y": later}), "A", "1", "Y ~ S", None, 15.0)
 
@@ -359,7 +359,8 @@ DESIGNS = {
     "Conversions of 10% and 25%, a control of 50": (conversions, LINEAR),
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
-    "Sparse revenue in the records": (sparse_records, TWO_SAMPLES),
+    "Sparse revenue in the records": (partial(sparse_records, 10_000, 0.05), TWO_SAMPLES),
+    "500 records, 15 buyers who spent early": (partial(sparse_records, 500, 0.3), LINEAR),
     "45 buyers in the records, `fgls`": (weighted_few_buyers, LINEAR),
     "All buyers kept, 5% of the others": (all_buyers_kept, TWO_SAMPLES),
     "An imprecise index and a noisy experiment": (imprecise, TWO_SAMPLES),

@@ -18,7 +18,7 @@ from proxsurr.core.quiet_weights import QuietWeights
 from proxsurr.core.rows import Rows, added
 from proxsurr.core.shape import Shape, Tails
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
-from proxsurr.core.working import HEAVY_ERRORS, Moments, WorkingModel
+from proxsurr.core.working import HEAVY_ERRORS, Modelled, Moments, WorkingModel
 
 _MORE_FROM_TAIL = 20
 _EVEN_WEIGHTS = 0.99  # The effective share of rows above which the weights hardly differ.
@@ -109,10 +109,11 @@ def _working_model(
         two_valued,
     )
     second, fourth = found.spread / rows.total_weight
-    modelled = modelled_variances(rows, plan, second, fourth, trust)
+    modelled = modelled_variances(rows, plan, second, fourth, trust, shape.rows.asymmetry)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
-        modelled *= 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)
+        more = 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)
+        modelled = Modelled(modelled.variances * more, 0 * modelled.sides)
     return WorkingModel(
         moments._replace(
             expected=left * moments.expected,

@@ -13,6 +13,7 @@ from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.plan import Plan
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.rows import Rows
+from proxsurr.core.working import Modelled
 
 HEAVY_KURTOSIS = 8  # Of the fitted mean. Below it, no few rows have much of the leverage.
 _ROWS_PER_KURTOSIS = 2000  # With more, the sample has enough of its tail to speak for it.
@@ -21,6 +22,7 @@ _FEWEST_IN_TAIL = 10
 _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 _BINS = AsinhBins(width=0.1, per_side=200)
 _FEW_CARRYING, _MOST_RAISED = 8, 0.6  # Simulations of sparse revenue set these.
+_FULL_ASYMMETRY = 5
 _REWEIGHTINGS = 4
 _LEAST_DISPERSION, _CLEAR_EVIDENCE = 0.1, 10
 _TINY = np.finfo(float).tiny
@@ -62,14 +64,15 @@ def _relative_mean(unit: float, block: Block) -> Floats:
 
 
 def modelled_variances(
-    rows: Rows, plan: Plan, second: Floats, fourth: Floats, trust: Floats
-) -> Floats | None:
+    rows: Rows, plan: Plan, second: Floats, fourth: Floats, trust: Floats, asymmetry: Floats
+) -> Modelled | None:
     """Give sum(v a a'), (r, d, d), for loadings a, where the fitted mean has a long tail.
 
     `second` and `fourth` (r,) are the fitted means' central moments. Beyond one SD from the
     centre, v is a power of the distance, from a gamma regression of the squared residuals.
     Nearer rows keep their own. A residual that needs no model gets zeros, and if none does, None.
     `trust` (r,) is that of `QuietWeights`, and weights the regression by w^(1 + trust).
+    The `sides` are sum(v a |z|) / sqrt(sum(v z^2)), times the doubt and the residuals' `asymmetry`.
     """
     size, loadings = len(plan.directions), plan.directions @ plan.terms
     long = (fourth > HEAVY_KURTOSIS * second**2) & (
@@ -78,7 +81,7 @@ def modelled_variances(
     if rows.log_link_mean is not None and len(long):
         # The outcome's noise is then judged against a count's, over all but the smallest means.
         long = np.arange(len(long)) == 0
-    variances = {}
+    variances, sides = np.zeros((len(long), size, size)), np.zeros((len(long), size))
     for which in np.flatnonzero(long):
         residual = plan.residuals[which]
         linear = _Scale(plan.fitted[which], 0.0, second[which] ** 0.5)
@@ -89,19 +92,18 @@ def modelled_variances(
         tail = _Bins._make(own[np.abs(bins.z) > 1] for own in bins)
         if tail.counts.sum() < _FEWEST_IN_TAIL or len(tail.z) < 2:  # One bin has no slope.
             continue
-        line = _power_law(tail)
+        line, doubt = _power_law(tail)
         if line[1] > _LEAST_POWER:
             statistic = partial(_modelled, scale, line, residual, loadings)
-            variances[which] = rows.total(statistic, np.zeros((size, size)))
-    if not variances:
-        return None
-    return np.array(
-        [variances.get(which, np.zeros((size, size))) for which in np.arange(len(long))]
-    )
+            sums = rows.total(statistic, np.zeros((size + 1, size + 1)))
+            skew = doubt * np.clip(asymmetry[which] / _FULL_ASYMMETRY, -1, 1)
+            variances[which] = sums[:-1, :-1]
+            sides[which] = skew * sums[-1, :-1] / np.sqrt(sums[-1, -1] + _TINY)
+    return Modelled(variances, sides) if variances.any() else None
 
 
-def _power_law(tail: _Bins) -> Floats:
-    """Fit E(e^2) = exp(b0) |z|^b1, and give b.
+def _power_law(tail: _Bins) -> tuple[Floats, float]:
+    """Fit E(e^2) = exp(b0) |z|^b1. Give b, and from 0 to 1 the doubt that few rows leave.
 
     If a few rows carry the squares, as buyers do, the furthest bins mostly have none of those, and
     the power is too low. It is then moved towards that of the residuals' shorter side, which all
@@ -119,7 +121,7 @@ def _power_law(tail: _Bins) -> Floats:
     doubt = 1 / (1 + (carrying / _FEW_CARRYING) ** 2)
     power = min(power + doubt * max(higher - power, 0), _MOST_POWER)
     level = np.average(squares / distances**power, weights=weights) * (1 + _MOST_RAISED * doubt)
-    return np.array([np.log(level + _TINY), power])
+    return np.array([np.log(level + _TINY), power]), float(doubt)
 
 
 def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
@@ -170,7 +172,8 @@ def _modelled(
     scale: _Standardised, line: Floats, residual: Floats, loadings: Floats, block: Block
 ) -> Floats:
     values, weights = block.values, 1.0 if block.weights is None else block.weights
-    distance, rotated = np.abs(scale(block)), loadings @ values
+    distance = np.abs(scale(block))
+    rotated = np.vstack([loadings @ values, distance * values[CONSTANT]])
     model = weights * np.exp(line[0]) * distance ** line[1]
     variances = np.where(distance > 1, model, (residual @ values) ** 2 / block.copies)
     return (rotated * variances) @ rotated.T

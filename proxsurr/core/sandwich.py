@@ -115,7 +115,7 @@ class Sandwich:
     @property
     def skews(self) -> Floats | None:
         """What to add to each variance below the value and above it, if there may be any."""
-        skewed = any(source.working and source.working.skewed.any() for source in self.sources)
+        skewed = any(source.working and source.working.lopsided for source in self.sources)
         if not (skewed or self.for_product.any()):
             return None
         return np.column_stack([self._total("below"), self._total("above")]) + self.for_product

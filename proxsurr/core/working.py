@@ -18,6 +18,8 @@ _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack 
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
 _MOST_EVENTS = 3
+_LOWER_TAIL = 6  # Twice minus the log of 5%, in Maurer's bound on a sum of squares.
+_TOWARDS_TAIL, _AWAY_FROM_TAIL = 1.2, 0.45  # Simulations of sparse revenue set these.
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
 _LEAST_HELD_OUT_SCALE = 2 / 3
@@ -73,6 +75,24 @@ class Moments(NamedTuple):
         return dfs
 
 
+class Modelled(NamedTuple):
+    """The `variances` (r, d, d) if the noise is a power of the fitted mean, and their `sides`.
+
+    For weights w, w' sides (r, d) over the modelled standard error runs from -1 to 1. It is one if
+    a few skewed rows with positive loadings carry that error, so that the value is mostly too low.
+    """
+
+    variances: Floats
+    sides: Floats
+
+    def by_side(self, weights: Floats) -> Floats:
+        """Give the variance (2, p, r) for a null below each value, and for one above it."""
+        variances = by_residual(weights, self.variances)
+        above = ratio(np.sum(weights * self.sides, axis=-1), np.sqrt(np.abs(variances)), 0)
+        towards = np.array([-above, above])
+        return variances * (1 + towards * np.where(towards > 0, _TOWARDS_TAIL, _AWAY_FROM_TAIL))
+
+
 @dataclass(frozen=True, eq=False)
 class WorkingModel:
     """What corrects the jackknife along d directions of a regression with r residuals.
@@ -82,7 +102,7 @@ class WorkingModel:
     `thin` (levels, d) has the loadings on each level that only a row or two determine.
 
     `noise` (r,) is each residual's variance over all rows.
-    `modelled` (r, d, d), or None, is the variance if the noise is a power of the fitted mean.
+    It is also `modelled` if it grows along a long tail of the fitted mean.
     The directions are `of_arms` if they are the arms' means and effects.
     """
 
@@ -91,7 +111,7 @@ class WorkingModel:
     thin: Floats
     noise: Floats
     shape: Shape
-    modelled: Floats | None
+    modelled: Modelled | None
     held_out: bool
     of_arms: bool = False
 
@@ -138,19 +158,29 @@ class WorkingModel:
         """
         dfs = self.dfs(weights, jointly)
         variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased))
-        skews = np.zeros((2, *unbiased.shape))
+        by_side = np.zeros((2, *unbiased.shape))
+        if self.modelled is not None:
+            by_side = self.modelled.by_side(weights)
+            variances = np.maximum(variances, by_side.min(axis=0))
         if self.skewed.any():
             true = quadratic(weights, self.independent.true)
             contrast = Contrast(weights, unbiased, true, self.noise * true, dfs)
             short_by = self.skewed * self.shape.short_by(contrast, rows_per_unit)
-            skews = np.maximum(unbiased + short_by - variances, 0)
-        return variances, self.under_tails(dfs, rows_per_unit), skews
+            by_side = np.maximum(by_side, unbiased + short_by)
+        return variances, self.under_tails(dfs, rows_per_unit), np.maximum(by_side - variances, 0)
 
     @cached_property
     def skewed(self) -> Mask:
         """Which residuals are skewed, and have no model that speaks for their tail."""
         skewed = self.shape.skewed
-        return skewed if self.modelled is None else skewed & ~self.modelled.any(axis=(-2, -1))
+        if self.modelled is None:
+            return skewed
+        return skewed & ~self.modelled.variances.any(axis=(-2, -1))
+
+    @property
+    def lopsided(self) -> bool:
+        """Whether any interval may be longer on one side."""
+        return self.modelled is not None or bool(self.skewed.any())
 
     @property
     def heavy(self) -> Mask:
@@ -176,7 +206,8 @@ class WorkingModel:
         Agresti and Coull's interval. Such a row's squared residual is kurtosis times the noise.
         They add at most half the pooled variance, or more the less tail the rows show at all.
         Rows that are noisier than the rest have a tail of their own, which the pooled variance
-        does not show, and of which their own shows only a part.
+        does not show, and of which their own shows only a part. The tail that m rows lack is under
+        sqrt(6 kurtosis / m) of their variance, so many quiet rows need not take the pooled one.
 
         If the outcome has two values, each event is such a row, and no tail is hidden. Rows
         without any then get two, however few the other rows have.
@@ -192,12 +223,12 @@ class WorkingModel:
             of_events = np.maximum(
                 own + np.minimum(added, _MOST_EVENTS * event), 2 * event - own / 2
             )
+            least_share = np.maximum(1 - np.sqrt(_LOWER_TAIL * kurtosis / dfs), 0)
+            pooled = np.minimum(even, ratio(own, least_share, np.inf))
             floor = heavy * np.maximum(
-                even, np.where(self.shape.two_valued, of_events, own + added)
+                pooled, np.where(self.shape.two_valued, of_events, own + added)
             )
-        if self.modelled is None:
-            return floor
-        return np.maximum(floor, by_residual(weights, self.modelled))
+        return floor
 
     def unseen(self, weights: Floats) -> Floats:
         """Give the variance (p, r) of one thin level, or all of it if no residual shows any."""

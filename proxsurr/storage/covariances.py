@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats
 from proxsurr.core.meat import Meat, Source, together
 from proxsurr.core.shape import Shape, Tails
 from proxsurr.core.stage import Stage
-from proxsurr.core.working import Bound, Moments, WorkingModel
+from proxsurr.core.working import Bound, Modelled, Moments, WorkingModel
 from proxsurr.storage.arrays import (
     LARGEST,
     count,
@@ -37,7 +36,8 @@ def errors_to_data(stage: Stage) -> dict[str, Any]:
     correction |= {"thin": working.thin.tolist(), "noise": working.noise.tolist()}
     correction |= _shape_to_data(working.shape)
     modelled = working.modelled
-    correction["modelled"] = None if modelled is None else writable_variances(modelled)
+    correction["modelled"] = modelled and writable_variances(modelled.variances)
+    correction |= {"modelled_sides": modelled.sides.tolist()} if modelled else {}
     correction["jackknife"] = writable_covariance(meat.corrected.matrix)
     return plain | {"correction": correction}
 
@@ -49,9 +49,12 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
     if given is None:
         return Meat(plain, [source])
     size = source.size // equations
-    modelled: Floats | None = None
+    modelled = None
     if given["modelled"] is not None:
-        modelled = variances(given, "modelled", equations, size, size)
+        modelled = Modelled(
+            variances(given, "modelled", equations, size, size),
+            numbers(given, "modelled_sides", equations, size),
+        )
     working = WorkingModel(
         _moments_from_data(given, size),
         None if given["correlated"] is None else _moments_from_data(given["correlated"], size),

@@ -406,3 +406,26 @@ def test_fgls_does_not_weight_away_a_few_buyers():
         low, high = index.conf_int().loc["S"]
         shortfalls.append((high - index.params.S) / (index.params.S - low))
     assert np.median(shortfalls) > 1.2  # Such rows mostly lack their tail, on the upper side.
+
+
+def test_many_quiet_rows_do_not_take_the_pooled_variance():
+    rng, arm = np.random.default_rng(0), np.arange(3000) % 2
+    frame = pd.DataFrame({"A": arm, "Y": rng.gamma(0.3, size=3000) * (1 + 9 * arm)})
+    found = dense.experiment_alone(frame, "A").fit().arm_means.bse["A[0]"]
+    assert (
+        frame.Y[arm == 0].sem() <= found < frame.groupby("A").Y.var().mean() ** 0.5 / 1500**0.5 / 3
+    )
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_few_buyers_along_a_long_tail_lengthen_the_side_that_they_may_lack(sign, tmp_path):
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(15):
+        early = (rng.random(1000) < 0.1) * rng.lognormal(1, 1.2, 1000)
+        later = (2 + 3 * early) * (rng.random(1000) < 0.15) * rng.lognormal(size=1000)
+        frame = pd.DataFrame({"S": early, "Y": sign * later})
+        ps.fit_index("Y ~ S", observational=frame).save(tmp_path / "index.json")
+        index = ps.load_index(tmp_path / "index.json")
+        below, above = np.abs(index.conf_int().loc["S"] - index.params.S)
+        ratios.append((above / below) ** sign)
+    assert np.median(ratios) > 1.2 and min(ratios) > 0.9

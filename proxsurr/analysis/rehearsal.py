@@ -77,23 +77,38 @@ class Rehearsal(NamedTuple):
         return Rehearsal(errors * np.sqrt(factor), variances * factor, dfs, skews * factor)
 
 
-def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
-    """Draw a control and a treated arm of some sizes, unless the normal formula will do.
+class Draws(NamedTuple):
+    """Each draw's `means` (2, draws) of two arms, and their `power_sums` (2, 3, draws).
 
-    The draws are in units of the effect's standard error.
+    Each arm is in units of its own standard deviation, so that the draws serve any effect's spread.
     """
-    kurtosis = max(spread.kurtosis for spread in spreads)
-    if (
-        kurtosis <= _LONG_TAILS
-        or counts.min() >= _ROWS_PER_KURTOSIS * kurtosis
-        or counts.max() > 1e15
-    ):
-        return None
-    rng, means, tails = np.random.default_rng(0), [], np.empty((2, 3, _DRAWS))
-    for (values, chances, _), count, sums in zip(spreads, counts, tails, strict=True):
-        drawn = rng.multinomial(int(count), chances, _DRAWS)
-        means.append(drawn @ values / count)
-        sums[:] = power_sums(values - means[-1][:, None], drawn)
+
+    means: Floats
+    tails: Floats
+
+    @classmethod
+    def of(cls, spreads: list[Spread], counts: Floats) -> Draws | None:
+        """Draw a control and a treated arm of some sizes, unless the normal formula will do."""
+        kurtosis = max(spread.kurtosis for spread in spreads)
+        if (
+            kurtosis <= _LONG_TAILS
+            or counts.min() >= _ROWS_PER_KURTOSIS * kurtosis
+            or counts.max() > 1e15
+        ):
+            return None
+        rng, means, tails = np.random.default_rng(0), [], []
+        for spread, count in zip(spreads, counts, strict=True):
+            values = spread.values / np.sqrt(max(spread.variance, 1e-300))
+            drawn = rng.multinomial(int(count), spread.chances, _DRAWS)
+            means.append(drawn @ values / count)
+            tails.append(power_sums(values - means[-1][:, None], drawn))
+        return cls(np.array(means), np.array(tails))
+
+
+def rehearse(draws: Draws, spreads: list[Spread], counts: Floats) -> Rehearsal:
+    """Test the draws of two arms with these spreads, in units of the effect's standard error."""
+    of_arms = np.array([[spread.variance] for spread in spreads])
+    means, tails = draws.means * np.sqrt(of_arms), draws.tails * (of_arms ** [1, 1, 2])[:, :, None]
     two_valued = np.array([all(spread.two_valued for spread in spreads)])
     template = arms_meat("", counts, np.ones((2, 1, 1)), tails[:, :, :1], two_valued).corrected
     assert template is not None and template.sources[0].working is not None
@@ -105,6 +120,6 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
     effect = np.tile([0.0, 1.0], (1, _DRAWS, 1))
     unbiased = (1 / (counts * (counts - 1)) @ squares)[None]
     variances, dfs, skews = working.supported(effect, unbiased, 1, 1)
-    true = np.array([spread.variance for spread in spreads]) @ (1 / counts)
+    true = of_arms[:, 0] @ (1 / counts)
     variances[:, unbiased[0] < _FLAT * true] = np.nan  # A fit refuses arms that do not vary.
     return Rehearsal(means[1] - means[0], variances[0], dfs[0], skews[:, 0]).scaled(1 / true)

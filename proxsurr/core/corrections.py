@@ -97,7 +97,7 @@ def _working_model(
     noise, trust = found.tails[0] / residual_df / left, np.zeros(len(plan.residuals))
     uneven = found.gram.any() and effective_rows < _EVEN_WEIGHTS * rows.nobs
     if uneven and (tails.kurtosis > HEAVY_ERRORS).any():
-        quiet = QuietWeights.of(rows, plan.residuals)
+        quiet = QuietWeights.of(rows, plan, noise, tails)
         (noise, tails), trust = quiet.adjusted(noise, tails), quiet.trust
     unknown = np.zeros(len(plan.residuals), dtype=bool)
     two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown

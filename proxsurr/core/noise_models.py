@@ -23,6 +23,7 @@ _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 _BINS = AsinhBins(width=0.1, per_side=200)
 _FEW_CARRYING, _MOST_RAISED = 8, 0.6  # Simulations of sparse revenue set these.
 _FULL_ASYMMETRY = 5
+_QUIETEST = 0.7
 _REWEIGHTINGS = 4
 _LEAST_DISPERSION, _CLEAR_EVIDENCE = 0.1, 10
 _TINY = np.finfo(float).tiny
@@ -139,33 +140,43 @@ def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
         centre, spread = weighted.means @ fitted[:width], np.linalg.norm(deviations)
         scale = _Scale(within.raw(fitted), float(centre), float(spread))
         bins = _binned(within, scale.standardised, outcome[:, 0] - fitted)
-        slopes = _slopes_of_deviation(bins)
+        model = _log_deviation(bins)
         scale = scale._replace(fitted=fitted[:width])
-        weighted = rows.mapped(partial(_over_deviation, scale, slopes))
+        weighted = rows.mapped(partial(_over_deviation, scale, model))
     return weighted
 
 
-def _slopes_of_deviation(bins: _Bins) -> Floats:
-    """Fit log E|e| on the `_shape` of z, and shrink the slopes unless the rows show them clearly.
+def _log_deviation(bins: _Bins) -> Floats:
+    """Give b, with mean zero for b0 + `_shape`(z) @ b[1:], the log of the noise's relative size.
 
-    A fit of e^2 would follow the few largest rows and weight them down, which biases the bridge.
-    The evidence is the quasi-likelihood ratio against a constant.
+    It is fitted to |e|, since a fit to e^2 follows the few largest rows and weights them down. But
+    for rare events |e| falls twice as fast as their deviation, so the slopes shrink by the square
+    of any ratio by which that fit is the flatter. They also shrink unless their quasi-likelihood
+    ratio is clear.
     """
     features, shares = _shape(bins.z), bins.weights / bins.weights.sum()
-    model = _gamma_regression(features, bins.weights, bins.sizes)
-    logs = model[0] + features @ model[1:]
+    of_sizes, of_squares = (
+        _gamma_regression(features, bins.weights, own) for own in (bins.sizes, bins.squares)
+    )
+    logs = of_sizes[0] + features @ of_sizes[1:]
     dispersion = max(shares @ (bins.squares * np.exp(-2 * logs)) - 1, _LEAST_DISPERSION)
     units = bins.weights.sum() ** 2 / np.sum(bins.weights**2 / bins.counts)
     evidence = 2 * units * (np.log(shares @ bins.sizes + _TINY) - shares @ logs) / dispersion
-    return model[1:] * evidence**2 / (evidence**2 + _CLEAR_EVIDENCE**2)
+    centres = shares @ features
+    ours, theirs = shares @ ((features - centres) @ np.c_[of_sizes, of_squares / 2][1:]) ** 2
+    slopes = of_sizes[1:] * min(theirs / (ours + _TINY), 1)
+    slopes *= evidence**2 / (evidence**2 + _CLEAR_EVIDENCE**2)
+    return np.r_[-centres @ slopes, slopes]
 
 
 def _shape(z: Floats) -> Floats:
     return np.column_stack([np.arcsinh(z), np.log1p(z**2) / 2])
 
 
-def _over_deviation(scale: _Scale, slopes: Floats, block: Block) -> Floats:
-    return block.values * np.exp(-_shape(scale.standardised(block)) @ slopes)
+def _over_deviation(scale: _Scale, model: Floats, block: Block) -> Floats:
+    # Rows that look far quieter than most may only lack their events, so their weight is bounded.
+    deviations = np.exp(model[0] + _shape(scale.standardised(block)) @ model[1:])
+    return block.values / np.hypot(deviations, _QUIETEST)
 
 
 def _modelled(

@@ -429,3 +429,23 @@ def test_few_buyers_along_a_long_tail_lengthen_the_side_that_they_may_lack(sign,
         below, above = np.abs(index.conf_int().loc["S"] - index.params.S)
         ratios.append((above / below) ** sign)
     assert np.median(ratios) > 1.2 and min(ratios) > 0.9
+
+
+def test_heavy_rows_of_a_quiet_stratum_may_still_lack_a_rare_event():
+    rows = np.arange(3000)
+    active = rows % 4 < 2
+    frame = pd.DataFrame({"A": rows % 2, "Y": 1.0 * active * (rows % 5 < 2), "w": 20 - 19 * active})
+    found = dense.experiment_alone(frame, "A", weights="w").fit().conf_int().loc["A", 1]
+    three_events = 3 * 20 / frame.w[frame.A == 1].sum()
+    assert found > three_events
+
+
+def test_fgls_on_a_rare_event_is_no_noisier_than_least_squares():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(60):
+        early = rng.random(500) ** 2
+        frame = pd.DataFrame({"S": early, "Y": 1.0 * (rng.random(500) < 0.002 + 0.9 * early)})
+        weighted = ps.fit_index("Y ~ S", observational=frame, method="fgls").params.S
+        found.append([weighted, np.polyfit(early, frame.Y, 1)[0]])
+    ours, plain = np.linalg.norm(np.array(found) - 0.9, axis=0)
+    assert ours < 1.05 * plain

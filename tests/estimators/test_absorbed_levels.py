@@ -127,7 +127,9 @@ def test_fgls_finds_the_slope_with_less_noise_and_ignores_the_levels_values():
     fit = partial(ps.fit_index, "Y ~ S", absorb="school")
     found = fit(observational=frame, method="fgls")
     assert abs(found.params.S - 2) < 3 * found.bse.S < 1.5 * fit(observational=frame).bse.S
-    assert_same(found, fit(observational=frame.assign(Y=frame.Y - school), method="fgls"), 1e-6)
+    # The default's floor reads the whole fitted mean, as it does with dummies.
+    frames = frame, frame.assign(Y=frame.Y - school)
+    assert_same(*(fit(observational=own, method="fgls", cov_type="HC0") for own in frames), 1e-6)
 
 
 @pytest.mark.parametrize("estimand", ["ate", "att"])

@@ -51,8 +51,8 @@ def launches(strength, size, rng):
     }
 
 
-def slope_of(index, frame, truth):
-    result = index.backtest(frame, treatment="A", by="test")
+def slope_of(index, frame, truth, by="test"):
+    result = index.backtest(frame, treatment="A", by=by)
     return {
         "covers": covers(result, truth),
         "unbounded": np.isinf(result.conf_int().to_numpy()).any(),
@@ -77,6 +77,14 @@ def growing_errors(effects, rng):
     errors = 0.25 * effects * rng.standard_normal(len(effects))
     frame["Y"] += frame["A"] * errors[frame["test"]]
     return slope_of(index_of(rng, None), frame, 1)
+
+
+def segmented(rng):
+    """The index misses each of ten experiments by an error that its four segments share."""
+    frame = experiments(rng, 0.5 * rng.standard_normal(10), 1600)
+    frame["Y"] += frame["A"] * rng.normal(0, 0.2, 10)[frame["test"]]
+    frame["segment"] = rng.integers(4, size=len(frame))
+    return slope_of(index_of(rng, None), frame, 1, ["test", "segment"])
 
 
 def revenue_backtest(spread, rng):
@@ -104,14 +112,15 @@ def power(rng, moves, rows=2000, share=0.5, noise=1.0, arms=False, covariates=No
     return {"predicted": plan.power, "rejects": result.pvalues["A"] < 0.05}
 
 
-def binomial_power(rng, rows=2000, move=0.11):
+def binomial_power(rng, rows=2000, move=0.11, share=0.5, level=-1):
     def draw(size, moved):
-        arm = 1 * coins(rng, size)
+        arm = 1 * coins(rng, size, share)
         s = rng.standard_normal(size) + moved * arm
-        return pd.DataFrame({"A": arm, "S": s, "Y": 1 * coins(rng, size, expit(s - 1))})
+        return pd.DataFrame({"A": arm, "S": s, "Y": 1 * coins(rng, size, expit(s + level))})
 
     index = ps.fit_index("Y ~ S", observational=draw(HISTORY, 0), family="binomial")
-    plan = index.power(draw(5000, 0), np.mean(expit(NORMAL + move - 1) - expit(NORMAL - 1)), rows)
+    effect = np.mean(expit(NORMAL + move + level) - expit(NORMAL + level))
+    plan = index.power(draw(5000, 0), effect, rows, share)
     result = index.estimate(draw(rows, move), treatment="A")
     return {"predicted": plan.power, "rejects": result.pvalues["A"] < 0.05}
 
@@ -227,6 +236,7 @@ TABLES = {
             growing_errors, [0] * 17 + [1, 1.5, 2]
         ),
         "The same, 1 winner among 9": partial(growing_errors, [*np.linspace(-0.3, 0.3, 9), 3]),
+        "10 experiments in four segments": segmented,
         "Skewed revenue": partial(revenue_backtest, 0.4),
         "Skewed revenue, no effects": partial(revenue_backtest, 0),
     },
@@ -239,6 +249,9 @@ TABLES = {
         "Covariates": partial(power, moves=(0.12, 0.12), covariates="X"),
         "10% treated": partial(power, moves=(0.28, 0.28), share=0.1),
         "Binomial": binomial_power,
+        "Binomial, a low rate, 10% treated": partial(
+            binomial_power, move=0.24, share=0.1, level=-2.5
+        ),
         "A 1% event that rises to 2.5%, 2% holdout": partial(
             event_power, rows=20_000, share=0.98, rates=(0.01, 0.025)
         ),

@@ -26,6 +26,7 @@ from proxsurr.estimators.index_values import index_combination, index_terms, wit
 from proxsurr.formula.design import Design
 
 _BINS = AsinhBins(width=0.05, per_side=150)
+_NEARLY = 0.99
 _ENDLESS = 1e4  # An effect of so many times the experiment's error leaves only the index's.
 _CLEAR_EFFECT = 2  # With a smaller t, the direction of a pilot's effect is mostly noise.
 
@@ -89,13 +90,23 @@ class Pilot(NamedTuple):
         return 0 <= self.mean + effect <= NONLINEAR[self.family].high
 
     def treated_under(self, effect: float) -> Spread:
-        """Give the treated arm's spread. A nonlinear index's follows the slope of its link."""
+        """Give the treated arm's spread.
+
+        A nonlinear index's is that of the pilot's rows, weighted by exp(t H'b) with the t that
+        gives the effect. That shifts a normal surrogate, and changes the rate of a yes or no.
+        Beyond the largest t, the spread follows the slope of the link.
+        """
         if self.keeps_spread or np.isnan(effect):
             return self.treated
         if self.control.two_valued:
             return self.control.moved(effect)
-        before, after = NONLINEAR[self.family].slope(self.mean + np.array([0, effect]))
-        return self.treated._replace(values=self.treated.values * max(after / before, 0))
+        family = NONLINEAR[self.family]
+        # Beyond the covariates, a value can leave the family's range.
+        ends = self.mean + _NEARLY * (np.array([0, family.high]) - self.mean)
+        linear = family.link(np.clip(self.mean + self.treated.values, *ends))
+        tilted, reached = self.treated.tilted(linear, effect)
+        before, after = family.slope(self.mean + np.array([reached, effect]))
+        return tilted._replace(values=tilted.values * max(after / before, 0))
 
 
 def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) -> Pilot:

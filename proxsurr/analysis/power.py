@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from proxsurr.analysis.pilot import Pilot
-from proxsurr.analysis.rehearsal import Draws, Rehearsal, rehearse
+from proxsurr.analysis.rehearsal import Rehearsal, rehearse
 from proxsurr.core.arrays import ratio
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import critical_of_sum
@@ -135,25 +135,14 @@ class PlannedExperiment:
         return float((least - most).sum(axis=0).mean())
 
     def _rehearsal(self, effect: float, rows: float) -> Rehearsal | None:
-        key = 0.0 if self.pilot.keeps_spread else effect, rows
+        # A rehearsal gives only the shape of the errors, which like effects can share.
+        effect = 0.0 if self.pilot.keeps_spread else float(f"{effect:.2g}")
+        key = effect, rows
         if key not in self._rehearsals:
             shares = np.array([1 - self.treated_share, self.treated_share])
-            counts = np.maximum(np.rint(rows * shares), 2)
             spreads = [self.pilot.control, self.pilot.treated_under(effect)]
-            # Only the chances of a yes or no move with the effect. Other arms change in scale.
-            if self.pilot.control.two_valued:
-                draws = Draws.of(spreads, counts)
-            elif rows in self._draws:
-                draws = self._draws[rows]
-            else:
-                draws = Draws.of([self.pilot.control, self.pilot.treated], counts)
-                self._draws[rows] = draws
-            self._rehearsals[key] = draws and rehearse(draws, spreads, counts)
+            self._rehearsals[key] = rehearse(spreads, np.maximum(np.rint(rows * shares), 2))
         return self._rehearsals[key]
-
-    @cached_property
-    def _draws(self) -> dict[float, Draws | None]:
-        return {}
 
     @cached_property
     def _rehearsals(self) -> dict[tuple[float, float], Rehearsal | None]:

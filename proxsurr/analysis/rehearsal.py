@@ -6,9 +6,11 @@ A small arm's mean is then skewed, and the default interval is wider than its sp
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from proxsurr.core.arm_means import arms_meat, arms_shape
 from proxsurr.core.arrays import Floats
@@ -16,6 +18,7 @@ from proxsurr.core.shape import power_sums
 
 _DRAWS = 4000
 _FLAT = 1e-12
+_MOST_TILT = 0.6  # In standard deviations. More would rest on the pilot's few furthest rows.
 _LONG_TAILS, _ROWS_PER_KURTOSIS = 5, 200
 
 
@@ -52,6 +55,21 @@ class Spread(NamedTuple):
         values, chances = step * (np.arange(2) - chance), np.array([1 - chance, chance])
         return self._replace(values=values, chances=chances)
 
+    def tilted(self, linear: Floats, shift: float) -> tuple[Spread, float]:
+        """Multiply the chances by exp(t linear), to move the mean by up to a `shift`.
+
+        Returns that spread, and how far its mean has moved.
+        """
+        values, logs = self.values, np.log(self.chances)
+
+        def chances(t: float) -> Floats:
+            return scipy.special.softmax(logs + t * linear)
+
+        reach = _MOST_TILT / np.sqrt(self.chances @ (linear - self.chances @ linear) ** 2)
+        shift = np.clip(shift, chances(-reach) @ values, chances(reach) @ values)
+        found = scipy.optimize.brentq(lambda t: chances(t) @ values - shift, -reach, reach)
+        return self._replace(values=values - shift, chances=chances(found)), shift
+
     @property
     def kurtosis(self) -> float:
         """Its kurtosis."""
@@ -77,38 +95,21 @@ class Rehearsal(NamedTuple):
         return Rehearsal(errors * np.sqrt(factor), variances * factor, dfs, skews * factor)
 
 
-class Draws(NamedTuple):
-    """Each draw's `means` (2, draws) of two arms, and their `power_sums` (2, 3, draws).
+def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
+    """Draw a control and a treated arm of some sizes, unless the normal formula will do.
 
-    Each arm is in units of its own standard deviation, so that the draws serve any effect's spread.
+    The draws are in units of the effect's standard error.
     """
-
-    means: Floats
-    tails: Floats
-
-    @classmethod
-    def of(cls, spreads: list[Spread], counts: Floats) -> Draws | None:
-        """Draw a control and a treated arm of some sizes, unless the normal formula will do."""
-        kurtosis = max(spread.kurtosis for spread in spreads)
-        if (
-            kurtosis <= _LONG_TAILS
-            or counts.min() >= _ROWS_PER_KURTOSIS * kurtosis
-            or counts.max() > 1e15
-        ):
-            return None
-        rng, means, tails = np.random.default_rng(0), [], []
-        for spread, count in zip(spreads, counts, strict=True):
-            values = spread.values / np.sqrt(max(spread.variance, 1e-300))
-            drawn = rng.multinomial(int(count), spread.chances, _DRAWS)
-            means.append(drawn @ values / count)
-            tails.append(power_sums(values - means[-1][:, None], drawn))
-        return cls(np.array(means), np.array(tails))
-
-
-def rehearse(draws: Draws, spreads: list[Spread], counts: Floats) -> Rehearsal:
-    """Test the draws of two arms with these spreads, in units of the effect's standard error."""
-    of_arms = np.array([[spread.variance] for spread in spreads])
-    means, tails = draws.means * np.sqrt(of_arms), draws.tails * (of_arms ** [1, 1, 2])[:, :, None]
+    kurtosis = max(spread.kurtosis for spread in spreads)
+    if (
+        kurtosis <= _LONG_TAILS
+        or counts.min() >= _ROWS_PER_KURTOSIS * kurtosis
+        or counts.max() > 1e15
+    ):
+        return None
+    means, tails = np.empty((2, _DRAWS)), np.empty((2, 3, _DRAWS))
+    for arm, ((values, chances, _), count) in enumerate(zip(spreads, counts, strict=True)):
+        means[arm], tails[arm] = _drawn(arm, int(count), tuple(values), tuple(chances))
     two_valued = np.array([all(spread.two_valued for spread in spreads)])
     template = arms_meat("", counts, np.ones((2, 1, 1)), tails[:, :, :1], two_valued).corrected
     assert template is not None and template.sources[0].working is not None
@@ -120,6 +121,16 @@ def rehearse(draws: Draws, spreads: list[Spread], counts: Floats) -> Rehearsal:
     effect = np.tile([0.0, 1.0], (1, _DRAWS, 1))
     unbiased = (1 / (counts * (counts - 1)) @ squares)[None]
     variances, dfs, skews = working.supported(effect, unbiased, 1, 1)
-    true = of_arms[:, 0] @ (1 / counts)
+    true = np.array([spread.variance for spread in spreads]) @ (1 / counts)
     variances[:, unbiased[0] < _FLAT * true] = np.nan  # A fit refuses arms that do not vary.
     return Rehearsal(means[1] - means[0], variances[0], dfs[0], skews[:, 0]).scaled(1 / true)
+
+
+@lru_cache(maxsize=16)  # A plan's control is the same for every effect.
+def _drawn(
+    arm: int, count: int, values: tuple[float, ...], chances: tuple[float, ...]
+) -> tuple[Floats, Floats]:
+    """Give an arm's mean (draws,) and `power_sums` (3, draws)."""
+    drawn = np.random.default_rng(arm).multinomial(count, chances, _DRAWS)
+    means = drawn @ values / count
+    return means, power_sums(np.array(values) - means[:, None], drawn)

@@ -27,7 +27,7 @@ class Family(NamedTuple):
     link_name: str
     mean: Callable[[Floats], Floats]
     slope: Callable[[Floats], Floats]
-    link: Callable[[float], float]
+    link: Callable[[Floats], Floats]
     high: float
 
     def linearised(self, index: Floats) -> tuple[Floats, Floats]:
@@ -41,8 +41,8 @@ def _expit(index: Floats) -> Floats:
     return scipy.special.expit(index)
 
 
-def _logit(mean: float) -> float:
-    return float(scipy.special.logit(mean))
+def _logit(means: Floats) -> Floats:
+    return scipy.special.logit(means)
 
 
 def _bernoulli_variance(means: Floats) -> Floats:

@@ -49,11 +49,16 @@ def attrition_test(sample: Sample, arms: Arms, effect: Part, variance: Variance)
         regression = EffectRegression(design, "ate", strict=False)
     except ProxsurrError as error:
         return Check(name, f"The rows dropped allow no test. {error}", table=table)
-    covered = regressions_under_null(regression, regression.design.combination("outcome"), variance)
-    stages = (own.effects(own.of_outcomes(-own.design.combination("outcome"))) for own in covered)
-    gaps = Inference.covering(list(map(variance.estimate, stages)))
+    gaps = loss_gaps(regression, variance)
     table = table.join(pd.DataFrame(gaps.table(), order[1 : len(arms.levels)]))
     return Check.of(name, "every arm loses the same share of its rows.", gaps.wald(), table)
+
+
+def loss_gaps(regression: EffectRegression, variance: Variance) -> Inference:
+    """Give each arm's effect on the share dropped, from a regression on a `marked_design`."""
+    covered = regressions_under_null(regression, regression.design.combination("outcome"), variance)
+    stages = (own.effects(own.of_outcomes(-own.design.combination("outcome"))) for own in covered)
+    return Inference.covering(list(map(variance.estimate, stages)))
 
 
 def assigned_design(sample: Sample, arms: Arms, effect: Part) -> Design:
@@ -63,7 +68,7 @@ def assigned_design(sample: Sample, arms: Arms, effect: Part) -> Design:
     they were many and the arms differed in that. So such a covariate is left out in their place
     where the arms are alike in it, as are weights that some of the rows lack.
     """
-    known = Filter("its arm has no row that is used", (arms.column,), partial(_in_arms, arms))
+    known = in_arms(arms)
     source = sample.source._replace(tracked=(), filters=(*sample.source.filters, known))
     if lacks_weights(sample, arms):
         source = source._replace(weights=None)
@@ -82,11 +87,20 @@ def assigned_design(sample: Sample, arms: Arms, effect: Part) -> Design:
             _check_can_leave_out(everyone, having, arms, [column])
         else:
             effect = others
-    assigned = source.read(effect.columns).marking(USED, sample)
+    return marked_design(source.read(effect.columns).marking(USED, sample), arms, effect)
+
+
+def marked_design(assigned: Sample, arms: Arms, effect: Part) -> Design:
+    """Lay out the effect regression with the column `USED` as its outcome."""
     terms = arms.learn_effect(effect, assigned)
     parts = {"effect": terms, "arms": arms.indicators, "outcome": _MARK}
     design = with_additive(lay_out(assigned, parts, arms.settings), terms, arms.column)
     return design.recast(shared=design["outcome"][:0], proxies=design["outcome"][:0])
+
+
+def in_arms(arms: Arms) -> Filter:
+    """Give the rule that keeps the rows of some arms."""
+    return Filter("its arm has no row that is used", (arms.column,), partial(_in_arms, arms))
 
 
 def lacks_weights(sample: Sample, arms: Arms) -> bool:

@@ -6,20 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.association import MOVED_BELOW, association
 from proxsurr.core.inference import Inference
 from proxsurr.core.lockstep import attempt_each
 from proxsurr.errors import ProxsurrError, counted
-from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.index_effects import IndexEffects, estimate_effects
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.measured import Measured, infer_groups, without_controls
+from proxsurr.estimators.segments import differs_between_arms
 from proxsurr.formula.experiment import Experiment
-from proxsurr.formula.factors import Factor
 from proxsurr.formula.frames import check_column_name
-from proxsurr.formula.labels import Level
-from proxsurr.formula.terms import Terms
-from proxsurr.formula.treatment import column_expression, level_codes, level_counts
+from proxsurr.formula.treatment import level_codes, level_counts
 
 
 class Subgroups(NamedTuple):
@@ -43,7 +39,7 @@ def subgroup_effects(fit: LinearFit, by: str) -> Subgroups:
         raise ProxsurrError(f"Subgroups must be fixed before treatment, and {by!r} is not.")
     experiment = fit.experiment.reread([by])
     counts = level_counts(experiment.sample, by, "subgroup column")
-    moved = _differs_between_arms(experiment, by, tuple(counts))
+    moved = differs_between_arms(experiment, by, tuple(counts))
     if moved and by in surrogates:
         raise ProxsurrError(
             f"Subgroups must be fixed before treatment, but {by!r} differs between the arms, as a "
@@ -82,20 +78,3 @@ def _thin(subgroup: Experiment) -> str | None:
     if counts.get(arm, 0) >= 2:
         return None
     return f"The subgroup has {counted(counts.get(arm, 0))} in arm {arm!r}. Merge it with another."
-
-
-def _differs_between_arms(experiment: Experiment, by: str, levels: tuple[Level, ...]) -> bool:
-    """Test that, given the effect's covariates. A column that is one of those passes.
-
-    The levels' sums are faster than their dummies, but miss a column that a covariate predicts.
-    """
-    if by in (*experiment.effect.columns, *experiment.sample.source.absorb) or len(levels) < 2:
-        return False
-    dummies = Terms(((Factor(column_expression(by), {}, True, levels=levels),),), beside=((),))
-    regression = EffectRegression(experiment.design(subgroups=dummies), "regression", strict=False)
-    left, arms = (
-        regression.beyond_covariates(regression.design.combination(part))
-        for part in ("subgroups", "arms")
-    )
-    fitted = len(regression.covariates) + regression.rows.absorbed_count
-    return association(regression.rows, left, arms, MOVED_BELOW, fitted)

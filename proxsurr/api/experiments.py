@@ -85,7 +85,7 @@ class ExperimentResults(Estimates):
 
         It has the columns of `labels` and `summary_frame`, `adjusted_pvalue`, `control_mean`,
         `lift` with its interval, and `reason`. `warning` says if the arms lost different shares of
-        their rows, or differ on a proxy or on the covariates.
+        their rows, or differ on a proxy or on a term of both the index and `effect`.
         """
         return self._tidy(0.05)
 

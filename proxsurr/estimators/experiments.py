@@ -26,6 +26,7 @@ from proxsurr.estimators.index import Index
 from proxsurr.estimators.linear import LinearFit, apply_index
 from proxsurr.estimators.measured import Measured, index_stages, infer_groups
 from proxsurr.estimators.outcomes import Indices, joint_inference, measured_jointly
+from proxsurr.estimators.segments import counts_by_segment, differs_between_arms
 from proxsurr.formula.design import lay_out
 from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.group_controls import apparent_arms, check_controls, with_control
@@ -34,7 +35,7 @@ from proxsurr.formula.labels import Level
 from proxsurr.formula.roles import EffectFormula, own_columns, surrogate_columns
 from proxsurr.formula.sample import Input, Sample, shared_clusters
 from proxsurr.formula.syntax import MAX_COLUMNS
-from proxsurr.formula.treatment import Arms
+from proxsurr.formula.treatment import Arms, level_counts
 
 R = TypeVar("R")
 
@@ -50,6 +51,11 @@ class Case(NamedTuple):
     arms: Arms
     rows: Sequence[int]
     reason: str | None
+
+    @property
+    def counts(self) -> dict[Level, int]:
+        """Each arm's rows."""
+        return dict(zip(self.arms.levels, self.rows, strict=True))
 
 
 _Summarised = tuple[Arms, list[int], list[Measured]]
@@ -75,10 +81,10 @@ class Experiments:
         first = indices.each[0]
         in_index = surrogate_columns(first.terms.shared, effect.part, first.dummies)
         self.by = group_columns(by, _later_columns(first, effect, in_index))
-        self.indices, self.variance, self._effect = indices, variance, effect
+        self.indices, self.variance, self.effect = indices, variance, effect
         self._groups: Groups | None = Groups(data, columns, self.by)
         self.record, self.labels = self._groups.sample.record, self._groups.labels
-        self.label_columns, self.treatment = self._groups.columns, effect.treatment
+        self.label_columns = self._groups.columns
         self.shared_clusters = shared_clusters([self._groups.sample, first.sample])
         check_controls(effect, self.by[0], self.labels)
         self.cases: list[Case] = []
@@ -89,7 +95,7 @@ class Experiments:
                 summarised = _from_moments(index, self._groups, effect, variance)
                 self._add(outcome, summarised)
         self.by_in_index = [column for column in self.by if column in in_index]
-        self.moved_segments = self._moved_segments([*effect.part.columns, *data.absorb])
+        self.moved_segments = [c for c in self.by if self._is_moved(c, columns)]
         if not self.measured:
             raise ProxsurrError(
                 f"No group of {' and '.join(self.by)} can be estimated. Of "
@@ -114,7 +120,7 @@ class Experiments:
             index, sample = self.indices.each[outcome], self.groups.samples[number]
             if not sample.nobs:
                 raise ProxsurrError(self.groups.why_empty(number))
-            effect = with_control(self._effect, self.labels[number])
+            effect = with_control(self.effect, self.labels[number])
             experiment = replace(Experiment.of(sample, index.terms, effect), fixed=self.by)
             self.fits[case] = apply_index(index, experiment, self.variance)
         return self.fits[case]
@@ -177,29 +183,40 @@ class Experiments:
             found = summarised.get(number) or fitted[first + number]
             if isinstance(found, ProxsurrError):
                 sample = self.groups.samples[number]
-                arms = apparent_arms(sample, with_control(self._effect, group))
+                arms = apparent_arms(sample, with_control(self.effect, group))
                 self.cases.append(Case(outcome, group, arms, _rows(sample, arms), str(found)))
             else:
                 arms, rows, self.measured[first + number] = found
                 self.cases.append(Case(outcome, group, arms, rows, None))
 
-    def _moved_segments(self, fixed: Sequence[str]) -> list[str]:
-        """List the segments that differ between an experiment's arms, and refuse any surrogate."""
-        moved = []
-        for position, column in enumerate(self.by):
-            in_index = column in self.by_in_index
-            if not in_index and (position == 0 or column in fixed):
-                continue
-            tables = _counts_by_segment(self.cases[: len(self.labels)], position)
-            pvalue = counts_pvalue(tables, self.record.rows_per_unit)
-            if in_index and pvalue < PLAIN_BELOW:
-                raise ProxsurrError(
-                    f"by= must name columns that are fixed before treatment, but {column!r} is in "
-                    "the index and differs between the arms, as a surrogate does. If it is fixed, "
-                    "add it to effect=."
-                )
-            moved += [column] if pvalue < MOVED_BELOW else []
-        return moved
+    def _is_moved(self, column: str, needed: list[str]) -> bool:
+        """Say if a segment differs between an experiment's arms, and refuse a surrogate that does.
+
+        The counts ignore the covariates and weights, so the most uneven experiment must confirm it.
+        """
+        position, in_index = self.by.index(column), column in self.by_in_index
+        if not (position or in_index):
+            return False
+        cases = self.cases[: len(self.labels)]
+        tables = counts_by_segment(((case.group, case.counts) for case in cases), position)
+        pvalue = counts_pvalue(tables.values(), self.record.rows_per_unit)
+        if in_index and pvalue < PLAIN_BELOW:
+            raise ProxsurrError(
+                f"by= must name columns that are fixed before treatment, but {column!r} is in the "
+                "index and differs between the arms, as a surrogate does. If it is fixed, add it "
+                "to effect=."
+            )
+        if pvalue >= MOVED_BELOW or not position:
+            return False
+        worst = min(tables, key=lambda others: counts_pvalue([tables[others]], 1))
+        by = tuple(name for name in self.by if name != column)
+        whole = Groups(self.groups.sample.source, [*needed, column], by)
+        sample, terms = whole.samples[whole.labels.index(worst)], self.indices.each[0].terms
+        with suppress(ProxsurrError):
+            experiment = Experiment.of(sample, terms, with_control(self.effect, worst))
+            levels = tuple(level_counts(sample, column, "segment"))
+            return differs_between_arms(experiment, column, levels)
+        return True
 
     def _control_mean(self, case: int) -> float:
         """Give NaN for an index that lacks its absorbed levels' values."""
@@ -277,16 +294,3 @@ def _later_columns(index: Index, effect: EffectFormula, surrogates: list[str]) -
     """List the columns that surely follow the treatment."""
     later = own_columns(index.terms.outcome, index.terms.shared)
     return [effect.treatment, *later, *(surrogates if len(surrogates) == 1 else [])]
-
-
-def _counts_by_segment(cases: list[Case], position: int) -> list[Floats]:
-    """Tabulate one column of `by` against the arms, for each label of the other columns."""
-    tables: dict[Group, list[dict[Level, int]]] = {}
-    for case in cases:
-        others = case.group[:position] + case.group[position + 1 :]
-        tables.setdefault(others, []).append(dict(zip(case.arms.levels, case.rows, strict=True)))
-    found = []
-    for rows in tables.values():
-        arms = list(dict.fromkeys(arm for row in rows for arm in row))
-        found.append(np.array([[row.get(arm, 0) for arm in arms] for row in rows]))
-    return found

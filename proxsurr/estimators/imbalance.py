@@ -56,9 +56,9 @@ def imbalances(
     if given.estimand == "regression" or not (can_miss or variance.corrected):
         return none
     others = np.setdiff1d(given.covariates, np.r_[CONSTANT, rows.strata])
-    vary = _arms_differ_on(given, sloped, VARY_BELOW)
+    vary = arms_differ_on(given, sloped, VARY_BELOW)
     settled = not vary and np.array_equal(others, sloped)  # A stricter test would not reject.
-    plainly = not settled and _arms_differ_on(given, others, PLAIN_BELOW)
+    plainly = not settled and arms_differ_on(given, others, PLAIN_BELOW)
     vary = vary or plainly or (stratified and arms_differ_by_stratum(given))
     # The weight p (1 - p) is flat at one half, so slight differences in chance do not move it.
     even = given.arms == 2 and abs(rows.means @ rows.raw(design.combination("arms")) - 0.5) < 0.05
@@ -86,7 +86,8 @@ def _strata_count(regression: EffectRegression) -> int:
     return rows.absorbed_count or 1 + int(np.isin(regression.covariates, rows.strata).sum())
 
 
-def _arms_differ_on(regression: EffectRegression, columns: Positions, below: float) -> bool:
+def arms_differ_on(regression: EffectRegression, columns: Positions, below: float) -> bool:
+    """Test the arms against some columns within any strata, at a level."""
     if not len(columns):
         return False
     both = regression.rows.combination(columns), regression.design.combination("arms")

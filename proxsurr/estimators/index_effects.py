@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.association import PLAIN_BELOW
+from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.family import GAUSSIAN
@@ -21,7 +23,7 @@ from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.bridge import Bridge, FittedBridge
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import interacted_regression
-from proxsurr.estimators.imbalance import Imbalance, imbalances
+from proxsurr.estimators.imbalance import Imbalance, arms_differ_on, imbalances
 from proxsurr.estimators.index_values import index_combination, with_index
 from proxsurr.estimators.measured import Measured, infer, measure_each
 from proxsurr.formula.design import Design
@@ -36,15 +38,13 @@ class IndexEffects:
     The interval also covers the estimate of the `interacted` regression, if there is one. The
     `given` design is the experiment's, before any absorbing or linearising. `each_measured` has
     the estimates of the `regressions`, and `on_proxies` those for each proxy as the outcome,
-    from the regressions that a test of no effect needs. The arms are `imbalanced` if they plainly
-    differ on some covariate.
+    from the regressions that a test of no effect needs.
     """
 
     bridge: Bridge
     given: Design
     treatment_in_bridge: bool
     proximal: bool
-    imbalanced: bool
     regression: EffectRegression
     interacted: EffectRegression | None
     variance: Variance
@@ -65,6 +65,13 @@ class IndexEffects:
     def regressions(self) -> list[EffectRegression]:
         """The regressions whose estimates the intervals cover."""
         return [self.regression] if self.interacted is None else [self.regression, self.interacted]
+
+    @cached_property
+    def imbalanced(self) -> bool:
+        """Whether the arms plainly differ on covariates that the index has, as on surrogates."""
+        shared = np.intersect1d(self.design["shared"], self.regression.covariates)
+        numbers = np.setdiff1d(shared, np.r_[CONSTANT, self.design.rows.strata])
+        return arms_differ_on(self.regression, numbers, PLAIN_BELOW)
 
     def require_linear(self, purpose: str) -> None:
         """Refuse a nonlinear bridge."""
@@ -144,7 +151,6 @@ def estimate_each(
                 given=design,
                 treatment_in_bridge=len(design.parts.get("of treatment", ())) > 0,
                 proximal=len(design["proxies"]) > 0,
-                imbalanced=imbalance is not None and imbalance.plainly,
                 regression=regression,
                 interacted=interacted,
                 variance=variance,

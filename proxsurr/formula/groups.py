@@ -65,10 +65,11 @@ class Groups:
                 "experiment and its segments, not an id of the rows."
             )
         places = zip(labels.items(), np.unravel_index(keys.to_numpy(), shape), strict=True)
-        self.columns = [_as_given(sample, name, own[chosen]) for (name, own), chosen in places]
+        found_labels = [_typed(sample, name, own[chosen]) for (name, own), chosen in places]
         self.labels: list[Group] = list(
-            zip(*(map(as_level, own) for own in self.columns), strict=True)
+            zip(*(map(as_level, own) for own in found_labels), strict=True)
         )
+        self.columns = list(map(partial(_as_given, sample), by, found_labels))
         self._coder = partial(_numbers, labels, searchable(keys))
         found = sample.parts.collect(partial(_infinite, self._coder))
         self.faults = {
@@ -85,6 +86,10 @@ class Groups:
     def samples(self) -> list[Sample]:
         """Each group's rows."""
         return self.sample.split(self._coder, len(self.labels))
+
+    def marked(self, name: str, other: Sample) -> list[Sample]:
+        """Give `samples` with a column that is one in the rows that another sample uses."""
+        return self.sample.marking(name, other).split(self._coder, len(self.labels))
 
     def why_empty(self, number: int) -> str:
         """Say why a group has no rows left, as far as the whole sample's counts tell."""
@@ -161,17 +166,19 @@ def _typed(sample: Sample, name: str, labels: pd.Index) -> pd.Index:
 
 
 def _as_given(sample: Sample, name: str, labels: pd.Index) -> pd.Index:
-    """Give labels as the frame's own dates, intervals or other objects, to match its rows."""
+    """Give labels that are not text in their column's own type, so that they match its rows."""
     column = None if sample.frame.lazy else sample.frame.data.get(name)
-    typed = _typed(sample, name, labels)
-    if column is None or column.dtype.kind != "O" or isinstance(typed, pd.CategoricalIndex):
-        return typed
-    if isinstance(column.dtype, pd.StringDtype) or isinstance(column.iloc[0], str):
-        return typed
-    distinct = pd.Index(list(column.dropna().unique()), tupleize_cols=False)
+    if column is None or isinstance(labels, pd.CategoricalIndex) or isinstance(column.iloc[0], str):
+        return labels
+    if column.dtype == labels.dtype != object or column.dtype == np.float16:
+        return labels
+    distinct = column.dropna().drop_duplicates()
     finder = LevelFinder(list(map(as_level, distinct)))
     places = [finder.position(label) for label in labels]
-    return typed if -1 in places else distinct[places]
+    if -1 in places:
+        return labels
+    given = pd.Index(distinct.iloc[places], tupleize_cols=False)
+    return given.remove_unused_categories() if isinstance(given, pd.CategoricalIndex) else given
 
 
 def _keys(labels: dict[str, pd.Index], partition: Partition) -> Positions:

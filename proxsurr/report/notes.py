@@ -46,8 +46,8 @@ _WEAK_PROXIES = (
     ": the instruments say too little about the proxies, or too few rows or clusters show it"
 )
 IMBALANCED = (
-    "The arms differ on the covariates of effect=. That is sound if those set the chances, and "
-    "not if the treatment moves one."
+    "The arms differ on a term that both the index and effect= have. That is sound if it set the "
+    "chances. If the treatment moves it, take it out of effect=."
 )
 SKEWED = "An interval is widened, since the estimate's error may be skewed."
 

@@ -5,6 +5,7 @@ import pickle
 import struct
 import tracemalloc
 import uuid
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -511,3 +512,30 @@ def test_a_constant_surrogate_of_a_logit_index_is_refused_as_in_its_own_fit():
 def test_several_indices_say_which_methods_need_one():
     with pytest.raises(AttributeError, match=r"outcome\('Y'\).power"):
         _ = index_of("Y + V ~ S").power
+
+
+def test_rows_that_one_arm_loses_for_lack_of_a_segment_are_flagged():
+    data = large.assign(region=large.region.mask(in_one & (large.Z < 0)))
+    table = together(data=data, by=["test", "region"]).table
+    assert table.warning.notna().equals(table.test == 1)
+
+
+@pytest.mark.parametrize("options", [{"absorb": "b"}, {"effect": "A * b"}, {"weights": "inverse"}])
+def test_what_the_strata_explain_gets_no_warning(options):
+    rng, b = np.random.default_rng(0), 1 * (large.site < 12)
+    draws, chance = rng.random((3, len(large))), 0.3 + 0.5 * b
+    data = large.assign(b=b, A=1 * (draws[0] < chance), segment=draws[1] < chance)
+    data = data.assign(
+        S=data.Z.mask(draws[2] < 0.05 + 0.2 * b), inverse=1 / chance.where(data.A == 1, 1 - chance)
+    )
+    with pytest.warns(UserWarning, match="'segment' differs"):
+        assert together(data=data, by=["test", "segment"]).table.warning.notna().any()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert together(data=data, by=["test", "segment"], **options).table.warning.isna().all()
+
+
+@pytest.mark.parametrize("kind", [bool, "float32", "Int64", "category"])
+def test_labels_keep_their_type(kind):
+    data = frame.assign(test=(frame.test > 0).astype(int).astype(kind))
+    assert together(data=data).table.test.dtype == data.test.dtype

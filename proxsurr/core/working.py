@@ -18,7 +18,6 @@ _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack 
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
 _MOST_EVENTS = 3
-_LOWER_TAIL = 6  # Twice minus the log of 5%, in Maurer's bound on a sum of squares.
 _TOWARDS_TAIL, _AWAY_FROM_TAIL = 1.2, 0.45  # Simulations of sparse revenue set these.
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
@@ -206,8 +205,7 @@ class WorkingModel:
         Agresti and Coull's interval. Such a row's squared residual is kurtosis times the noise.
         They add at most half the pooled variance, or more the less tail the rows show at all.
         Rows that are noisier than the rest have a tail of their own, which the pooled variance
-        does not show, and of which their own shows only a part. The tail that m rows lack is under
-        sqrt(6 kurtosis / m) of their variance, so many quiet rows need not take the pooled one.
+        does not show, and of which their own shows only a part.
 
         If the outcome has two values, each event is such a row, and no tail is hidden. Rows
         without any then get two, however few the other rows have.
@@ -223,10 +221,8 @@ class WorkingModel:
             of_events = np.maximum(
                 own + np.minimum(added, _MOST_EVENTS * event), 2 * event - own / 2
             )
-            least_share = np.maximum(1 - np.sqrt(_LOWER_TAIL * kurtosis / dfs), 0)
-            pooled = np.minimum(even, ratio(own, least_share, np.inf))
             floor = heavy * np.maximum(
-                pooled, np.where(self.shape.two_valued, of_events, own + added)
+                even, np.where(self.shape.two_valued, of_events, own + added)
             )
         return floor
 

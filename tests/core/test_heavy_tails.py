@@ -408,15 +408,6 @@ def test_fgls_does_not_weight_away_a_few_buyers():
     assert np.median(shortfalls) > 1.2  # Such rows mostly lack their tail, on the upper side.
 
 
-def test_many_quiet_rows_do_not_take_the_pooled_variance():
-    rng, arm = np.random.default_rng(0), np.arange(3000) % 2
-    frame = pd.DataFrame({"A": arm, "Y": rng.gamma(0.3, size=3000) * (1 + 9 * arm)})
-    found = dense.experiment_alone(frame, "A").fit().arm_means.bse["A[0]"]
-    assert (
-        frame.Y[arm == 0].sem() <= found < frame.groupby("A").Y.var().mean() ** 0.5 / 1500**0.5 / 3
-    )
-
-
 @pytest.mark.parametrize("sign", [1, -1])
 def test_few_buyers_along_a_long_tail_lengthen_the_side_that_they_may_lack(sign, tmp_path):
     rng, ratios = np.random.default_rng(0), []

@@ -158,6 +158,16 @@ def sparse_records(size, chance, rng):
     return Study(experiment, pd.DataFrame({"S": early, "Y": later}), "A", "1", "Y ~ S", None, 15.0)
 
 
+def lost_accounts(rng, size=1000):
+    """Accounts of very uneven sizes renew in full, but for the 3% that are lost."""
+    arm, sizes = coins(rng, RECORDS), rng.lognormal(0, 1.5, size)
+    renewed = (1 + 3 * sizes) * coins(rng, size, 0.97) / 0.97
+    experiment = pd.DataFrame({"A": 1 * arm, "S": 5 * arm + rng.exponential(size=RECORDS)})
+    return Study(
+        experiment, pd.DataFrame({"S": sizes, "Y": renewed}), "A", "1", "Y ~ S", None, 15.0
+    )
+
+
 def later_purchases(rng, size, chance, sigma):
     """Revenue of 2 + 3 S on average, for active days S, which only some `chance` of users bring."""
     days = 1.0 * rng.poisson(3, size)
@@ -361,6 +371,7 @@ DESIGNS = {
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
     "Sparse revenue in the records": (partial(sparse_records, 10_000, 0.05), TWO_SAMPLES),
     "500 records, 15 buyers who spent early": (partial(sparse_records, 500, 0.3), LINEAR),
+    "1,000 accounts of uneven size, 3% lost": (lost_accounts, LINEAR),
     "45 buyers in the records, `fgls`": (weighted_few_buyers, LINEAR),
     "All buyers kept, 5% of the others": (all_buyers_kept, TWO_SAMPLES),
     "An imprecise index and a noisy experiment": (imprecise, TWO_SAMPLES),

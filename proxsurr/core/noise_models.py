@@ -22,7 +22,7 @@ _FEWEST_IN_TAIL = 10
 _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 _BINS = AsinhBins(width=0.1, per_side=200)
 _FEW_CARRYING, _MOST_RAISED = 8, 0.6  # Simulations of sparse revenue set these.
-_FULL_ASYMMETRY = 5
+_FEW_IN_TAIL, _FULL_ASYMMETRY = 8, 5
 _QUIETEST = 0.7
 _REWEIGHTINGS = 4
 _LEAST_DISPERSION, _CLEAR_EVIDENCE = 0.1, 10
@@ -45,6 +45,21 @@ class _Bins(NamedTuple):
     squares: Floats
     signed: Floats
     fourths: Floats
+
+
+class _Law(NamedTuple):
+    """The variance `level` times a `power` of the distance of z from an `origin`.
+
+    `skew` runs from -1 to 1, as a few negative or positive residuals carry that variance.
+    """
+
+    level: float
+    power: float
+    origin: float
+    skew: float
+
+    def at(self, z: Floats) -> Floats:
+        return self.level * np.abs(z - self.origin) ** self.power
 
 
 class _Scale(NamedTuple):
@@ -70,10 +85,10 @@ def modelled_variances(
     """Give sum(v a a'), (r, d, d), for loadings a, where the fitted mean has a long tail.
 
     `second` and `fourth` (r,) are the fitted means' central moments. Beyond one SD from the
-    centre, v is a power of the distance, from a gamma regression of the squared residuals.
+    centre, v is the larger of two `_Law`s, from gamma regressions of the squared residuals.
     Nearer rows keep their own. A residual that needs no model gets zeros, and if none does, None.
     `trust` (r,) is that of `QuietWeights`, and weights the regression by w^(1 + trust).
-    The `sides` are sum(v a |z|) / sqrt(sum(v z^2)), times the doubt and the residuals' `asymmetry`.
+    The `sides` are sum(v a |z|) / sqrt(sum(v z^2)), times the largest of the laws' skews.
     """
     size, loadings = len(plan.directions), plan.directions @ plan.terms
     long = (fourth > HEAVY_KURTOSIS * second**2) & (
@@ -90,26 +105,27 @@ def modelled_variances(
         if rows.log_link_mean is not None:
             scale = partial(_relative_mean, rows.log_link_mean / 4)
         bins = _binned(rows, scale, residual, trust[which])
-        tail = _Bins._make(own[np.abs(bins.z) > 1] for own in bins)
-        if tail.counts.sum() < _FEWEST_IN_TAIL or len(tail.z) < 2:  # One bin has no slope.
-            continue
-        line, doubt = _power_law(tail)
-        if line[1] > _LEAST_POWER:
-            statistic = partial(_modelled, scale, line, residual, loadings)
+        laws = _law_of_tail(bins, asymmetry[which])
+        laws += _law_of_all_rows(bins) if rows.log_link_mean is None else []
+        if laws:
+            statistic = partial(_modelled, scale, laws, residual, loadings)
             sums = rows.total(statistic, np.zeros((size + 1, size + 1)))
-            skew = doubt * np.clip(asymmetry[which] / _FULL_ASYMMETRY, -1, 1)
+            skew = max((law.skew for law in laws), key=abs)
             variances[which] = sums[:-1, :-1]
             sides[which] = skew * sums[-1, :-1] / np.sqrt(sums[-1, -1] + _TINY)
     return Modelled(variances, sides) if variances.any() else None
 
 
-def _power_law(tail: _Bins) -> tuple[Floats, float]:
-    """Fit E(e^2) = exp(b0) |z|^b1. Give b, and from 0 to 1 the doubt that few rows leave.
+def _law_of_tail(bins: _Bins, asymmetry: float) -> list[_Law]:
+    """Fit a power of |z| to the rows beyond one SD, if they are enough and it is steep enough.
 
     If a few rows carry the squares, as buyers do, the furthest bins mostly have none of those, and
     the power is too low. It is then moved towards that of the residuals' shorter side, which all
     the other rows show, and the level is raised.
     """
+    tail = _Bins._make(own[np.abs(bins.z) > 1] for own in bins)
+    if tail.counts.sum() < _FEWEST_IN_TAIL or len(tail.z) < 2:  # One bin has no slope.
+        return []
     weights, squares, distances = tail.weights, tail.squares, np.abs(tail.z)
     longer = np.sign(weights @ (tail.signed / distances**2))
     power, of_shorter = (
@@ -117,12 +133,37 @@ def _power_law(tail: _Bins) -> tuple[Floats, float]:
         for own in (squares, squares - longer * tail.signed)
     )
     higher = min(max(power, min(of_shorter, 2)), _MOST_POWER)
-    scales = distances**higher
-    carrying = (weights @ (squares / scales)) ** 2 / (weights @ (tail.fourths / scales**2) + _TINY)
-    doubt = 1 / (1 + (carrying / _FEW_CARRYING) ** 2)
+    doubt = 1 / (1 + (_carrying(tail, distances**higher) / _FEW_CARRYING) ** 2)
     power = min(power + doubt * max(higher - power, 0), _MOST_POWER)
     level = np.average(squares / distances**power, weights=weights) * (1 + _MOST_RAISED * doubt)
-    return np.array([np.log(level + _TINY), power]), float(doubt)
+    skew = doubt * np.clip(asymmetry / _FULL_ASYMMETRY, -1, 1)
+    return [_Law(float(level), power, 0, float(skew))] if power > _LEAST_POWER else []
+
+
+def _law_of_all_rows(bins: _Bins) -> list[_Law]:
+    """Fit a power of the distance from the short end of z, if the tail may lack its losses.
+
+    Where a few accounts of any size are lost, the few largest often have no such loss. The law
+    counts in full if it expects hardly any row of the tail to carry the squares.
+    """
+    weights, side = bins.weights, np.sign(bins.weights @ bins.z**3) or 1
+    origin = side * (np.min(side * bins.z) - _BINS.width)
+    distances = np.abs(bins.z - origin)
+    power = min(_gamma_regression(np.log(distances)[:, None], weights, bins.squares)[1], 2)
+    scales = distances**power
+    in_tail = _carrying(bins, scales) * (weights @ (side * bins.z > 1)) / weights.sum()
+    level, signed = np.average([bins.squares, bins.signed] / scales, axis=1, weights=weights)
+    # For gains, the tail's own law already takes its power from the many rows without one.
+    if power <= 1 or in_tail >= 2 * _FEW_IN_TAIL or side * signed >= 0:
+        return []
+    doubt = 1 / (1 + (in_tail / _FEW_IN_TAIL) ** 4)
+    return [_Law(doubt * level, power, origin, doubt * (signed / level) ** 3)]
+
+
+def _carrying(bins: _Bins, scales: Floats) -> float:
+    """Count the rows that carry the squares over their `scales`, as Kish's effective size."""
+    weights = bins.weights
+    return (weights @ (bins.squares / scales)) ** 2 / (weights @ (bins.fourths / scales**2) + _TINY)
 
 
 def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
@@ -180,12 +221,12 @@ def _over_deviation(scale: _Scale, model: Floats, block: Block) -> Floats:
 
 
 def _modelled(
-    scale: _Standardised, line: Floats, residual: Floats, loadings: Floats, block: Block
+    scale: _Standardised, laws: list[_Law], residual: Floats, loadings: Floats, block: Block
 ) -> Floats:
     values, weights = block.values, 1.0 if block.weights is None else block.weights
-    distance = np.abs(scale(block))
+    distance = np.abs(z := scale(block))
     rotated = np.vstack([loadings @ values, distance * values[CONSTANT]])
-    model = weights * np.exp(line[0]) * distance ** line[1]
+    model = weights * np.max([law.at(z) for law in laws], axis=0)
     variances = np.where(distance > 1, model, (residual @ values) ** 2 / block.copies)
     return (rotated * variances) @ rotated.T
 

@@ -440,3 +440,11 @@ def test_fgls_on_a_rare_event_is_no_noisier_than_least_squares():
         found.append([weighted, np.polyfit(early, frame.Y, 1)[0]])
     ours, plain = np.linalg.norm(np.array(found) - 0.9, axis=0)
     assert ours < 1.05 * plain
+
+
+def test_the_largest_accounts_may_lack_the_losses_that_others_show():
+    sizes = np.exp(1.5 * stats.norm.ppf((np.arange(1000) + 0.5) / 1000))
+    lost = (np.arange(1000) % 30 == 0) & (sizes < 8)
+    frame = pd.DataFrame({"S": sizes, "Y": (1 + 2 * sizes) * ~lost})
+    low, high = ps.fit_index("Y ~ S", observational=frame).conf_int().loc["S"]
+    assert 1.2 < low < 2 * (1 - 1 / 30) < high

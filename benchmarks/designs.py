@@ -314,6 +314,25 @@ def rare_levels(chance, rng, size=4000):
     return Study(experiment, records(rng), "A + X + C(country)", "X + C(country)")
 
 
+def blocks_of_clusters(rng):
+    cluster = np.repeat(np.arange(60), 10)
+    block = cluster // 4
+    shock = shocks(rng, block) + shocks(rng, cluster, 0.5)
+    experiment = people(rng, cluster % 4 == 0, 5, shock, block=block, cluster=cluster)
+    terms, groups = "X + C(block)", {"experimental": "cluster"}
+    return Study(experiment, records(rng), f"A + {terms}", terms, truth=5, groups=groups)
+
+
+def regions(rng):
+    """Half the clusters are treated, whatever their region. The smallest have a cluster or two."""
+    cluster, shares = np.repeat(np.arange(40), 15), 0.75 ** np.arange(8)
+    region = rng.choice(8, 40, p=shares / shares.sum())[cluster]
+    arm, shock = (rng.permutation(40) < 20)[cluster], shocks(rng, region) + shocks(rng, cluster)
+    experiment = people(rng, arm, shock=shock, region=region, cluster=cluster)
+    terms, groups = "X + C(region)", {"experimental": "cluster"}
+    return Study(experiment, records(rng), f"A + {terms}", terms, groups=groups)
+
+
 def uneven_records(rng):
     """Two of 16 clusters hold three quarters of the records, and each has its own slope of S."""
     state = np.repeat(np.arange(16), [750] * 2 + [36] * 14)
@@ -391,8 +410,10 @@ DESIGNS = {
     "A chance in log V, 10% treated, `A * V`": (partial(logarithm, "A * V + X"), LINEAR),
     "The effect on the treated": (on_the_treated, LINEAR),
     "Effects vary strongly, 200 rows, `A * X`": (partial(interacted, 200, 100, 5), ALL),
-    "Rare levels, even split": (partial(rare_levels, 0.5), LINEAR),
-    "Rare levels, 99/1 split": (partial(rare_levels, 0.99), LINEAR),
+    "Rare levels, even split": (partial(rare_levels, 0.5), ALL),
+    "Rare levels, 99/1 split": (partial(rare_levels, 0.99), ALL),
+    "15 blocks of four clusters, one treated": (blocks_of_clusters, ALL),
+    "40 clusters in eight uneven regions": (regions, ALL),
     "Uneven clusters in the records": (uneven_records, TWO_SAMPLES),
     "An irrelevant Z in 5 of 40 clusters": (partial(held_instrument, 5, 0), TWO_SAMPLES),
     **{

@@ -170,7 +170,13 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
             "Rows that lack only the outcome count as dropped, but the others are weighted to "
             "stand for them, and the effect is their average too."
         )
-        return one_sample_roles([fit.one], fit.crossfit) | response, [note] if response else []
+        notes = [note] if response else []
+        if one.lacking:
+            notes.append(
+                "An arm lacks some rare levels or values of the covariates, as can happen by "
+                "chance. Rows with those get the effect that the others have."
+            )
+        return one_sample_roles([fit.one], fit.crossfit) | response, notes
 
     def _sections(self, alpha: float) -> list[Table]:
         effects = self._table(alpha, "Average effect")

@@ -43,7 +43,7 @@ class Collinearity(NamedTuple):
 
 def find_collinear(rows: Rows, columns: Positions) -> Collinearity:
     """Omit each column that the ones before it explain, as Stata does."""
-    terms = len(columns) + max(rows.absorbed_count - 1, 0)
+    terms = len(set(columns.tolist())) + max(rows.absorbed_count - 1, 0)
     if rows.nobs <= terms:
         absorbed = ", with the absorbed levels," if rows.absorbed else ""
         raise ProxsurrError(

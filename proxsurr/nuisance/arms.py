@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
 from proxsurr.core.influence import HeldOutScores
 from proxsurr.core.split import Batch, Given, Linear, Outputs, Predictor, Split, ranks
@@ -81,6 +83,14 @@ class ArmSample:
     def parametric(self) -> bool:
         """Whether both nuisances have estimating equations."""
         return self.regressor is None and self.propensity.classifier is None
+
+    @cached_property
+    def additive(self) -> Floats:
+        """An orthonormal basis (k, j) of the coefficients that give all rows the same effects."""
+        constants = np.r_[CONSTANT, self.folded.design.parts.get("constants", [])].astype(int)
+        varying = np.concatenate(np.delete(self.under[1:] - self.under[0], constants, axis=1))
+        norms = np.linalg.norm(varying, axis=1, keepdims=True)
+        return scipy.linalg.null_space(varying / np.where(norms > 0, norms, 1), rcond=1e-10)
 
     def fit(self, split: Split, folds: Sequence[Fold]) -> list[ArmFold]:
         """Fit some folds' propensities, and sum their weights, in passes that they share."""
@@ -231,9 +241,20 @@ class ArmFold:
 
     @cached_property
     def _seen(self) -> Floats:
-        """As `orthonormal` gives it, for terms that may differ between the arms."""
+        """Give T (k, rank), such that the terms X times T are orthonormal on the training rows.
+
+        Those rows leave some coefficients N open if an arm lacks a level. These follow the
+        `additive` fit B pinv(T'X'XB), so that the level gets the others' effect. Any other guess
+        would be biased in small blocks, where an arm lacks a level just when its row is held out.
+        """
         _, sizes, axes = np.linalg.svd(self._stacked(self._sample.terms), full_matrices=False)
-        return axes[sizes > _PRESENT].T / sizes[sizes > _PRESENT]
+        present = sizes > _PRESENT
+        seen, unseen = axes[present].T / sizes[present], axes[~present]
+        if not len(unseen):
+            return seen
+        additive = self._sample.additive
+        fitted = additive @ np.linalg.pinv((sizes[:, None] * axes)[present] @ additive, _PRESENT)
+        return seen + unseen.T @ unseen @ fitted
 
     @cached_property
     def _basis(self) -> Floats:

@@ -7,12 +7,14 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
 from proxsurr.core.partitions import Partitions
 from proxsurr.core.rank import find_collinear, orthonormal
+from proxsurr.core.rows import Rows
 from proxsurr.core.split import Batch, Split
 from proxsurr.core.training import NO_FOLD, FoldSums, Training, Whitening
 from proxsurr.errors import ProxsurrError, counted, listing
@@ -21,6 +23,8 @@ from proxsurr.formula.partition import Partition
 from proxsurr.formula.treatment import Arms
 
 _LEAST_OUTSIDE = 0.2
+_MOST_UNADJUSTED = 0.4
+_UNLIKELY_BELOW = 1e-4
 
 
 class Fold(NamedTuple):
@@ -81,10 +85,7 @@ class Folded:
         return Split.of(self.design.rows, folds, self.arm_codes, count)
 
     def training(self, split: Split, folds: Sequence[Fold]) -> Trainings:
-        """Give the rows outside each fold, unless many of its own need a term that those lack.
-
-        Such rows go unadjusted. A few are harmless: under the root of the fold's rows, as with
-        rare levels, they shift the estimate by less than the order of its standard error.
+        """Give the rows outside each fold.
 
         A fold that holds most of a term's variation, as the end of a long tail does, gets all the
         rows, or else its predictions would be wild. A logit, which hides none of the outcome's
@@ -97,18 +98,9 @@ class Folded:
                 f"With {counted(split.count, 'fold')}, {split.rows.label} has an empty fold or an "
                 "arm in one fold only. Use fewer folds, or more rows or clusters."
             )
-        found, lacking = [by_fold.training(fold.number) for fold in folds], {}
-        for fold, train in zip(folds, found, strict=True):
-            seen = orthonormal(train.rows, self.terms)
-            if seen.shape[1] < len(seen):
-                unseen = np.linalg.qr(seen, mode="complete")[0][:, seen.shape[1] :]
-                lacking[fold.number] = self.terms @ unseen
-        if lacking:
-            (weights,) = split.total(partial(_weight_unseen, lacking, split.count))
-            shares = weights / by_fold.sums[:, :, CONSTANT].sum(axis=1)
-            for fold in folds:
-                if (share := shares[fold.number]) > by_fold.counts[fold.number].sum() ** -0.5:
-                    raise ProxsurrError(fold.message(self._refusal(share, lacking[fold.number])))
+        each = [by_fold.training(number) for number in range(split.count)]
+        self._check_adjusted(split, each)
+        found = [each[fold.number] for fold in folds]
         if folds[0].inner:  # Only learners have those, and they must not see the rows held out.
             return Trainings(found, found)
         of_all, of_present = by_fold.least_outside(self.terms) >= _LEAST_OUTSIDE
@@ -119,12 +111,21 @@ class Folded:
         )
         return Trainings(for_outcomes, for_chances)
 
-    def check_overlap(self, columns: Positions) -> None:
-        """Refuse a term that only some arms vary, since they cannot be compared along it."""
-        sums, label = self._fold_sums(self.whole), self.design.rows.label
+    def check_overlap(self, columns: Positions, allow_chance: bool = False) -> bool:
+        """Refuse a term that only some arms vary, since they cannot be compared along it.
+
+        With `allow_chance`, an arm may lack what random assignment can leave it without. Says
+        whether any does.
+        """
+        sums, label, lacking = self._fold_sums(self.whole), self.design.rows.label, False
         assert self.arms is not None
         for arm, level in enumerate(self.arms.levels):
             rows = sums.arm(arm, f"one arm of {label}")
+            if allow_chance:
+                unseen = self._unseen(rows)
+                lacking |= unseen.size > 0
+                if not unseen.size or self._may_lack_by_chance(rows, unseen):
+                    continue
             kept, relations = find_collinear(rows, np.r_[CONSTANT, columns])
             if not kept.all():
                 sizes = np.abs(relations[1:]) * self.design.rows.deviations[columns, None]
@@ -135,6 +136,7 @@ class Folded:
                     "Remove the term. If the arm lacks a level of a category, which may be the "
                     'base level, you can also merge that, or pass unsupported="drop".'
                 )
+        return lacking
 
     def loaded(self, split: Split) -> Batch:
         """Give all the rows of a loaded design, as learners need them."""
@@ -150,17 +152,56 @@ class Folded:
         arms = 1 if self.arms is None else len(self.arms.levels)
         return FoldSums.of(split, self._whitening, arms, self.response)
 
+    @property
+    def _units(self) -> int:
+        rows = self.design.rows
+        return rows.nobs if rows.cluster_labels is None else len(rows.cluster_labels)
+
+    def _unseen(self, rows: Rows) -> Floats:
+        """Give the combinations (K, d) of the terms that are zero in all of some rows."""
+        seen = orthonormal(rows, self.terms)
+        if seen.shape[1] == len(seen):
+            return self.terms[:, :0]
+        return self.terms @ np.linalg.qr(seen, mode="complete")[0][:, seen.shape[1] :]
+
+    def _may_lack_by_chance(self, arm: Rows, unseen: Floats) -> bool:
+        """Say whether random assignment could have left an arm without the `unseen` (K, d).
+
+        An arm with the share p misses m units with the chance exp(-t), for t = -m log(1 - p).
+        Summed over d levels, t is judged as a gamma variable of shape d.
+        """
+        rows = self.design.rows
+        ((weight,),) = self.whole.total(partial(_weight_unseen, {0: unseen}, 1))
+        missed = -weight / rows.total_weight * self._units * np.log1p(-arm.nobs / rows.nobs)
+        return bool(scipy.special.gammaincc(unseen.shape[1], missed) >= _UNLIKELY_BELOW)
+
     def _has_units_to_spare(self, by_fold: FoldSums) -> bool:
         """Say whether each arm has more rows or clusters than terms, so that a fit leaves noise."""
-        rows, smallest = self.design.rows, by_fold.counts.sum(axis=0).min()
-        units = rows.nobs if rows.cluster_labels is None else len(rows.cluster_labels)
-        return bool(smallest * units / rows.nobs > self.terms.shape[1])
+        smallest = by_fold.counts.sum(axis=0).min() / self.design.rows.nobs
+        return bool(smallest * self._units > self.terms.shape[1])
 
-    def _refusal(self, share: float, unseen: Floats) -> str:
-        rows = self.design.rows
-        sizes = np.abs(unseen).sum(axis=1) * rows.deviations
-        return (
-            f"In {rows.label}, {share:.0%} of a fold's rows cannot be adjusted for "
+    def _check_adjusted(self, split: Split, each: list[Training]) -> None:
+        """Refuse folds if many rows need a term that the rows outside their fold lack.
+
+        Such rows go unadjusted. A few are harmless: under the root of a fold's rows or clusters in
+        each, as with rare levels, they shift the estimate by the order of its standard error.
+        """
+        lacking = {own.left_out: unseen for own in each if (unseen := self._unseen(own.rows)).size}
+        if not lacking:
+            return
+        rows, (weights,) = (
+            self.design.rows,
+            split.total(partial(_weight_unseen, lacking, len(each))),
+        )
+        share = weights.sum() / rows.total_weight
+        most = min(np.sqrt(len(each) / self._units), _MOST_UNADJUSTED)
+        if self._units <= 2 * self.terms.shape[1]:
+            most = rows.nobs**-0.5  # Unadjusted pairs would triple the interval.
+        if share <= most:
+            return
+        sizes = np.abs(np.hstack(list(lacking.values()))).sum(axis=1) * rows.deviations
+        raise ProxsurrError(
+            f"In {rows.label}, {share:.0%} of the rows cannot be adjusted for "
             f"{listing(rows.named(np.flatnonzero(sizes > 1e-3)), 3)}, because no other fold has "
             "their level. Folds keep clusters whole, so this happens with dummies for the "
             "clusters, and for pairs or rare levels. Replace the term by coarser covariates, and "

@@ -34,7 +34,8 @@ class OneSample:
 
     If only some of its rows are `seen` with the outcome, the `response` model weights those, and
     the outcome of the others counts for nothing. The design is loaded for that, for learners,
-    and for estimators that add `more` parts.
+    and for estimators that add `more` parts. Those give each row's effect, so every arm must have
+    every level. For the average effect, an arm may be `lacking` rare ones.
     """
 
     def __init__(
@@ -65,8 +66,9 @@ class OneSample:
             check_varies(design.rows, design["outcome"])
         self.design, features = design, Features(design, "covariates")
         pooled = features.whitened(design)
-        Folded(design, pooled, arms).check_overlap(features.varying(design))
-        under = np.array([np.kron(position, pooled) for position in np.eye(len(arms.levels))])
+        folded = Folded(design, pooled, arms)
+        self.lacking = folded.check_overlap(features.varying(design), allow_chance=not more)
+        under = _under_each_arm(pooled, list(sample.count_levels(arms.column).values()))
         response = None if self.response is None else int(design["added"][1])
         regression = "covariates", under, under
         self.nuisances = ArmSample.of(design, arms, regression, propensity, learner, response)
@@ -99,6 +101,15 @@ class OneSample:
         filled[seen] = values
         design = design.extended(np.column_stack([filled, self.response.inverse]))
         return design.recast(outcome=design["added"][:1])
+
+
+def _under_each_arm(pooled: Floats, counts: list[int]) -> Floats:
+    """Give each arm its own copy (arms, K, arms k) of the terms (K, k), the constant first.
+
+    If an arm has no more rows than terms, its fit would be wild, so all arms share the slopes.
+    """
+    own, shared = np.split(pooled, [1 if min(counts) <= pooled.shape[1] else pooled.shape[1]], 1)
+    return np.array([np.hstack([np.kron(arm, own), shared]) for arm in np.eye(len(counts))])
 
 
 class AverageModel(NamedTuple):

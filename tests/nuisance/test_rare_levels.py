@@ -1,0 +1,114 @@
+"""Cross-fits in which an arm, or its training rows, lack a level."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import proxsurr as ps
+
+QUICK = {"repeats": 1, "progress": False}
+
+
+def average(data, formula, **options):
+    model = ps.TreatmentEffect.from_formula(formula, treatment="A", data=data)
+    return model.fit(**QUICK | options)
+
+
+def additive(level, arm, noise=1e-6, **columns):
+    """Each level has its own value, and the effect is 3 in all."""
+    rng = np.random.default_rng(0)
+    outcome = 5 * rng.normal(size=level.max() + 1)[level] + 3 * arm
+    outcome += noise * rng.normal(size=len(arm))
+    return pd.DataFrame({"level": level, "A": 1 * arm, "Y": outcome, **columns})
+
+
+def countries(lacking, rows, noise=1e-6):
+    """Four countries have 100 rows and both arms. One more has only treated `rows`."""
+    level = np.r_[np.delete(np.arange(5), lacking).repeat(100), np.full(rows, lacking)]
+    return additive(level, (np.arange(len(level)) % 2 == 0) | (level == lacking), noise)
+
+
+def test_the_one_treated_cluster_of_each_block_leaves_no_bias():
+    cluster = np.repeat(np.arange(60), 10)
+    data = additive(cluster // 4, cluster % 4 == 0, cluster=cluster)
+    assert_allclose(average(data, "Y ~ C(level)", groups="cluster").params, 3, atol=1e-4)
+
+
+def test_nor_does_an_interacted_effect_whose_cells_can_lie_in_one_fold():
+    level = np.r_[np.arange(4).repeat(100), np.full(6, 4)]
+    place = np.arange(len(level))
+    arm = np.where(level < 4, place % 2 == 0, place < 402)
+    experiment = additive(level, arm, fold=np.where(arm & (level == 4), 0, place // 2 % 5))
+    records = pd.DataFrame({"S": np.linspace(-9, 9, 500)})
+    records["Y"] = records.S + 1e-6 * np.sin(np.arange(500))
+    model = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S",
+        treatment="A",
+        effect="A * C(level)",
+        experimental=experiment.rename(columns={"Y": "S"}),
+        observational=records.assign(fold=np.arange(500) % 5),
+    )
+    found = model.fit_crossfit(folds="fold", progress=False)
+    assert_allclose(found.estimators["estimate"].loc["OB-OR"], 3, atol=1e-4)
+
+
+@pytest.mark.parametrize("lacking", [0, 2, 4])
+@pytest.mark.parametrize("method", ["aipw", "tmle"])
+def test_a_rare_level_without_a_control_gets_the_effect_of_the_others(lacking, method):
+    found = average(countries(lacking, 4), "Y ~ C(level)", method=method)
+    assert_allclose(found.params, 3, atol=1e-4 if method == "aipw" else 0.05)
+    assert "An arm lacks some rare levels" in " ".join(str(found.summary()).split())
+
+
+def test_the_base_level_does_not_matter():
+    data = countries(0, 4, noise=1)
+    first, other = (average(data, f"Y ~ C(level, Treatment({base}))") for base in (0, 3))
+    assert_allclose(first.summary_frame(), other.summary_frame(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("lacking", [0, 4])
+def test_a_level_too_large_to_lack_an_arm_by_chance_is_refused(lacking):
+    # Half the rows are controls, so the chance of none among 16 is under 1 in 10,000.
+    with pytest.raises(ps.ProxsurrError, match="constant or collinear within an arm"):
+        average(countries(lacking, 16), "Y ~ C(level)")
+
+
+def test_each_rows_effect_still_needs_both_arms():
+    data = countries(4, 4, noise=1)
+    records = data.assign(A=np.arange(len(data)) % 2)
+    both = {"treatment": "A", "experimental": data, "observational": records}
+    with pytest.raises(ps.ProxsurrError, match="constant or collinear within an arm"):
+        ps.ExperimentalGrounding.from_formula("Y ~ C(level)", bias="1", **both).fit(**QUICK)
+
+
+def test_an_arm_with_no_more_rows_than_terms_shares_its_slopes():
+    values = np.random.default_rng(0).normal(size=(200, 10))
+    data = pd.DataFrame(values).add_prefix("x").assign(A=1 * (np.arange(200) < 10))
+    data["Y"] = values[:, :9].sum(axis=1) + 3 * data.A + values[:, 9]
+    found = average(data, "Y ~ " + " + ".join(data.columns[:9]), propensity=0.05)
+    # Known slopes would give the standard error sqrt(1 / 10 + 1 / 190).
+    assert found.bse.A < 2 * 0.324 and abs(found.params.A - 3) < 3 * 0.324
+
+
+def test_a_region_with_one_cluster_among_forty_is_no_obstacle():
+    cluster = np.repeat(np.arange(40), 30)
+    level = np.where(cluster == 39, 3, cluster % 3)
+    data = additive(level, np.arange(1200) % 2 == 0, cluster=cluster)
+    found = average(data, "Y ~ C(level)", groups="cluster")
+    assert_allclose(found.params, 3, atol=1e-3)
+
+
+def test_pairs_of_clusters_are_still_sent_to_the_linear_fit():
+    cluster = np.repeat(np.arange(60), 10)
+    data = additive(cluster // 2, cluster % 2 == 0, noise=1, cluster=cluster)
+    with pytest.raises(ps.ProxsurrError, match="no other fold has their level"):
+        average(data, "Y ~ C(level)", groups="cluster")
+
+
+def test_a_term_of_both_nuisances_counts_once():
+    values = np.random.default_rng(0).normal(size=(40, 20))
+    data = pd.DataFrame(values).add_prefix("x").assign(A=np.arange(40) % 2)
+    data["Y"] = 3 * data.A + 1e-6 * data.x19 + data.x0
+    found = average(data, "Y ~ " + " + ".join(data.columns[:19]), propensity=0.5)
+    assert_allclose(found.params, 3, atol=1e-3)

@@ -13,12 +13,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from proxsurr.analysis.benchmark import benchmark_estimates
 from proxsurr.core.arrays import Floats, Positions, block_diagonal, ratio
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.family import GAUSSIAN, check_range
 from proxsurr.core.inference import Inference
+from proxsurr.core.inversion import first_reaching
 from proxsurr.core.matrix import effective_size
 from proxsurr.core.ratios import ratios
 from proxsurr.core.stage import Stage
@@ -34,6 +36,7 @@ from proxsurr.formula.labels import Level
 
 _FEWEST = 3
 _LEAST_LEFT = 0.05
+_EXACT = 1e-7  # With less noise beside the gaps, their error is known to three digits.
 
 
 class Past(NamedTuple):
@@ -47,16 +50,54 @@ class Past(NamedTuple):
     loadings: Floats
 
 
+class Gaps(NamedTuple):
+    """The m observed less predicted effects, and the `variances` (m,) along their noise's axes."""
+
+    values: Floats
+    variances: Floats
+
+    @classmethod
+    def of(cls, each: list[Past]) -> Gaps:
+        """Take the differences in each experiment."""
+        noises = [np.einsum("a,akbl,b->kl", [-1, 1], own.noise, [-1, 1]) for own in each]
+        values = np.hstack([[-1, 1] @ own.effects for own in each])
+        return cls(values, np.hstack([np.linalg.eigvalsh(noise) for noise in noises]))
+
+    @property
+    def error(self) -> float:
+        """The root mean square of the true gaps: sqrt((sum(d^2) - sum(v)) / m), or zero."""
+        return float(np.sqrt(max(np.mean(self.values**2 - self.variances), 0)))
+
+    def error_interval(self, alpha: float) -> tuple[float, float]:
+        """Give the errors e that sum(d^2) / c does not reject, for c = sum(v^2) / sum(v).
+
+        That is about a noncentral chi-square, with sum(v) / c degrees of freedom and the
+        noncentrality m e^2 / c. A sum below its noise counts as equal to it for the upper end.
+        """
+        noise, squares = self.variances.sum(), np.sum(self.values**2)
+        if not noise > _EXACT * squares:
+            return self.error, self.error
+        unit = self.variances @ self.variances / noise
+
+        def end(total: float, chance: float) -> float:
+            def beyond(root: float) -> float:
+                return 1 - scipy.special.chndtr(total / unit, noise / unit, root**2)
+
+            root = first_reaching(beyond, chance) if beyond(0) < chance else 0
+            return float(root * np.sqrt(unit / len(self.values)))
+
+        return end(squares, alpha / 2), end(max(squares, noise), 1 - alpha / 2)
+
+
 class Backtest(NamedTuple):
-    """The `slope`, the `naive` one, and the mean and root mean square of true less predicted.
+    """The `slope`, the `naive` one, and the `gaps` between observed and predicted effects.
 
     They rest on so many `experiments`. The `observed` effects and the `reasons` are by case.
     """
 
     slope: Inference
     naive: float
-    mean_error: float
-    error: float
+    gaps: Gaps
     experiments: int
     observed: dict[int, Inference]
     reasons: dict[int, str]
@@ -85,12 +126,9 @@ def backtest(experiments: Experiments) -> Backtest:
             f"takes dozens. {next(iter(reasons.values()), '')}".strip()
         )
     each = list(map(_joined, segments.values()))
-    predicted, observed = effects = np.hstack([own.effects for own in each])
-    naive = np.cov(effects)[0, 1] / np.var(predicted, ddof=1)
-    noise = sum(np.einsum("a,akbk,b", [1, -1], own.noise, [1, -1]) for own in each)
-    squared = (np.sum((observed - predicted) ** 2) - noise) / len(predicted)
-    mean_error, root_mean_square = np.mean(observed - predicted), np.sqrt(max(squared, 0))
-    figures = _slope(each, index.bridge), naive, mean_error, root_mean_square
+    effects = np.hstack([own.effects for own in each])
+    naive = np.cov(effects)[0, 1] / np.var(effects[0], ddof=1)
+    figures = _slope(each, index.bridge), naive, Gaps.of(each)
     return Backtest(*figures, len(each), observed_by_case, reasons)
 
 

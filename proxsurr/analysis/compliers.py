@@ -28,7 +28,12 @@ def complier_effects(fit: LinearFit, took_up: str) -> tuple[Inference, Estimate,
             f"Take-up must be 0 or 1, but {took_up!r} of {sample.label} holds {listing(labels)}. "
             f"Convert it, as in frame[{took_up!r}].map({{{labels[0]!r}: 0, ...}})."
         )
-    experiment.check_replicated()
+    if blank := set(experiment.arms.levels) - set(sample.count_levels(experiment.arms.column)):
+        raise ProxsurrError(
+            f"In {sample.label}, {took_up!r} is missing in every row of arm {listing(blank)}. If "
+            "that arm could not take the treatment up, fill it with 0."
+        )
+    experiment.check_replicated(f" with {took_up!r}")
     (terms,) = learn(sample, [Part(((column_expression(took_up),),))])
     design = experiment.design(outcome=as_outcome(terms, sample))
     low, high = design.rows.extremes(design["outcome"])[:, 0]

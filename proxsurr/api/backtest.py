@@ -26,14 +26,18 @@ class BacktestResults(Estimates):
         The slope of observed on predicted effects, which the shared noise biases.
     mean_error, error : float
         The mean and the root mean square of true less predicted effects, net of sampling noise.
+    error_interval : tuple of float
+        The interval for `error` in these experiments. If it starts at zero, they show no error.
     reasons : dict
         Why each effect that is left out has no estimate.
     alpha : float
-        One minus the level of the intervals in `table`.
+        One minus the level of the intervals in `table` and of `error_interval`.
     """
 
     def __init__(self, found: Backtest, experiments: Experiments, alpha: float) -> None:
-        self.naive_slope, self.mean_error, self.error = found.naive, found.mean_error, found.error
+        self.naive_slope, self.mean_error = found.naive, float(found.gaps.values.mean())
+        self.error, self.error_interval = found.gaps.error, found.gaps.error_interval(alpha)
+        self._gaps = found.gaps
         self.alpha, predicted = alpha, ExperimentResults(experiments)
         self._rows = _table(predicted, found, experiments, alpha)
         heading = Heading(
@@ -75,7 +79,8 @@ class BacktestResults(Estimates):
 
     def _sections(self, alpha: float) -> list[Table]:
         figures = {"naive": self.naive_slope, "mean_error": self.mean_error, "error": self.error}
-        section = backtest_section(figures | {"agreement": self.agreement}, self.decisions)
+        figures["agreement"] = self.agreement
+        section = backtest_section(figures, self._gaps.error_interval(alpha), alpha, self.decisions)
         return [self._table(alpha), section]
 
 

@@ -93,12 +93,21 @@ def adjusted_section(table: pd.DataFrame) -> Table:
     return Table(header, rows, "Lift and multiple testing", [note], width=WIDTH)
 
 
-def backtest_section(figures: Mapping[str, float], decisions: pd.DataFrame) -> Table:
+def backtest_section(
+    figures: Mapping[str, float],
+    error_interval: tuple[float, float],
+    alpha: float,
+    decisions: pd.DataFrame,
+) -> Table:
     """Show what a back-test finds beside its slope."""
     rows = [
         ["Slope without the correction for shared noise", significant(figures["naive"], 3)],
         ["Mean of true less predicted effects", significant(figures["mean_error"], 3)],
         ["Root mean square of that, net of noise", significant(figures["error"], 3)],
+        [
+            f"Its {100 * (1 - alpha):g}% interval",
+            " to ".join(significant(end, 3) for end in error_interval),
+        ],
         ["Share of launch decisions that agree", fixed(figures["agreement"], 3)],
     ]
     rows += [

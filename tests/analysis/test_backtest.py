@@ -56,6 +56,23 @@ def test_the_error_is_net_of_noise():
     assert_same(found.error**2, np.mean((observed - predicted) ** 2 - of_gap))
 
 
+def test_the_errors_interval_inverts_the_noncentral_chi_square():
+    data = past.assign(Y=past.Y + past.A * (past.test % 2))
+    found, ((predicted, observed), noise) = backtest(data, alpha=0.1), by_hand(data)
+    of_gap = noise[0, 0] + noise[1, 1] - 2 * noise[0, 1]
+    unit = of_gap @ of_gap / of_gap.sum()
+    centres = len(MOVES) * np.square(found.error_interval) / unit
+    tails = stats.ncx2.sf(np.sum((observed - predicted) ** 2) / unit, of_gap.sum() / unit, centres)
+    np.testing.assert_allclose(tails, [0.05, 0.95], rtol=1e-6)
+    assert 0 < found.error_interval[0] < np.sqrt(0.5) < found.error_interval[1]
+    assert "Its 95% interval" in str(found.summary())
+
+
+def test_a_right_index_shows_no_error():
+    low, high = result.error_interval
+    assert low == 0 and result.error < high
+
+
 def test_the_interval_tells_a_right_index_from_a_useless_one():
     useless = backtest(past.assign(Y=past.Y - past.A * MOVES[past.test]))
     (low, high), (lowest, highest) = result.conf_int().iloc[0], useless.conf_int().iloc[0]

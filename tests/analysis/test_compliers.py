@@ -105,3 +105,9 @@ def test_take_up_that_varies_with_the_chances_is_refused_as_an_effect_would_be()
         fit.late("took")
     assert_allclose(fit.late("A").params, fit.params)
     assert 0.5 / 0.69 in experiment_alone(frame, "A * X").fit().late("took").confidence_set()
+
+
+def test_take_up_that_is_blank_for_the_controls_is_named():
+    fit = experiment_alone(exp.assign(took=exp.took.where(exp.A == 1)), "A + X", None).fit()
+    with pytest.raises(ps.ProxsurrError, match="'took' is missing in every row of arm 0"):
+        fit.late("took")

@@ -158,6 +158,14 @@ def sparse_records(size, chance, rng):
     return Study(experiment, pd.DataFrame({"S": early, "Y": later}), "A", "1", "Y ~ S", None, 15.0)
 
 
+def proportional_purchases(rng, size=1000):
+    """3% of the records buy, in proportion to a long-tailed S whose largest rows may have none."""
+    arm, early = coins(rng, RECORDS), rng.lognormal(0, 0.8, size)
+    later = 3 * early / 0.03 * coins(rng, size, 0.03) * rng.lognormal(-0.5, 1, size)
+    experiment = pd.DataFrame({"A": 1 * arm, "S": 5 * arm + rng.exponential(size=RECORDS)})
+    return Study(experiment, pd.DataFrame({"S": early, "Y": later}), "A", "1", "Y ~ S", None, 15.0)
+
+
 def lost_accounts(rng, size=1000):
     """Accounts of very uneven sizes renew in full, but for the 3% that are lost."""
     arm, sizes = coins(rng, RECORDS), rng.lognormal(0, 1.5, size)
@@ -390,6 +398,7 @@ DESIGNS = {
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
     "Sparse revenue in the records": (partial(sparse_records, 10_000, 0.05), TWO_SAMPLES),
     "500 records, 15 buyers who spent early": (partial(sparse_records, 500, 0.3), LINEAR),
+    "1,000 records, 30 buyers who spend in proportion to S": (proportional_purchases, TWO_SAMPLES),
     "1,000 accounts of uneven size, 3% lost": (lost_accounts, LINEAR),
     "45 buyers in the records, `fgls`": (weighted_few_buyers, LINEAR),
     "All buyers kept, 5% of the others": (all_buyers_kept, TWO_SAMPLES),

@@ -26,7 +26,7 @@ def arms_shape(counts: Floats, tails: Floats, two_valued: Mask) -> Shape:
     rows = counts.sum()
     leaning = against_control(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2)
     pooled = Tails.of(rows, tails.sum(axis=0), rows)
-    return Shape(pooled, None, leaning.T, (len(counts) - 1) / rows, two_valued)
+    return Shape(pooled, None, leaning.T, 0 * leaning.T, (len(counts) - 1) / rows, two_valued)
 
 
 def arms_meat(

@@ -101,14 +101,17 @@ def _working_model(
         (noise, tails), trust = quiet.adjusted(noise, tails), quiet.trust
     unknown = np.zeros(len(plan.residuals), dtype=bool)
     two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown
+    second, fourth = found.spread / rows.total_weight
+    of_index = not (plan.of_arms or plan.held_out or rows.bounded or rows.log_link_mean is not None)
+    events = tails.event_size(noise, second) if of_index and len(second) else 0 * noise
     shape = Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
         found.leaning @ plan.directions.T,
+        np.outer(events, plan.directions @ found.reach),
         plan.slopes / rows.nobs,
         two_valued,
     )
-    second, fourth = found.spread / rows.total_weight
     modelled = modelled_variances(rows, plan, second, fourth, trust, shape.rows.asymmetry)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.

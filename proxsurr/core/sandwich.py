@@ -167,6 +167,11 @@ class Sandwich:
         """The samples whose noise grows along a long tail of the fitted mean."""
         return [s.sample for s in self.sources if s.working and s.working.modelled is not None]
 
+    @property
+    def sparse(self) -> bool:
+        """Whether an index rests on a few events, of which its furthest rows may have none."""
+        return any(s.working and s.working.shape.one_more.any() for s in self.sources)
+
     def _total(self, field: str) -> Floats:
         """Add up one of the `_Terms` for each value."""
         total = np.zeros(len(self.loadings))

@@ -13,6 +13,7 @@ _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 18, 6, 3, 1.2
 _ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 5, 3
 _FINE_FROM, _COARSE_BELOW, _POOLED_ROWS, _SLIGHT = 0.7, 0.4, 12, 0.05
 _TWO_EVENTS, _PER_KURTOSIS = 16, 4
+_SPARSE_FROM, _FULLY_SPARSE = 5, 15  # Asymmetries. A lognormal's with a sigma of one is near 5.
 
 
 class Tails(NamedTuple):
@@ -53,6 +54,17 @@ class Tails(NamedTuple):
         size = np.abs(self.asymmetry)
         by_chance = _BY_CHANCE * np.sqrt(design_effect / self.units)
         return np.minimum(size - by_chance, self.kurtosis - _RARE_EVENT * size)
+
+    def event_size(self, noise: Floats, explained: Floats) -> Floats:
+        """Give about E(e^3) / E(e^2), (r,), if e is mostly small beside a few events. Else zero.
+
+        If events make up the fitted mean, the other rows' residuals vary as much as it does. If
+        they fall short of its `explained` variance, the size falls with their standard deviation.
+        """
+        size = np.abs(self.asymmetry)
+        sparse = np.clip((size - _SPARSE_FROM) / (_FULLY_SPARSE - _SPARSE_FROM), 0, 1)
+        of_events = np.sqrt(np.minimum(ratio(noise / (2 + size), explained), 1))
+        return sparse * of_events * np.sqrt(self.kurtosis * noise) * self.asymmetry / (2 + size)
 
     @property
     def coarse(self) -> Floats:
@@ -104,6 +116,8 @@ class Shape(NamedTuple):
     """What r residuals e show of their tails, in a sample's `rows` and in any few `clusters`.
 
     `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h within any strata.
+    `one_more` (r, d) is sum(a h) times the `event_size`: how far one more event would move an
+    index's coefficient, in a row like those that carry its variance.
     `leverage` is the mean h of the terms beyond a constant or the strata. An outcome can be
     `two_valued` (r,) in independent rows, though its residuals around unlike means are not coarse.
     Then one event shows all its tail.
@@ -112,6 +126,7 @@ class Shape(NamedTuple):
     rows: Tails
     clusters: Tails | None
     leaning: Floats
+    one_more: Floats
     leverage: float
     two_valued: Mask
 
@@ -148,6 +163,17 @@ class Shape(NamedTuple):
         # With few degrees of freedom, Student's t does part of the work.
         for_skew = _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
         return np.maximum(for_skew, self._for_events(own, pooled, behind))
+
+    def for_sparse(self, weights: Floats, pooled: Floats) -> Floats:
+        """Give the least variance for a null below the value and above it, (2, p, r).
+
+        Where a long-tailed term's furthest rows have no event, its slope looks flat and precise. A
+        steeper one would have events there. So, as in Wilson's interval, a null that is x away has
+        the variance P + s x, for the pooled P and the move s of `one_more` event. At two standard
+        errors, that is (s + sqrt(s^2 + P))^2.
+        """
+        moves = np.maximum(np.multiply.outer([-1, 1], np.sum(weights * self.one_more, axis=-1)), 0)
+        return (moves + np.sqrt(moves**2 + pooled)) ** 2 * (moves > 0) - 4 * _SLIGHT * pooled
 
     def _for_events(self, own: Floats, pooled: Floats, behind: Floats) -> Floats:
         """Give what to add, if it is positive, for so many rows `behind` a mean of yeses and noes.

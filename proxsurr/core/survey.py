@@ -37,10 +37,10 @@ class Survey(NamedTuple):
     their sums by absorbed level. `rare` has the rows that may make a level by themselves, and
     `ordinary` the sums over the other units. `gram` is sum(w q q'), or zero if unweighted. `tails`
     has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the leverage h within
-    strata, and `spread` has the fit's second and fourth moments. `weights` has the weight of the
-    rows with a residual, sum(w (1 - h)) for the whole leverage, and sum(w^2). If there are clusters
-    and all are deleted exactly, `by_cluster` has each one's sums of w and of w e. `outcomes` has
-    the `three_values` of the bundle's.
+    strata, `reach` is sum(h q sqrt(w)), and `spread` has the fit's second and fourth moments.
+    `weights` has the weight of the rows with a residual, sum(w (1 - h)) for the whole leverage, and
+    sum(w^2). If there are clusters and all are deleted exactly, `by_cluster` has each one's sums of
+    w and of w e. `outcomes` has the `three_values` of the bundle's.
     """
 
     exact: UnitRows
@@ -51,6 +51,7 @@ class Survey(NamedTuple):
     weights: Floats
     tails: Floats
     leaning: Floats
+    reach: Floats
     spread: Floats
     by_cluster: Floats
     outcomes: Floats
@@ -179,9 +180,9 @@ def _survey_block(
     squares = total if given is None else inner(weights, given)
     with_residual = inner(weights, leverage < 1 - FITS_ITSELF)
     residuals = evaluated.residuals if given is None else evaluated.residuals / np.sqrt(given)
+    within = bundle.first.within_strata(block, evaluated.of_terms) * copies
     leaning = np.square(evaluated.residuals)
-    leaning *= bundle.first.within_strata(block, evaluated.of_terms)
-    leaning *= copies if given is None else copies / np.sqrt(given)
+    leaning *= within if given is None else within / np.sqrt(given)
     return Survey(
         *_exact_rows(block, exact, bundle.first, evaluated),
         _rare_rows(block, bundle.first, evaluated),
@@ -190,6 +191,7 @@ def _survey_block(
         np.array([with_residual, total - inner(weights, leverage), squares]),
         power_sums(residuals, None if given is None and block.counts is None else weights),
         inner(leaning, terms),
+        inner(terms, within if given is None else within * np.sqrt(given)),
         _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),
         _by_cluster(block, evaluated.residuals, few),
         outcome_values(bundle.stacked_outcomes, block),

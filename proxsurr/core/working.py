@@ -161,6 +161,8 @@ class WorkingModel:
         if self.modelled is not None:
             by_side = self.modelled.by_side(weights)
             variances = np.maximum(variances, by_side.min(axis=0))
+        if self.shape.one_more.any():
+            by_side = np.maximum(by_side, self.shape.for_sparse(weights, self.even(weights)))
         if self.skewed.any():
             true = quadratic(weights, self.independent.true)
             contrast = Contrast(weights, unbiased, true, self.noise * true, dfs)
@@ -179,7 +181,7 @@ class WorkingModel:
     @property
     def lopsided(self) -> bool:
         """Whether any interval may be longer on one side."""
-        return self.modelled is not None or bool(self.skewed.any())
+        return self.modelled is not None or bool(self.skewed.any() or self.shape.one_more.any())
 
     @property
     def heavy(self) -> Mask:

@@ -16,7 +16,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.core.rows import added
 from proxsurr.core.split import Batch, HeldOut, Outputs
 from proxsurr.core.stage import Stage
-from proxsurr.core.testing import Borrowed, Unbounded
+from proxsurr.core.testing import Borrowed, Stretched, Unbounded
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.index_effects import IndexEffects
@@ -124,7 +124,7 @@ def borrowed(estimate: Estimate, linear: IndexEffects, weak: bool) -> Inference:
 
     No test of these estimators is known to survive weak proxies. Where those are `weak`, nothing
     is rejected. Elsewhere the Wald interval is stretched as far as the linear model's set is,
-    as it also is for an imprecise index.
+    as it also is for an imprecise index, and for a sparse outcome.
     """
     found = Inference(estimate)
     if linear.proximal and linear.variance.weak_robust:
@@ -132,6 +132,9 @@ def borrowed(estimate: Estimate, linear: IndexEffects, weak: bool) -> Inference:
             return Inference(estimate, [Unbounded(estimate.values)])
         shaped = Borrowed(estimate, linear.estimate, linear.robust.tests[0])
         found = Inference(estimate, [estimate, shaped])
+    if linear.estimate.sandwich is not None and linear.estimate.sandwich.sparse:
+        shaped = Borrowed(estimate, linear.estimate, Stretched(linear.estimate, linear.estimate))
+        found = Inference(estimate, [*found.stretched, shaped], allowed_for_skew=True)
     return found.beside_product(Inference(linear.estimate))
 
 

@@ -448,3 +448,40 @@ def test_the_largest_accounts_may_lack_the_losses_that_others_show():
     frame = pd.DataFrame({"S": sizes, "Y": (1 + 2 * sizes) * ~lost})
     low, high = ps.fit_index("Y ~ S", observational=frame).conf_int().loc["S"]
     assert 1.2 < low < 2 * (1 - 1 / 30) < high
+
+
+def buyers_outside_the_tail(sign):
+    """Every 30th record buys, 30 times its S, but none of the largest tenth does."""
+    early = np.exp(0.8 * stats.norm.ppf((np.arange(1000) + 0.5) / 1000))
+    buys = (np.arange(1000) % 30 == 15) & (np.arange(1000) < 900)
+    amounts = np.resize([0.2, 2.4, 0.4, 1.0], buys.sum())
+    later = np.zeros(1000)
+    later[buys] = 30 * early[buys] * amounts
+    return pd.DataFrame({"S": early, "Y": sign * later})
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_tail_without_buyers_gets_wilsons_allowance(sign, tmp_path):
+    frame = buyers_outside_the_tail(sign)
+    ps.fit_index("Y ~ S", observational=frame).save(tmp_path / "index.json")
+    index, plain = ps.load_index(tmp_path / "index.json"), smf.ols("Y ~ S", frame).fit()
+    e, a = plain.resid.to_numpy(), (frame.S - frame.S.mean()) / frame.S.var(ddof=0) / 1000
+    size = np.sqrt(np.mean(e**4) / np.mean(e**2)) * abs(e @ np.abs(e)) / (e @ e)
+    move, pooled = size * np.sum(a**3) / np.sum(a**2), plain.bse.S**2
+    variance = (move + np.sqrt(move**2 + pooled)) ** 2 - pooled / 5
+    near, far = (np.abs(index.conf_int().loc["S"] - index.params.S).to_numpy())[::sign]
+    assert_allclose(far, stats.t.ppf(0.975, index.dfs.S) * np.sqrt(variance), rtol=0.01)
+    assert near < far / 2 and sign * index.params.S + far > 1
+
+
+def test_a_cross_fit_gets_that_allowance_too():
+    arm = np.arange(2000) % 2
+    model = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S",
+        treatment="A",
+        experimental=pd.DataFrame({"A": arm, "S": 1 + arm + np.sin(np.arange(2000)) / 2}),
+        observational=buyers_outside_the_tail(1),
+    )
+    found = model.fit_crossfit(repeats=1, progress=False)
+    below, above = np.abs(found.conf_int().loc["A"] - found.params.A)
+    assert above > 2 * below and found.conf_int().loc["A", 1] > 1

@@ -10,10 +10,10 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import quadratic_form
 from proxsurr.core.family import GAUSSIAN
+from proxsurr.core.fgls import reweighted
 from proxsurr.core.lockstep import in_step
 from proxsurr.core.measured_stages import as_index, without_clusters
 from proxsurr.core.meat import measure
-from proxsurr.core.noise_models import reweighted
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Scores, Stage

@@ -331,6 +331,15 @@ def blocks_of_clusters(rng):
     return Study(experiment, records(rng), f"A + {terms}", terms, truth=5, groups=groups)
 
 
+def single_clusters(rng):
+    """Twelve of 200 clusters have a level to themselves, and the effect is large."""
+    cluster = np.repeat(np.arange(200), 3)
+    level, arm = np.r_[np.arange(188) % 3, 3:15][cluster], (rng.permutation(200) < 100)[cluster]
+    experiment = people(rng, arm, 10, shocks(rng, cluster, 0.5), level=level, cluster=cluster)
+    terms, groups = "X + C(level)", {"experimental": "cluster"}
+    return Study(experiment, records(rng, 20_000), f"A + {terms}", terms, truth=10, groups=groups)
+
+
 def regions(rng):
     """Half the clusters are treated, whatever their region. The smallest have a cluster or two."""
     cluster, shares = np.repeat(np.arange(40), 15), 0.75 ** np.arange(8)
@@ -422,6 +431,7 @@ DESIGNS = {
     "Rare levels, even split": (partial(rare_levels, 0.5), ALL),
     "Rare levels, 99/1 split": (partial(rare_levels, 0.99), ALL),
     "15 blocks of four clusters, one treated": (blocks_of_clusters, ALL),
+    "12 of 200 clusters with a level each": (single_clusters, ALL),
     "40 clusters in eight uneven regions": (regions, ALL),
     "Uneven clusters in the records": (uneven_records, TWO_SAMPLES),
     "An irrelevant Z in 5 of 40 clusters": (partial(held_instrument, 5, 0), TWO_SAMPLES),

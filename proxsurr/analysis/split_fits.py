@@ -186,7 +186,7 @@ def _doubly_robust(
     one = OneSample(sample, formula, Propensity(), None, (seen, Response()))
     folding = Folding(repeats=3, progress=False)
     fit = fit_average(one, estimation.benchmark, folding, estimation.variance)
-    return Effects(Inference(fit.crossfit.estimate.take(slice(1, None))), sample.nobs)
+    return Effects(fit.inference.take(slice(1, None)), sample.nobs)
 
 
 def _diagnostics(design: Design, variance: Variance, family: str) -> dict[str, Effects]:

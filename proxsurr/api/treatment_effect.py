@@ -10,6 +10,7 @@ from proxsurr.api.cross_fitted import CrossFitted
 from proxsurr.api.estimates import Heading
 from proxsurr.api.model import OutcomeModel, resolve_inputs
 from proxsurr.api.results import ArmResults
+from proxsurr.core.inference import Inference
 from proxsurr.errors import check_choice
 from proxsurr.estimators.average import AverageFit, fit_average
 from proxsurr.formula.absorb import Absorb
@@ -24,6 +25,8 @@ from proxsurr.report.footer import dummy_controls
 from proxsurr.report.notes import one_sample_roles
 from proxsurr.report.sections import propensity_section
 from proxsurr.report.table import Table
+
+_COVERS_AIPW = "The interval also covers AIPW's, since TMLE's standard error can be too small."
 
 
 class TreatmentEffect(OutcomeModel):
@@ -141,6 +144,7 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         found = fit.crossfit.estimate, fit.crossfit.variance, fit, [fit.one.observed]
         super().__init__(heading, *found, model, fit.one.effect)
         self._keep(fit.crossfit, [fit.one.sample])
+        self._covered = fit.inference
 
     @property
     def overlap(self) -> pd.DataFrame:
@@ -160,6 +164,10 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         return rows.sort_values("sample", kind="stable")
 
     @cached_property
+    def _with_baseline(self) -> Inference:
+        return self._covered
+
+    @cached_property
     def _overlap(self) -> pd.DataFrame:
         return self._require_rows("overlap").overlap()
 
@@ -171,7 +179,7 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
             "stand for them, and the effect is their average too."
         )
         notes = [note] if response else []
-        if one.lacking:
+        if one.lacking.any():
             notes.append(
                 "An arm lacks some rare levels or values of the covariates, as can happen by "
                 "chance. Rows with those get the effect that the others have."
@@ -179,5 +187,6 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         return one_sample_roles([fit.one], fit.crossfit) | response, notes
 
     def _sections(self, alpha: float) -> list[Table]:
-        effects = self._table(alpha, "Average effect")
+        notes = [_COVERS_AIPW] if self._covered.tests else []
+        effects = self._table(alpha, "Average effect", notes)
         return [*self.opening_sections(), effects, propensity_section(self._overlap)]

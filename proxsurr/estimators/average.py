@@ -14,6 +14,9 @@ import scipy
 from proxsurr.core.arm_means import against_control
 from proxsurr.core.arrays import Floats
 from proxsurr.core.blocks import CONSTANT, BlockSource
+from proxsurr.core.estimate import Estimate
+from proxsurr.core.inference import Inference
+from proxsurr.core.meat import Meat, Source
 from proxsurr.core.newton import newton_together
 from proxsurr.core.partitions import Partitions, zipped
 from proxsurr.core.split import Batch, Given, HeldOut, Model, Outputs, Predictions
@@ -29,11 +32,16 @@ _NO_FLUCTUATION = 'The TMLE fluctuation did not converge. Check the overlap, or 
 
 
 class AverageFit(NamedTuple):
-    """The control mean and the effects, and each repeat's `weightings`."""
+    """The control mean and the effects, and each repeat's `weightings`.
+
+    TMLE's default `inference` covers AIPW's too. Its own variance is far too small where a few rows
+    have large weights, since the fluctuation fits just those.
+    """
 
     one: OneSample
     method: str
     crossfit: CrossFit
+    inference: Inference
     weightings: list[HeldOut]
 
     def chances(self) -> Floats:
@@ -64,18 +72,37 @@ class AverageFit(NamedTuple):
 
 def fit_average(one: OneSample, method: str, folding: Folding, variance: Variance) -> AverageFit:
     """Average the scores m + (1[arm] / e) (Y - m), where TMLE first moves m."""
-    repeats, weightings, scale = [], [], _Scale.of(one) if method == "tmle" else None
+    scale, arms = _Scale.of(one) if method == "tmle" else None, len(one.arms.levels)
+    untargeted, targeted, weightings = [], [], []
     for (held,) in cross_fit([one], folding):
         weightings.append(held._replace(models=[own.nuisances.weighting for own in held.models]))
+        if scale is None or variance.corrected:
+            untargeted.append(_repeat(one, held, variance))
         if scale is not None:
-            held = _target(held, scale, len(one.arms.levels))
-        correction = None if one.response is None else _through_response(one, one.response, held)
-        influence = partial(_influence, correction)
-        sums = ScoreSums.of(held, influence, against_control(len(one.arms.levels)))
-        estimate = variance.estimate(with_influence(sums.scores, [sums]))
-        details = partial(_details, one.arms, sums)
-        repeats.append(Repeat(estimate, [held.split], [details], sums.clipped))
-    return AverageFit(one, method, combined(repeats, "median", variance), weightings)
+            targeted.append(_repeat(one, _target(held, scale, arms), variance))
+    found = [combined(own, "median", variance) for own in (targeted, untargeted) if own]
+    inference = Inference.joined([Inference(own.estimate) for own in found])
+    return AverageFit(one, method, found[0], inference, weightings)
+
+
+def _repeat(one: OneSample, held: HeldOut, variance: Variance) -> Repeat:
+    correction = None if one.response is None else _through_response(one, one.response, held)
+    contrasts = against_control(len(one.arms.levels))
+    sums = ScoreSums.of(held, partial(_influence, correction), contrasts)
+    stage = with_influence(sums.scores, [sums])
+    # Known chances keep the estimate unbiased, whichever levels an arm happens to lack.
+    if variance.corrected and one.lacking.any() and one.nuisances.propensity.known is None:
+        stage = variance.measured(stage)
+        stage = stage.after(_extrapolation(one, variance.estimate(stage)), contrasts)
+    details = partial(_details, one.arms, sums)
+    return Repeat(variance.estimate(stage), [held.split], [details], sums.clipped)
+
+
+def _extrapolation(one: OneSample, estimate: Estimate) -> Meat:
+    """Give the error of each arm's mean from the rows whose levels it lacks."""
+    of_effects = estimate.errors[1:] ** 2
+    matrix = np.diag(one.lacking * np.r_[of_effects.min(), of_effects])
+    return Meat(matrix, [Source(one.sample.label, len(matrix), one.sample.nobs, 0, None)])
 
 
 def _influence(correction: Given | None, batch: Batch, found: Outputs) -> Influence:

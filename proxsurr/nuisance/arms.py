@@ -86,11 +86,20 @@ class ArmSample:
 
     @cached_property
     def additive(self) -> Floats:
-        """An orthonormal basis (k, j) of the coefficients that give all rows the same effects."""
-        constants = np.r_[CONSTANT, self.folded.design.parts.get("constants", [])].astype(int)
+        """A basis (k, j) of the coefficients that give all rows the same effects.
+
+        It is orthonormal in the arms' means and the control's variance over all rows. So a fit of
+        least norm gives a level that it has not seen the others' mean, whichever arm its rows have.
+        """
+        rows, parts = self.folded.design.rows, self.folded.design.parts
+        constants = np.r_[CONSTANT, parts.get("constants", [])].astype(int)
         varying = np.concatenate(np.delete(self.under[1:] - self.under[0], constants, axis=1))
         norms = np.linalg.norm(varying, axis=1, keepdims=True)
-        return scipy.linalg.null_space(varying / np.where(norms > 0, norms, 1), rcond=1e-10)
+        basis = scipy.linalg.null_space(varying / np.where(norms > 0, norms, 1), rcond=1e-10)
+        deviations = rows.factor[1:] @ self.under[0] / np.sqrt(rows.total_weight)
+        measured = np.vstack([rows.means @ self.under, deviations]) @ basis
+        _, sizes, axes = np.linalg.svd(measured, full_matrices=False)
+        return basis @ axes[sizes > _PRESENT].T / sizes[sizes > _PRESENT]
 
     def fit(self, split: Split, folds: Sequence[Fold]) -> list[ArmFold]:
         """Fit some folds' propensities, and sum their weights, in passes that they share."""

@@ -111,21 +111,22 @@ class Folded:
         )
         return Trainings(for_outcomes, for_chances)
 
-    def check_overlap(self, columns: Positions, allow_chance: bool = False) -> bool:
+    def check_overlap(self, columns: Positions, allow_chance: bool = False) -> Floats:
         """Refuse a term that only some arms vary, since they cannot be compared along it.
 
-        With `allow_chance`, an arm may lack what random assignment can leave it without. Says
-        whether any does.
+        With `allow_chance`, an arm may lack what random assignment can leave it without. For an arm
+        of n units, with the share p of all, that lacks the values of the share s, this gives
+        2 s^2 n (1 - p). That is about the variance, over the effect's own, if the effect in those
+        rows differs from the others' as much as two units' noise does.
         """
-        sums, label, lacking = self._fold_sums(self.whole), self.design.rows.label, False
+        sums, label = self._fold_sums(self.whole), self.design.rows.label
         assert self.arms is not None
+        unknown = np.zeros(len(self.arms.levels))
         for arm, level in enumerate(self.arms.levels):
             rows = sums.arm(arm, f"one arm of {label}")
-            if allow_chance:
-                unseen = self._unseen(rows)
-                lacking |= unseen.size > 0
-                if not unseen.size or self._may_lack_by_chance(rows, unseen):
-                    continue
+            if allow_chance and (found := self._lacking_by_chance(rows)) is not None:
+                unknown[arm] = found
+                continue
             kept, relations = find_collinear(rows, np.r_[CONSTANT, columns])
             if not kept.all():
                 sizes = np.abs(relations[1:]) * self.design.rows.deviations[columns, None]
@@ -136,7 +137,7 @@ class Folded:
                     "Remove the term. If the arm lacks a level of a category, which may be the "
                     'base level, you can also merge that, or pass unsupported="drop".'
                 )
-        return lacking
+        return unknown
 
     def loaded(self, split: Split) -> Batch:
         """Give all the rows of a loaded design, as learners need them."""
@@ -164,16 +165,23 @@ class Folded:
             return self.terms[:, :0]
         return self.terms @ np.linalg.qr(seen, mode="complete")[0][:, seen.shape[1] :]
 
-    def _may_lack_by_chance(self, arm: Rows, unseen: Floats) -> bool:
-        """Say whether random assignment could have left an arm without the `unseen` (K, d).
+    def _lacking_by_chance(self, arm: Rows) -> float | None:
+        """Give an arm's figure of `check_overlap`, or None if it lacks more than chance explains.
 
-        An arm with the share p misses m units with the chance exp(-t), for t = -m log(1 - p).
-        Summed over d levels, t is judged as a gamma variable of shape d.
+        It misses m units with the chance exp(-t), for t = -m log(1 - p). Summed over the d levels
+        that it lacks, t is judged as a gamma variable of shape d.
         """
-        rows = self.design.rows
+        rows, unseen = self.design.rows, self._unseen(arm)
+        share, lacking = arm.nobs / rows.nobs, unseen.shape[1]
+        # An arm whose units all differ has as many directions as it can.
+        if not lacking or self.terms.shape[1] - lacking >= round(share * self._units):
+            return 0
         ((weight,),) = self.whole.total(partial(_weight_unseen, {0: unseen}, 1))
-        missed = -weight / rows.total_weight * self._units * np.log1p(-arm.nobs / rows.nobs)
-        return bool(scipy.special.gammaincc(unseen.shape[1], missed) >= _UNLIKELY_BELOW)
+        missed = weight / rows.total_weight
+        chance = scipy.special.gammaincc(lacking, -missed * self._units * np.log1p(-share))
+        if chance < _UNLIKELY_BELOW:
+            return None
+        return 2 * missed**2 * self._units * share * (1 - share)
 
     def _has_units_to_spare(self, by_fold: FoldSums) -> bool:
         """Say whether each arm has more rows or clusters than terms, so that a fit leaves noise."""

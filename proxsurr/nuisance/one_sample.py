@@ -35,7 +35,8 @@ class OneSample:
     If only some of its rows are `seen` with the outcome, the `response` model weights those, and
     the outcome of the others counts for nothing. The design is loaded for that, for learners,
     and for estimators that add `more` parts. Those give each row's effect, so every arm must have
-    every level. For the average effect, an arm may be `lacking` rare ones.
+    every level. For the average effect, an arm may lack rare ones, and `lacking` has the
+    figures of `Folded.check_overlap`.
     """
 
     def __init__(

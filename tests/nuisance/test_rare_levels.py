@@ -112,3 +112,48 @@ def test_a_term_of_both_nuisances_counts_once():
     data["Y"] = 3 * data.A + 1e-6 * data.x19 + data.x0
     found = average(data, "Y ~ " + " + ".join(data.columns[:19]), propensity=0.5)
     assert_allclose(found.params, 3, atol=1e-3)
+
+
+def test_levels_that_no_other_fold_has_take_none_of_the_effect():
+    level = np.r_[np.arange(288) % 3, 3:15]
+    experiment = pd.DataFrame({"level": level, "A": np.arange(300) % 2})
+    experiment["S"] = 3 * experiment.A + 1e-6 * np.sin(np.arange(300))
+    records = pd.DataFrame({"S": np.linspace(-9, 9, 500)})
+    records["Y"] = records.S + 1e-6 * np.sin(np.arange(500))
+    model = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S",
+        treatment="A",
+        effect="A + C(level)",
+        experimental=experiment,
+        observational=records,
+    )
+    assert_allclose(model.fit_crossfit(propensity=0.5, **QUICK).params, 3, atol=1e-4)
+
+
+def test_the_interval_allows_for_another_effect_in_the_levels_that_an_arm_lacks():
+    level = np.r_[np.arange(400) // 100, 4 + np.arange(40) // 2]
+    data = additive(level, (np.arange(440) % 2 == 0) | (level > 3), noise=1)
+    default, plain = (average(data, "Y ~ C(level)", cov_type=own) for own in ("robust", "HC0"))
+    factor = 1 + 2 * (40 / 440) ** 2 * 200 * (240 / 440)
+    assert_allclose(default.bse**2 / plain.bse**2, factor, rtol=0.05)
+
+
+@pytest.mark.parametrize("covariates", [9, 10, 12])
+def test_a_small_arm_is_not_refused_for_any_number_of_covariates(covariates):
+    values = np.random.default_rng(0).normal(size=(210, covariates))
+    data = pd.DataFrame(values).add_prefix("x").assign(A=1 * (np.arange(210) < 10))
+    data["Y"] = values.sum(axis=1) + 3 * data.A + 1e-6 * np.sin(np.arange(210))
+    assert_allclose(average(data, "Y ~ " + " + ".join(data.columns[:-2])).params, 3, atol=1e-3)
+
+
+def test_tmle_covers_with_a_small_arm_and_many_covariates():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(40):
+        values = rng.normal(size=(210, 12))
+        data = pd.DataFrame(values).add_prefix("x").assign(A=1 * (np.arange(210) < 10))
+        data["Y"] = values.sum(axis=1) + 8 * data.A + rng.normal(size=210)
+        found = average(data, "Y ~ " + " + ".join(data.columns[:-2]), method="tmle")
+        low, high = found.conf_int().loc["A"]
+        covered.append(low < 8 < high)
+    assert sum(covered) >= 36
+    assert "also covers AIPW's" in " ".join(str(found.summary()).split())

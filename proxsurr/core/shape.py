@@ -13,6 +13,7 @@ _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 18, 6, 3, 1.2
 _ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 5, 3
 _FINE_FROM, _COARSE_BELOW, _POOLED_ROWS, _SLIGHT = 0.7, 0.4, 12, 0.05
 _TWO_EVENTS, _PER_KURTOSIS = 16, 4
+_FEW_EVENTS = 25
 _SPARSE_FROM, _FULLY_SPARSE = 5, 15  # Asymmetries. A lognormal's with a sigma of one is near 5.
 
 
@@ -58,11 +59,13 @@ class Tails(NamedTuple):
     def event_size(self, noise: Floats, explained: Floats) -> Floats:
         """Give about E(e^3) / E(e^2), (r,), if e is mostly small beside a few events. Else zero.
 
+        It fades as the events' effective number grows, since enough of them show their own trend.
         If events make up the fitted mean, the other rows' residuals vary as much as it does. If
         they fall short of its `explained` variance, the size falls with their standard deviation.
         """
         size = np.abs(self.asymmetry)
         sparse = np.clip((size - _SPARSE_FROM) / (_FULLY_SPARSE - _SPARSE_FROM), 0, 1)
+        sparse /= 1 + (self.units / (2 + size) / _FEW_EVENTS) ** 2
         of_events = np.sqrt(np.minimum(ratio(noise / (2 + size), explained), 1))
         return sparse * of_events * np.sqrt(self.kurtosis * noise) * self.asymmetry / (2 + size)
 

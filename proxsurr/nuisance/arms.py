@@ -86,20 +86,23 @@ class ArmSample:
 
     @cached_property
     def additive(self) -> Floats:
-        """A basis (k, j) of the coefficients that give all rows the same effects.
-
-        It is orthonormal in the arms' means and the control's variance over all rows. So a fit of
-        least norm gives a level that it has not seen the others' mean, whichever arm its rows have.
-        """
-        rows, parts = self.folded.design.rows, self.folded.design.parts
-        constants = np.r_[CONSTANT, parts.get("constants", [])].astype(int)
+        """An orthonormal basis (k, j) of the coefficients that give all rows the same effects."""
+        constants = np.r_[CONSTANT, self.folded.design.parts.get("constants", [])].astype(int)
         varying = np.concatenate(np.delete(self.under[1:] - self.under[0], constants, axis=1))
         norms = np.linalg.norm(varying, axis=1, keepdims=True)
-        basis = scipy.linalg.null_space(varying / np.where(norms > 0, norms, 1), rcond=1e-10)
-        deviations = rows.factor[1:] @ self.under[0] / np.sqrt(rows.total_weight)
-        measured = np.vstack([rows.means @ self.under, deviations]) @ basis
-        _, sizes, axes = np.linalg.svd(measured, full_matrices=False)
-        return basis @ axes[sizes > _PRESENT].T / sizes[sizes > _PRESENT]
+        return scipy.linalg.null_space(varying / np.where(norms > 0, norms, 1), rcond=1e-10)
+
+    def additive_fit(self, root: Floats) -> Floats:
+        """Give the `additive` coefficients (k, m) that best fit root (m, k) @ coefficients = I.
+
+        Of equal fits, this takes the one whose values vary least over all rows. So a level that the
+        root's rows lack gets the others' mean, whichever arm its own rows have.
+        """
+        rows, design = self.folded.design.rows, root @ self.additive
+        fitted, unseen = np.linalg.pinv(design, _PRESENT), scipy.linalg.null_space(design, _PRESENT)
+        deviations = rows.factor[1:] @ self.under[0] @ self.additive
+        moves = np.linalg.lstsq(deviations @ unseen, deviations @ fitted, _PRESENT)[0]
+        return self.additive @ (fitted - unseen @ moves)
 
     def fit(self, split: Split, folds: Sequence[Fold]) -> list[ArmFold]:
         """Fit some folds' propensities, and sum their weights, in passes that they share."""
@@ -253,7 +256,7 @@ class ArmFold:
         """Give T (k, rank), such that the terms X times T are orthonormal on the training rows.
 
         Those rows leave some coefficients N open if an arm lacks a level. These follow the
-        `additive` fit B pinv(T'X'XB), so that the level gets the others' effect. Any other guess
+        `additive_fit`, so that the level gets the others' effect. Any other guess
         would be biased in small blocks, where an arm lacks a level just when its row is held out.
         """
         _, sizes, axes = np.linalg.svd(self._stacked(self._sample.terms), full_matrices=False)
@@ -261,9 +264,8 @@ class ArmFold:
         seen, unseen = axes[present].T / sizes[present], axes[~present]
         if not len(unseen):
             return seen
-        additive = self._sample.additive
-        fitted = additive @ np.linalg.pinv((sizes[:, None] * axes)[present] @ additive, _PRESENT)
-        return seen + unseen.T @ unseen @ fitted
+        additive = self._sample.additive_fit((sizes[:, None] * axes)[present])
+        return seen + unseen.T @ unseen @ additive
 
     @cached_property
     def _basis(self) -> Floats:

@@ -467,11 +467,21 @@ def test_a_tail_without_buyers_gets_wilsons_allowance(sign, tmp_path):
     index, plain = ps.load_index(tmp_path / "index.json"), smf.ols("Y ~ S", frame).fit()
     e, a = plain.resid.to_numpy(), (frame.S - frame.S.mean()) / frame.S.var(ddof=0) / 1000
     size = np.sqrt(np.mean(e**4) / np.mean(e**2)) * abs(e @ np.abs(e)) / (e @ e)
+    buyers = 1000 * (1 - abs(e @ np.abs(e)) / (e @ e)) / 2
+    size /= 1 + (buyers / 25) ** 2
     move, pooled = size * np.sum(a**3) / np.sum(a**2), plain.bse.S**2
     variance = (move + np.sqrt(move**2 + pooled)) ** 2 - pooled / 5
     near, far = (np.abs(index.conf_int().loc["S"] - index.params.S).to_numpy())[::sign]
     assert_allclose(far, stats.t.ppf(0.975, index.dfs.S) * np.sqrt(variance), rtol=0.01)
     assert near < far / 2 and sign * index.params.S + far > 1
+
+
+def test_thousands_of_buyers_need_no_such_allowance():
+    rng = np.random.default_rng(0)
+    early = rng.lognormal(0, 1.5, 200_000)
+    later = (rng.random(200_000) < 0.02) * rng.lognormal(size=200_000)
+    index = ps.fit_index("Y ~ S", observational=pd.DataFrame({"S": early, "Y": later}))
+    assert index.conf_int().loc["S", 1] - index.params.S < 3.5 * index.bse.S
 
 
 def test_a_cross_fit_gets_that_allowance_too():

@@ -130,6 +130,13 @@ def test_levels_that_no_other_fold_has_take_none_of_the_effect():
     assert_allclose(model.fit_crossfit(propensity=0.5, **QUICK).params, 3, atol=1e-4)
 
 
+def test_nor_do_they_with_unequal_arms_and_estimated_chances():
+    level = np.r_[np.arange(576) % 3, 3:27]
+    data = pd.DataFrame({"level": level, "A": 1 * (np.arange(600) % 7 == 0)})
+    data["Y"] = 8 * data.A + 1e-6 * np.sin(np.arange(600))
+    assert_allclose(average(data, "Y ~ C(level)").params, 8, atol=1e-4)
+
+
 def test_the_interval_allows_for_another_effect_in_the_levels_that_an_arm_lacks():
     level = np.r_[np.arange(400) // 100, 4 + np.arange(40) // 2]
     data = additive(level, (np.arange(440) % 2 == 0) | (level > 3), noise=1)

@@ -179,7 +179,7 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
             "stand for them, and the effect is their average too."
         )
         notes = [note] if response else []
-        if one.lacking.any() and one.nuisances.propensity.known is None:
+        if one.extrapolation.any():
             notes.append(
                 "An arm lacks some rare levels or values of the covariates, as can happen by "
                 "chance. Rows with those get the effect that the others have, unless you pass "

@@ -90,8 +90,7 @@ def _repeat(one: OneSample, held: HeldOut, variance: Variance) -> Repeat:
     contrasts = against_control(len(one.arms.levels))
     sums = ScoreSums.of(held, partial(_influence, correction), contrasts)
     stage = with_influence(sums.scores, [sums])
-    # Known chances keep the estimate unbiased, whichever levels an arm happens to lack.
-    if variance.corrected and one.lacking.any() and one.nuisances.propensity.known is None:
+    if variance.corrected and one.extrapolation.any():
         stage = variance.measured(stage)
         stage = stage.after(_extrapolation(one, variance.estimate(stage)), contrasts)
     details = partial(_details, one.arms, sums)
@@ -101,7 +100,7 @@ def _repeat(one: OneSample, held: HeldOut, variance: Variance) -> Repeat:
 def _extrapolation(one: OneSample, estimate: Estimate) -> Meat:
     """Give the error of each arm's mean from the rows whose levels it lacks."""
     of_effects = estimate.errors[1:] ** 2
-    matrix = np.diag(one.lacking * np.r_[of_effects.min(), of_effects])
+    matrix = np.diag(one.extrapolation * np.r_[of_effects.min(), of_effects])
     return Meat(matrix, [Source(one.sample.label, len(matrix), one.sample.nobs, 0, None)])
 
 

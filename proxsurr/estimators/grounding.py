@@ -19,6 +19,7 @@ from proxsurr.nuisance.folded import Folded
 from proxsurr.nuisance.folds import PURPOSE, Folding
 from proxsurr.nuisance.learners import TrainingRows, fit_mean
 from proxsurr.nuisance.one_sample import OneSample, cross_fit
+from proxsurr.nuisance.overlap import check_overlap
 
 
 def fit_grounding(
@@ -27,7 +28,9 @@ def fit_grounding(
     """Fit the "observational" CATE, then regress the experiment's scores less that on "bias"."""
     arm, learner = trial.arms.codes(records.sample.in_memory(PURPOSE)), trial.nuisances.regressor
     features = Features(records, "observational")
-    Folded(records, features.whitened(records), trial.arms).check_overlap(features.varying(records))
+    check_overlap(
+        Folded(records, features.whitened(records), trial.arms), features.varying(records)
+    )
     confounded = LinearPart.of("observational", parts["observational"], records)
     bias, learned = LinearPart.of("bias", parts["bias"], trial.design), None
     if learner is None:

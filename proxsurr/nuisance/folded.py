@@ -7,13 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from proxsurr.core.arrays import Floats, Mask, Positions
-from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
 from proxsurr.core.partitions import Partitions
-from proxsurr.core.rank import find_collinear, orthonormal
+from proxsurr.core.rank import orthonormal
 from proxsurr.core.rows import Rows
 from proxsurr.core.split import Batch, Split
 from proxsurr.core.training import NO_FOLD, FoldSums, Training, Whitening
@@ -24,7 +22,6 @@ from proxsurr.formula.treatment import Arms
 
 _LEAST_OUTSIDE = 0.2
 _MOST_UNADJUSTED = 0.4
-_UNLIKELY_BELOW = 1e-4
 
 
 class Fold(NamedTuple):
@@ -91,7 +88,7 @@ class Folded:
         rows, or else its predictions would be wild. A logit, which hides none of the outcome's
         noise, gets them in the smallest samples too, and where the fold has an arm's rare level.
         """
-        by_fold = self._fold_sums(split)
+        by_fold = self.fold_sums(split)
         filled = by_fold.counts > 0
         if not filled.any(axis=1).all() or filled.sum(axis=0).min() < 2:
             raise ProxsurrError(
@@ -111,82 +108,38 @@ class Folded:
         )
         return Trainings(for_outcomes, for_chances)
 
-    def check_overlap(self, columns: Positions, allow_chance: bool = False) -> Floats:
-        """Refuse a term that only some arms vary, since they cannot be compared along it.
-
-        With `allow_chance`, an arm may lack what random assignment can leave it without. For an arm
-        of n units, with the share p of all, that lacks the values of the share s, this gives
-        2 s^2 n (1 - p). That is about the variance, over the effect's own, if the effect in those
-        rows differs from the others' as much as two units' noise does.
-        """
-        sums, label = self._fold_sums(self.whole), self.design.rows.label
-        assert self.arms is not None
-        unknown = np.zeros(len(self.arms.levels))
-        for arm, level in enumerate(self.arms.levels):
-            rows = sums.arm(arm, f"one arm of {label}")
-            if allow_chance and (found := self._lacking_by_chance(rows)) is not None:
-                unknown[arm] = found
-                continue
-            kept, relations = find_collinear(rows, np.r_[CONSTANT, columns])
-            if not kept.all():
-                sizes = np.abs(relations[1:]) * self.design.rows.deviations[columns, None]
-                involved = (sizes > 1e-6 * sizes.max(axis=0)).any(axis=1)
-                raise ProxsurrError(
-                    f"In {label}, {listing(rows.named(columns[involved]))} is constant or "
-                    f"collinear within an arm, that of {level!r}, so the effect is not identified. "
-                    "Remove the term. If the arm lacks a level of a category, which may be the "
-                    'base level, you can also merge that, or pass unsupported="drop".'
-                )
-        return unknown
-
     def loaded(self, split: Split) -> Batch:
         """Give all the rows of a loaded design, as learners need them."""
         matrix = self.design.matrix
         arms = self.arm_codes.only[matrix.positions].astype(int)
         return Batch(matrix.values, matrix.weights, split.folds, arms, matrix.positions)
 
-    @cached_property
-    def _whitening(self) -> Whitening:
-        return Whitening.of(self.design.rows)
-
-    def _fold_sums(self, split: Split) -> FoldSums:
-        arms = 1 if self.arms is None else len(self.arms.levels)
-        return FoldSums.of(split, self._whitening, arms, self.response)
-
     @property
-    def _units(self) -> int:
+    def units(self) -> int:
+        """The clusters, or without any the rows."""
         rows = self.design.rows
         return rows.nobs if rows.cluster_labels is None else len(rows.cluster_labels)
 
-    def _unseen(self, rows: Rows) -> Floats:
+    def fold_sums(self, split: Split) -> FoldSums:
+        """Pass over the sample for the sums of each fold and arm."""
+        arms = 1 if self.arms is None else len(self.arms.levels)
+        return FoldSums.of(split, self._whitening, arms, self.response)
+
+    def unseen(self, rows: Rows) -> Floats:
         """Give the combinations (K, d) of the terms that are zero in all of some rows."""
         seen = orthonormal(rows, self.terms)
         if seen.shape[1] == len(seen):
             return self.terms[:, :0]
         return self.terms @ np.linalg.qr(seen, mode="complete")[0][:, seen.shape[1] :]
 
-    def _lacking_by_chance(self, arm: Rows) -> float | None:
-        """Give an arm's figure of `check_overlap`, or None if it lacks more than chance explains.
-
-        It misses m units with the chance exp(-t), for t = -m log(1 - p). Summed over the d levels
-        that it lacks, t is judged as a gamma variable of shape d.
-        """
-        rows, unseen = self.design.rows, self._unseen(arm)
-        share, lacking = arm.nobs / rows.nobs, unseen.shape[1]
-        # An arm whose units all differ has as many directions as it can.
-        if not lacking or self.terms.shape[1] - lacking >= round(share * self._units):
-            return 0
-        ((weight,),) = self.whole.total(partial(_weight_unseen, {0: unseen}, 1))
-        missed = weight / rows.total_weight
-        chance = scipy.special.gammaincc(lacking, -missed * self._units * np.log1p(-share))
-        if chance < _UNLIKELY_BELOW:
-            return None
-        return 2 * missed**2 * self._units * share * (1 - share)
+    @cached_property
+    def _whitening(self) -> Whitening:
+        return Whitening.of(self.design.rows)
 
     def _has_units_to_spare(self, by_fold: FoldSums) -> bool:
         """Say whether each arm has more rows or clusters than terms, so that a fit leaves noise."""
         smallest = by_fold.counts.sum(axis=0).min() / self.design.rows.nobs
-        return bool(smallest * self._units > self.terms.shape[1])
+        return bool(smallest * self.units > self.terms.shape[1])
 
     def _check_adjusted(self, split: Split, each: list[Training]) -> None:
         """Refuse folds if many rows need a term that the rows outside their fold lack.
@@ -194,16 +147,12 @@ class Folded:
         Such rows go unadjusted. A few are harmless: under the root of a fold's rows or clusters in
         each, as with rare levels, they shift the estimate by the order of its standard error.
         """
-        lacking = {own.left_out: unseen for own in each if (unseen := self._unseen(own.rows)).size}
+        lacking = {own.left_out: unseen for own in each if (unseen := self.unseen(own.rows)).size}
         if not lacking:
             return
-        rows, (weights,) = (
-            self.design.rows,
-            split.total(partial(_weight_unseen, lacking, len(each))),
-        )
-        share = weights.sum() / rows.total_weight
-        most = min(np.sqrt(len(each) / self._units), _MOST_UNADJUSTED)
-        if self._units <= 2 * self.terms.shape[1]:
+        rows, share = self.design.rows, share_unseen(split, lacking)
+        most = min(np.sqrt(len(each) / self.units), _MOST_UNADJUSTED)
+        if self.units <= 2 * self.terms.shape[1]:
             most = rows.nobs**-0.5  # Unadjusted pairs would triple the interval.
         if share <= most:
             return
@@ -224,6 +173,12 @@ def in_places(partition: Partition, codes: Positions) -> Positions:
     full = np.zeros(partition.length, dtype=np.min_scalar_type(codes.max(initial=0)))
     full[keep] = codes
     return full
+
+
+def share_unseen(split: Split, lacking: dict[int, Floats]) -> float:
+    """Give the share of the rows in which any of their fold's combinations (K, d) is not zero."""
+    (weights,) = split.total(partial(_weight_unseen, lacking, split.count))
+    return float(weights.sum() / split.rows.total_weight)
 
 
 def _arm_codes(arms: Arms | None, partition: Partition) -> Positions:

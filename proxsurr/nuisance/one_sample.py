@@ -23,6 +23,7 @@ from proxsurr.nuisance.features import Features
 from proxsurr.nuisance.folded import Fold, Folded
 from proxsurr.nuisance.folds import PURPOSE, Folding
 from proxsurr.nuisance.learners import check_learner
+from proxsurr.nuisance.overlap import check_overlap, extrapolation
 from proxsurr.nuisance.propensity import Propensity
 from proxsurr.nuisance.response import FittedResponse, Response
 
@@ -35,8 +36,8 @@ class OneSample:
     If only some of its rows are `seen` with the outcome, the `response` model weights those, and
     the outcome of the others counts for nothing. The design is loaded for that, for learners,
     and for estimators that add `more` parts. Those give each row's effect, so every arm must have
-    every level. For the average effect, an arm may lack rare ones, and `lacking` has the
-    figures of `Folded.check_overlap`.
+    every level. For the average effect, an arm may lack rare ones, at the cost of an
+    `extrapolation`.
     """
 
     def __init__(
@@ -67,8 +68,12 @@ class OneSample:
             check_varies(design.rows, design["outcome"])
         self.design, features = design, Features(design, "covariates")
         pooled = features.whitened(design)
-        folded = Folded(design, pooled, arms)
-        self.lacking = folded.check_overlap(features.varying(design), allow_chance=not more)
+        given = Folded(design, pooled, arms), features.varying(design)
+        self.extrapolation = np.zeros(len(arms.levels))
+        if more:
+            check_overlap(*given)
+        else:  # Known chances keep the estimate unbiased, whichever levels an arm happens to lack.
+            self.extrapolation = extrapolation(*given) * (propensity.known is None)
         under = _under_each_arm(pooled, list(sample.count_levels(arms.column).values()))
         response = None if self.response is None else int(design["added"][1])
         regression = "covariates", under, under

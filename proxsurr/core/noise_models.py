@@ -77,7 +77,10 @@ def modelled_variances(
             scale = partial(_relative_mean, rows.log_link_mean / 4)
         bins = binned(rows, scale, residual, trust[which])
         laws = _law_of_tail(bins, asymmetry[which])
-        laws += _law_of_all_rows(bins) if rows.log_link_mean is None else []
+        # A small arm's fitted mean can lie far out by noise alone, which is no large account.
+        noisy = np.average(bins.squares, weights=bins.weights) > second[which]
+        if rows.log_link_mean is None and not (noisy and (plan.held_out or plan.of_arms)):
+            laws += _law_of_all_rows(bins)
         if laws:
             statistic = partial(_modelled, scale, laws, residual, loadings)
             sums = rows.total(statistic, np.zeros((size + 1, size + 1)))

@@ -379,7 +379,7 @@ def shared_clusters(rng):
 ALL = ("fit", "fit_crossfit", "TreatmentEffect")
 LINEAR, TWO_SAMPLES = ALL[:1], ALL[:2]
 
-# A level with a row or two cannot be cross-fitted, and TreatmentEffect has no records or proxies.
+# Pairs and one-row sites cannot be cross-fitted, and TreatmentEffect has no records or proxies.
 DESIGNS = {
     "100 matched pairs, with dummies": (partial(pairs, 100, 1), LINEAR),
     "30 pairs of clusters, with dummies": (partial(pairs, 30, 10), LINEAR),

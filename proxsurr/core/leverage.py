@@ -41,7 +41,7 @@ def corrected(rows: Rows, sets: Sequence[Mapping[Scores, Floats]]) -> list[Meat]
 
 def _requests(rows: Rows, alike: list[Bundles]) -> list[Request]:
     labels = rows.cluster_labels
-    if (rows.nobs if labels is None else len(labels)) <= ALL_EXACT:
+    if rows.units <= ALL_EXACT:
         return [
             Request(own, rotations(rows, own.sets), None, None, labels is None) for own in alike
         ]

@@ -59,6 +59,11 @@ class Rows:
         width = len(self.names)
         return self.parts.whole and width <= _NARROW and self.nobs * width**2 > _NEVER_THREADED
 
+    @property
+    def units(self) -> int:
+        """The clusters, or without any the rows."""
+        return self.nobs if self.cluster_labels is None else len(self.cluster_labels)
+
     def passing(self) -> AbstractContextManager[None]:
         """Keep BLAS's threads asleep between passes too. Once woken, they spin on the cores."""
         return one_blas_thread(lend=True) if self._threaded else nullcontext()

@@ -13,7 +13,7 @@ _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 18, 6, 3, 1.2
 _ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 5, 3
 _FINE_FROM, _COARSE_BELOW, _POOLED_ROWS, _SLIGHT = 0.7, 0.4, 12, 0.05
 _TWO_EVENTS, _PER_KURTOSIS = 16, 4
-_FEW_EVENTS = 25
+_FEW_EVENTS, _SLIGHT_FOR_SPARSE = 25, 0.2
 _SPARSE_FROM, _FULLY_SPARSE = 5, 15  # Asymmetries. A lognormal's with a sigma of one is near 5.
 
 
@@ -59,9 +59,12 @@ class Tails(NamedTuple):
     def event_size(self, noise: Floats, explained: Floats) -> Floats:
         """Give about E(e^3) / E(e^2), (r,), if e is mostly small beside a few events. Else zero.
 
-        It fades as the events' effective number grows, since enough of them show their own trend.
-        If events make up the fitted mean, the other rows' residuals vary as much as it does. If
-        they fall short of its `explained` variance, the size falls with their standard deviation.
+        That is sqrt(kurtosis * noise) q / (2 + |q|), for the asymmetry q. It fades as the events'
+        effective number, units / (2 + |q|), grows, since enough of them show their own trend.
+
+        The rows without an event have about the variance noise / (2 + |q|). If that is under the
+        fitted mean's, `explained`, events make up only a part of the fit, and the size is
+        multiplied by the root of their ratio.
         """
         size = np.abs(self.asymmetry)
         sparse = np.clip((size - _SPARSE_FROM) / (_FULLY_SPARSE - _SPARSE_FROM), 0, 1)
@@ -173,10 +176,10 @@ class Shape(NamedTuple):
         Where a long-tailed term's furthest rows have no event, its slope looks flat and precise. A
         steeper one would have events there. So, as in Wilson's interval, a null that is x away has
         the variance P + s x, for the pooled P and the move s of `one_more` event. At two standard
-        errors, that is (s + sqrt(s^2 + P))^2.
+        errors, that is (s + sqrt(s^2 + P))^2. P / 5 is taken off, so that a slight s does nothing.
         """
         moves = np.maximum(np.multiply.outer([-1, 1], np.sum(weights * self.one_more, axis=-1)), 0)
-        return (moves + np.sqrt(moves**2 + pooled)) ** 2 * (moves > 0) - 4 * _SLIGHT * pooled
+        return (moves + np.sqrt(moves**2 + pooled)) ** 2 * (moves > 0) - _SLIGHT_FOR_SPARSE * pooled
 
     def _for_events(self, own: Floats, pooled: Floats, behind: Floats) -> Floats:
         """Give what to add, if it is positive, for so many rows `behind` a mean of yeses and noes.

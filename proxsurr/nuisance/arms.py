@@ -93,10 +93,11 @@ class ArmSample:
         return scipy.linalg.null_space(varying / np.where(norms > 0, norms, 1), rcond=1e-10)
 
     def additive_fit(self, root: Floats) -> Floats:
-        """Give the `additive` coefficients (k, m) that best fit root (m, k) @ coefficients = I.
+        """Give the map (k, m) from an outcome's Q'y to its least-squares `additive` coefficients.
 
-        Of equal fits, this takes the one whose values vary least over all rows. So a level that the
-        root's rows lack gets the others' mean, whichever arm its own rows have.
+        The training rows' terms are Q @ root, for an orthonormal Q and the `root` (m, k). Of equal
+        fits, this takes the one whose values vary least over all rows. So a level that the training
+        rows lack gets the others' mean, whichever arm its own rows have.
         """
         rows, design = self.folded.design.rows, root @ self.additive
         fitted, unseen = np.linalg.pinv(design, _PRESENT), scipy.linalg.null_space(design, _PRESENT)
@@ -255,9 +256,9 @@ class ArmFold:
     def _seen(self) -> Floats:
         """Give T (k, rank), such that the terms X times T are orthonormal on the training rows.
 
-        Those rows leave some coefficients N open if an arm lacks a level. These follow the
-        `additive_fit`, so that the level gets the others' effect. Any other guess
-        would be biased in small blocks, where an arm lacks a level just when its row is held out.
+        If an arm lacks a level, those rows leave some coefficients open. These are taken from the
+        `additive_fit`, so that the level gets the others' effect. Any other guess would be biased
+        in small blocks, where an arm lacks a level just when its row is held out.
         """
         _, sizes, axes = np.linalg.svd(self._stacked(self._sample.terms), full_matrices=False)
         present = sizes > _PRESENT

@@ -114,12 +114,6 @@ class Folded:
         arms = self.arm_codes.only[matrix.positions].astype(int)
         return Batch(matrix.values, matrix.weights, split.folds, arms, matrix.positions)
 
-    @property
-    def units(self) -> int:
-        """The clusters, or without any the rows."""
-        rows = self.design.rows
-        return rows.nobs if rows.cluster_labels is None else len(rows.cluster_labels)
-
     def fold_sums(self, split: Split) -> FoldSums:
         """Pass over the sample for the sums of each fold and arm."""
         arms = 1 if self.arms is None else len(self.arms.levels)
@@ -139,20 +133,20 @@ class Folded:
     def _has_units_to_spare(self, by_fold: FoldSums) -> bool:
         """Say whether each arm has more rows or clusters than terms, so that a fit leaves noise."""
         smallest = by_fold.counts.sum(axis=0).min() / self.design.rows.nobs
-        return bool(smallest * self.units > self.terms.shape[1])
+        return bool(smallest * self.design.rows.units > self.terms.shape[1])
 
     def _check_adjusted(self, split: Split, each: list[Training]) -> None:
         """Refuse folds if many rows need a term that the rows outside their fold lack.
 
-        Such rows go unadjusted. A few are harmless: under the root of a fold's rows or clusters in
-        each, as with rare levels, they shift the estimate by the order of its standard error.
+        Such rows go unadjusted. Up to the share sqrt(folds / units), as with rare levels, they
+        shift the estimate by no more than the order of its standard error.
         """
         lacking = {own.left_out: unseen for own in each if (unseen := self.unseen(own.rows)).size}
         if not lacking:
             return
         rows, share = self.design.rows, share_unseen(split, lacking)
-        most = min(np.sqrt(len(each) / self.units), _MOST_UNADJUSTED)
-        if self.units <= 2 * self.terms.shape[1]:
+        most = min(np.sqrt(len(each) / rows.units), _MOST_UNADJUSTED)
+        if rows.units <= 2 * self.terms.shape[1]:
             most = rows.nobs**-0.5  # Unadjusted pairs would triple the interval.
         if share <= most:
             return
@@ -177,8 +171,8 @@ def in_places(partition: Partition, codes: Positions) -> Positions:
 
 def share_unseen(split: Split, lacking: dict[int, Floats]) -> float:
     """Give the share of the rows in which any of their fold's combinations (K, d) is not zero."""
-    (weights,) = split.total(partial(_weight_unseen, lacking, split.count))
-    return float(weights.sum() / split.rows.total_weight)
+    (weight,) = split.total(partial(_weight_unseen, lacking))
+    return float(weight / split.rows.total_weight)
 
 
 def _arm_codes(arms: Arms | None, partition: Partition) -> Positions:
@@ -187,9 +181,9 @@ def _arm_codes(arms: Arms | None, partition: Partition) -> Positions:
     return in_places(partition, arms.codes(partition))
 
 
-def _weight_unseen(lacking: dict[int, Floats], count: int, batch: Batch) -> list[Floats]:
-    weights = np.zeros(count)
+def _weight_unseen(lacking: dict[int, Floats], batch: Batch) -> list[Floats]:
+    weight = np.zeros(())
     for fold, own in batch.by(batch.folds):
         if fold in lacking:
-            weights[fold] = own.weights @ (np.abs(lacking[fold].T @ own.values) > 1e-3).any(axis=0)
-    return [weights]
+            weight += own.weights @ (np.abs(lacking[fold].T @ own.values) > 1e-3).any(axis=0)
+    return [weight]

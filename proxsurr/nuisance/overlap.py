@@ -31,18 +31,17 @@ def extrapolation(folded: Folded, columns: Positions) -> Floats:
     An arm that lacks more than chance explains is refused. It misses m units with the chance
     exp(-t), for t = -m log(1 - p). Summed over d levels, t is judged as a gamma of shape d.
     """
-    rows, units = folded.design.rows, folded.units
-    found = []
+    rows, found = folded.design.rows, []
     for level, arm in _each_arm(folded):
         unseen, share = folded.unseen(arm), arm.nobs / rows.nobs
         lacking, missed = unseen.shape[1], 0.0
-        # An arm with as many directions as units could have no more.
-        if lacking and folded.terms.shape[1] - lacking < round(share * units):
+        # An arm whose terms have full rank for its few units lacks no level, only more units.
+        if lacking and folded.terms.shape[1] - lacking < round(share * rows.units):
             missed = share_unseen(folded.whole, {0: unseen})
-            chance = scipy.special.gammaincc(lacking, -missed * units * np.log1p(-share))
+            chance = scipy.special.gammaincc(lacking, -missed * rows.units * np.log1p(-share))
             if chance < _UNLIKELY_BELOW:
                 _check_arm(rows, level, arm, columns)
-        found.append(2 * missed**2 * units * share * (1 - share))
+        found.append(2 * missed**2 * rows.units * share * (1 - share))
     return np.array(found)
 
 

@@ -15,6 +15,16 @@ def average(data, formula, **options):
     return model.fit(**QUICK | options)
 
 
+def exact_index(experiment, effect):
+    """The model whose index is S itself."""
+    place = np.arange(500)
+    records = pd.DataFrame({"S": np.linspace(-9, 9, 500), "fold": place % 5})
+    records["Y"] = records.S + 1e-6 * np.sin(place)
+    return ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S", treatment="A", effect=effect, experimental=experiment, observational=records
+    )
+
+
 def additive(level, arm, noise=1e-6, **columns):
     """Each level has its own value, and the effect is 3 in all."""
     rng = np.random.default_rng(0)
@@ -40,15 +50,7 @@ def test_nor_does_an_interacted_effect_whose_cells_can_lie_in_one_fold():
     place = np.arange(len(level))
     arm = np.where(level < 4, place % 2 == 0, place < 402)
     experiment = additive(level, arm, fold=np.where(arm & (level == 4), 0, place // 2 % 5))
-    records = pd.DataFrame({"S": np.linspace(-9, 9, 500)})
-    records["Y"] = records.S + 1e-6 * np.sin(np.arange(500))
-    model = ps.ProximalSurrogateIndex.from_formula(
-        "Y ~ S",
-        treatment="A",
-        effect="A * C(level)",
-        experimental=experiment.rename(columns={"Y": "S"}),
-        observational=records.assign(fold=np.arange(500) % 5),
-    )
+    model = exact_index(experiment.rename(columns={"Y": "S"}), "A * C(level)")
     found = model.fit_crossfit(folds="fold", progress=False)
     assert_allclose(found.estimators["estimate"].loc["OB-OR"], 3, atol=1e-4)
 
@@ -118,15 +120,7 @@ def test_levels_that_no_other_fold_has_take_none_of_the_effect():
     level = np.r_[np.arange(288) % 3, 3:15]
     experiment = pd.DataFrame({"level": level, "A": np.arange(300) % 2})
     experiment["S"] = 3 * experiment.A + 1e-6 * np.sin(np.arange(300))
-    records = pd.DataFrame({"S": np.linspace(-9, 9, 500)})
-    records["Y"] = records.S + 1e-6 * np.sin(np.arange(500))
-    model = ps.ProximalSurrogateIndex.from_formula(
-        "Y ~ S",
-        treatment="A",
-        effect="A + C(level)",
-        experimental=experiment,
-        observational=records,
-    )
+    model = exact_index(experiment, "A + C(level)")
     assert_allclose(model.fit_crossfit(propensity=0.5, **QUICK).params, 3, atol=1e-4)
 
 

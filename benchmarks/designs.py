@@ -127,6 +127,14 @@ def few_buyers(size, chance, cut, rng):
     return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, truth)
 
 
+def sparse_holdout(rng):
+    """A tenth of 2,000 users are held out, of whom 5% pay. The treatment cuts payments by 70%."""
+    arm = 1 * (np.arange(2000) >= 200)
+    s = coins(rng, 2000, 0.05) * rng.lognormal(2, 1.5, 2000) * (1 - 0.7 * arm)
+    experiment, truth = pd.DataFrame({"A": arm, "S": s}), -0.7 * 0.05 * MEAN_PAYMENT
+    return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, truth)
+
+
 def counts(rng):
     """Overdispersed counts, whose mean is 4 in a control of 25 rows and 2 in the 200 others."""
     arm = 1 * (np.arange(225) >= 25)
@@ -399,6 +407,7 @@ DESIGNS = {
     "A holdout of 20, revenue halved": (partial(quieter_treated, 20, 2000, 1, 0.5), LINEAR),
     "Two arms of 100, revenue cut by 80%": (partial(quieter_treated, 100, 200, 1.5, 0.8), LINEAR),
     "Five buyers an arm, revenue halved": (partial(few_buyers, 100, 0.05, 0.5), LINEAR),
+    "Ten buyers in a holdout, revenue cut by 70%": (sparse_holdout, TWO_SAMPLES),
     "Overdispersed counts, a control of 25": (counts, LINEAR),
     "10 of 100 clusters treated, skewed shocks": (partial(skewed_clusters, 100, 10), LINEAR),
     "A rare event in an arm of 100": (rare_events, LINEAR),
@@ -408,6 +417,7 @@ DESIGNS = {
     "Sparse revenue in the records": (partial(sparse_records, 10_000, 0.05), TWO_SAMPLES),
     "500 records, 15 buyers who spent early": (partial(sparse_records, 500, 0.3), LINEAR),
     "1,000 records, 30 buyers who spend in proportion to S": (proportional_purchases, TWO_SAMPLES),
+    "300 such records, with 9 buyers": (partial(proportional_purchases, size=300), LINEAR),
     "1,000 accounts of uneven size, 3% lost": (lost_accounts, LINEAR),
     "45 buyers in the records, `fgls`": (weighted_few_buyers, LINEAR),
     "All buyers kept, 5% of the others": (all_buyers_kept, TWO_SAMPLES),

@@ -23,10 +23,11 @@ def against_control(arms: int) -> Floats:
 
 def arms_shape(counts: Floats, tails: Floats, two_valued: Mask) -> Shape:
     """Give the shape of r residuals, from each arm's `power_sums` (arms, 3, r)."""
-    rows = counts.sum()
-    leaning = against_control(len(counts)) @ (tails[:, 0] / counts[:, None] ** 2)
+    rows, of_means = counts.sum(), against_control(len(counts))
+    leaning, reach = of_means @ (tails[:, 0] / counts[:, None] ** 2), of_means @ (1 / counts)
     pooled = Tails.of(rows, tails.sum(axis=0), rows)
-    return Shape(pooled, None, leaning.T, 0 * leaning.T, (len(counts) - 1) / rows, two_valued)
+    events = pooled.event_size(tails[:, 0].sum(axis=0) / (rows - len(counts)), None)
+    return Shape(pooled, None, leaning.T, reach, events, (len(counts) - 1) / rows, two_valued)
 
 
 def arms_meat(

@@ -102,13 +102,15 @@ def _working_model(
     unknown = np.zeros(len(plan.residuals), dtype=bool)
     two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown
     second, fourth = found.spread / rows.total_weight
-    of_index = not (plan.of_arms or plan.held_out or rows.bounded or rows.log_link_mean is not None)
-    events = tails.event_size(noise, second) if of_index and len(second) else 0 * noise
+    events = 0 * noise
+    if len(second) and not rows.bounded and rows.log_link_mean is None:
+        events = tails.event_size(noise, None if plan.of_arms or plan.held_out else second)
     shape = Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
         found.leaning @ plan.directions.T,
-        np.outer(events, plan.directions @ found.reach),
+        plan.directions @ found.reach,
+        events,
         plan.slopes / rows.nobs,
         two_valued,
     )

@@ -228,7 +228,7 @@ def tail(statistic: float | Floats, restrictions: int | Floats, df: float | Floa
     return np.where((left <= 0) & ~np.isnan(statistic), 1.0, found)
 
 
-def critical_value(alpha: float, df: float | Floats) -> Floats:
+def critical_value(alpha: float | Floats, df: float | Floats) -> Floats:
     """Give the two-sided critical value of Student's t."""
     student = np.where(np.equal(df, 0), np.inf, -scipy.special.stdtrit(df, alpha / 2))
     return np.where(np.isinf(df), -scipy.special.ndtri(alpha / 2), student)

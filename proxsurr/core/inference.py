@@ -62,7 +62,7 @@ class Inference:
         found = np.zeros(len(self.estimate.values), dtype=bool)
         for test in self.stretched:
             if isinstance(test, Stretched | BesideProduct):
-                found |= (test.factors > 1).any(axis=1)
+                found |= (test.factors != 1).any(axis=1)
         return found
 
     def combine(self, weights: Floats) -> Inference:

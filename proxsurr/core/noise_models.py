@@ -26,7 +26,7 @@ _FEWEST_IN_TAIL = 10
 # Noise that grows more slowly needs no model, and none is trusted to grow faster.
 _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 _FEW_CARRYING, _MOST_RAISED = 8, 0.6  # Simulations of sparse revenue set these.
-_FEW_IN_TAIL, _FULL_ASYMMETRY = 8, 5
+_FEW_IN_TAIL, _FULL_ASYMMETRY, _MOST_LOST, _PLAIN_LOSSES = 8, 5, 3, 0.75
 
 
 class _Law(NamedTuple):
@@ -80,7 +80,7 @@ def modelled_variances(
         # A small arm's fitted mean can lie far out by noise alone, which is no large account.
         noisy = np.average(bins.squares, weights=bins.weights) > second[which]
         if rows.log_link_mean is None and not (noisy and (plan.held_out or plan.of_arms)):
-            laws += _law_of_all_rows(bins)
+            laws += _law_of_all_rows(bins, second[which])
         if laws:
             statistic = partial(_modelled, scale, laws, residual, loadings)
             sums = rows.total(statistic, np.zeros((size + 1, size + 1)))
@@ -114,16 +114,22 @@ def _law_of_tail(bins: NoiseBins, asymmetry: float) -> list[_Law]:
     return [_Law(float(level), power, 0, float(skew))] if power > _LEAST_POWER else []
 
 
-def _law_of_all_rows(bins: NoiseBins) -> list[_Law]:
+def _law_of_all_rows(bins: NoiseBins, explained: float) -> list[_Law]:
     """Fit a power of the distance from the short end of z, if the tail may lack its losses.
 
     Where a few accounts of any size are lost, the few largest often have no such loss. The law
-    counts in full if it expects hardly any row of the tail to carry the squares.
+    counts in full if it expects hardly any row of the tail to carry the squares. Its power is two
+    if the losses are plain and each is about its account's whole size, sqrt(`explained`) times the
+    distance: a handful of small accounts cannot show that trend.
     """
     weights, side = bins.weights, np.sign(bins.weights @ bins.z**3) or 1
     origin = side * (np.min(side * bins.z) - BINS.width)
     distances = np.abs(bins.z - origin)
-    power = min(gamma_regression(np.log(distances)[:, None], weights, bins.squares)[1], 2)
+    squares, signed = np.array([bins.squares, bins.signed]) / distances**2 @ weights
+    whole = weights @ (bins.fourths / distances**4) < _MOST_LOST**2 * explained * squares
+    power = 2.0
+    if not (whole and side * signed < -_PLAIN_LOSSES * squares):
+        power = min(gamma_regression(np.log(distances)[:, None], weights, bins.squares)[1], 2)
     scales = distances**power
     in_tail = _carrying(bins, scales) * (weights @ (side * bins.z > 1)) / weights.sum()
     level, signed = np.average([bins.squares, bins.signed] / scales, axis=1, weights=weights)

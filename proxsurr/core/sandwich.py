@@ -170,7 +170,8 @@ class Sandwich:
     @property
     def sparse(self) -> bool:
         """Whether an index rests on a few events, of which its furthest rows may have none."""
-        return any(s.working and s.working.shape.one_more.any() for s in self.sources)
+        models = (source.working for source in self.sources if source.working)
+        return any(own.shape.event_size.any() and not own.of_arms for own in models)
 
     def _total(self, field: str) -> Floats:
         """Add up one of the `_Terms` for each value."""
@@ -263,6 +264,9 @@ def _terms(
     jackknife = np.maximum(by_residual(weights, blocks), 0)
     unbiased = working.scales(weights) * jackknife
     variances, dfs, skews = working.supported(weights, unbiased, jointly, rows_per_unit)
+    if shape[0] > 1:  # Nothing is known of the skew of a difference between residuals.
+        several = weights.any(axis=2).sum(axis=1, keepdims=True) > 1
+        skews = np.where(several, np.maximum(skews, 0), skews)
     scales = ratio(variances, jackknife) * (jackknife >= _ROUNDING * variances)
     even, unseen = working.even(weights), working.unseen(weights)
     return _Terms(scales, variances, dfs, even, unseen, variances - unbiased, *skews)

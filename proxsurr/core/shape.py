@@ -13,7 +13,8 @@ _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED, _RARE_EVENT = 18, 6, 3, 1.2
 _ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE = 100, 5, 3
 _FINE_FROM, _COARSE_BELOW, _POOLED_ROWS, _SLIGHT = 0.7, 0.4, 12, 0.05
 _TWO_EVENTS, _PER_KURTOSIS = 16, 4
-_FEW_EVENTS, _SLIGHT_FOR_SPARSE = 25, 0.2
+_FEW_EVENTS, _UNSEEN_EVENTS, _SLIGHT_FOR_SPARSE, _EVENTS_OF_ARMS = 40, 3, 0.2, 0.4
+_PLAIN_ASYMMETRY, _FLATTEST = 2, 4
 _SPARSE_FROM, _FULLY_SPARSE = 5, 15  # Asymmetries. A lognormal's with a sigma of one is near 5.
 
 
@@ -56,21 +57,26 @@ class Tails(NamedTuple):
         by_chance = _BY_CHANCE * np.sqrt(design_effect / self.units)
         return np.minimum(size - by_chance, self.kurtosis - _RARE_EVENT * size)
 
-    def event_size(self, noise: Floats, explained: Floats) -> Floats:
+    def event_size(self, noise: Floats, explained: Floats | None) -> Floats:
         """Give about E(e^3) / E(e^2), (r,), if e is mostly small beside a few events. Else zero.
 
-        That is sqrt(kurtosis * noise) q / (2 + |q|), for the asymmetry q. It fades as the events'
-        effective number, units / (2 + |q|), grows, since enough of them show their own trend.
+        That is sqrt(kurtosis * noise) q / (2 + |q|), for the asymmetry q. It is raised if the
+        events' effective number, units / (2 + |q|), is a handful, which mostly lack their largest.
+        It fades as that number grows, since enough events show their own trend.
 
-        The rows without an event have about the variance noise / (2 + |q|). If that is under the
-        fitted mean's, `explained`, events make up only a part of the fit, and the size is
-        multiplied by the root of their ratio.
+        The rows without an event have about the variance noise / (2 + |q|). Let f^2 be that over
+        the variance that an index has `explained`. If f is under one, events make up only a part
+        of the fit, and the size is multiplied by f. If it is over one, they show little trend, and
+        their number is divided by f, or by 4 at most. Arms take a fixed part.
         """
         size = np.abs(self.asymmetry)
+        events, flat = self.units / (2 + size), np.full(size.shape, _EVENTS_OF_ARMS)
+        if explained is not None:
+            flat = np.sqrt(ratio(noise / (2 + size), explained))
         sparse = np.clip((size - _SPARSE_FROM) / (_FULLY_SPARSE - _SPARSE_FROM), 0, 1)
-        sparse /= 1 + (self.units / (2 + size) / _FEW_EVENTS) ** 2
-        of_events = np.sqrt(np.minimum(ratio(noise / (2 + size), explained), 1))
-        return sparse * of_events * np.sqrt(self.kurtosis * noise) * self.asymmetry / (2 + size)
+        sparse *= np.minimum(flat, 1) * (1 + _UNSEEN_EVENTS / events)
+        sparse /= 1 + (events / np.clip(flat, 1, _FLATTEST) / _FEW_EVENTS) ** 2
+        return sparse * np.sqrt(self.kurtosis * noise) * self.asymmetry / (2 + size)
 
     @property
     def coarse(self) -> Floats:
@@ -122,8 +128,8 @@ class Shape(NamedTuple):
     """What r residuals e show of their tails, in a sample's `rows` and in any few `clusters`.
 
     `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h within any strata.
-    `one_more` (r, d) is sum(a h) times the `event_size`: how far one more event would move an
-    index's coefficient, in a row like those that carry its variance.
+    `reach` (d,) is sum(a h). Times the `event_size` (r,), that is how far one more event would
+    move a value, in a row like those that carry its variance.
     `leverage` is the mean h of the terms beyond a constant or the strata. An outcome can be
     `two_valued` (r,) in independent rows, though its residuals around unlike means are not coarse.
     Then one event shows all its tail.
@@ -132,7 +138,8 @@ class Shape(NamedTuple):
     rows: Tails
     clusters: Tails | None
     leaning: Floats
-    one_more: Floats
+    reach: Floats
+    event_size: Floats
     leverage: float
     two_valued: Mask
 
@@ -175,11 +182,29 @@ class Shape(NamedTuple):
 
         Where a long-tailed term's furthest rows have no event, its slope looks flat and precise. A
         steeper one would have events there. So, as in Wilson's interval, a null that is x away has
-        the variance P + s x, for the pooled P and the move s of `one_more` event. At two standard
+        the variance P + s x, for the pooled P and the move s of one more event. At two standard
         errors, that is (s + sqrt(s^2 + P))^2. P / 5 is taken off, so that a slight s does nothing.
         """
-        moves = np.maximum(np.multiply.outer([-1, 1], np.sum(weights * self.one_more, axis=-1)), 0)
+        sizes = self.event_size * ~self.two_valued
+        moves = np.maximum(np.multiply.outer([-1, 1], sizes * self._reach(weights)), 0)
         return (moves + np.sqrt(moves**2 + pooled)) ** 2 * (moves > 0) - _SLIGHT_FOR_SPARSE * pooled
+
+    def at_risk(self, contrast: Contrast, rows_per_unit: float | Floats) -> Floats:
+        """Give from 0 to 1 how much a lacking tail matters below the value and above it, (2, p, r).
+
+        Rows that lack a long upper tail have too low a mean. Those whose mean is too high have
+        that tail, and show it in their own variance. So if a few rows with loadings of one sign
+        carry a value, only one side needs more. The loadings' skew, from -1 to 1, is
+        sum(a^3) / sqrt(sum(a^2) sum(a^4)), where a^2 is taken to be in proportion to the leverage.
+        """
+        behind = contrast.dfs * rows_per_unit
+        of_loadings = self._reach(contrast.weights) * np.sqrt(ratio(behind, contrast.true, 0))
+        of_residuals = self.rows.asymmetry / _PLAIN_ASYMMETRY
+        too_low = np.clip(of_loadings, -1, 1) * np.clip(of_residuals, -1, 1)
+        return np.minimum([1 - too_low, 1 + too_low], 1)
+
+    def _reach(self, weights: Floats) -> Floats:
+        return np.sum(weights * self.reach[..., None, :], axis=-1)
 
     def _for_events(self, own: Floats, pooled: Floats, behind: Floats) -> Floats:
         """Give what to add, if it is positive, for so many rows `behind` a mean of yeses and noes.

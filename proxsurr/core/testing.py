@@ -8,8 +8,11 @@ from typing import Protocol
 import numpy as np
 
 from proxsurr.core.arrays import Floats, ratio
-from proxsurr.core.estimate import Estimate, Marginals
+from proxsurr.core.estimate import Estimate, Marginals, critical_value
 from proxsurr.core.inversion import WHOLE_LINE, Intervals, union
+
+_LEAST_FACTOR = 0.1
+_PROBE = 6  # In standard errors. No weak-proxy test with an F under 36 reaches that.
 
 
 class Test(Protocol):
@@ -79,10 +82,10 @@ class Borrowed:
 
 @dataclass(frozen=True, eq=False)
 class Stretched:
-    """A `test` that also accepts its sets as stretched away from the `estimate`.
+    """A `test` whose sets are stretched away from the `estimate`, or drawn towards it.
 
     On each side, the factor is sqrt(1 + s / V), for the estimate's variance V and its `skews` s.
-    A test of several restrictions at once is left as it is.
+    A stretched set also keeps what it held. A test of several restrictions is left as it is.
     """
 
     test: Test
@@ -102,29 +105,49 @@ class Stretched:
             return self.test.pvalues(weights, nulls)
         estimate = self.estimate.combine(weights[:, 0])
         gaps = nulls[:, 0] - estimate.values
-        factors = _factors(estimate)[np.arange(len(gaps)), 1 * (gaps > 0)]
-        nearer, moved = (estimate.values + gaps / factors)[:, None], factors > 1
+        factors = self._allowed(weights, estimate)[np.arange(len(gaps)), 1 * (gaps > 0)]
         if self.test is self.estimate:  # Wald's test accepts the nearer null if it does either.
             return Marginals(gaps / factors, estimate.errors, estimate.dfs).table()["pvalue"]
-        both = self.test.pvalues(np.r_[weights, weights[moved]], np.r_[nulls, nearer[moved]])
-        found, at_nearer = np.split(both, [len(nulls)])
-        found[moved] = np.maximum(found[moved], at_nearer)
+        moved, longer = (estimate.values + gaps / factors)[:, None], factors > 1
+        both = self.test.pvalues(np.r_[weights, weights[longer]], np.r_[moved, nulls[longer]])
+        found, unmoved = np.split(both, [len(nulls)])
+        found[longer] = np.maximum(found[longer], unmoved)
         return found
 
     def sets(self, alpha: float, hints: Floats) -> list[Intervals]:  # noqa: D102
         sets = self.test.sets(alpha, hints)
-        for which, factors in enumerate(self.factors):
-            if factors.max() > 1:
+        for which, factors in enumerate(self._allowed(np.eye(len(sets))[:, None], self.estimate)):
+            if (factors != 1).any():
                 centre = self.estimate.values[which]
                 gaps = np.array(sets[which]) - centre
-                ends = centre + gaps * factors[1 * (gaps > 0)]
-                sets[which] = union([sets[which], tuple(map(tuple, ends.tolist()))])
+                by_end = factors[1 * (gaps > 0)]
+                both = centre + gaps * np.array([by_end, np.minimum(by_end, 1)])
+                sets[which] = union(tuple(map(tuple, ends)) for ends in both.tolist())
         return sets
 
     @property
     def factors(self) -> Floats:
-        """The stretch below each value and above it, (p, 2)."""
+        """The estimate's factor below each value and above it, (p, 2)."""
         return _factors(self.estimate)
+
+    def _allowed(self, weights: Floats, estimate: Estimate) -> Floats:
+        """Give the factors (n, 2) of the `estimate` of some `weights` (n, 1, p), for this test.
+
+        Those under one come from Wald's variance. So they rise by half of any gap between this
+        test's t statistic and Wald's, far out on either side. Weak proxies and a second regression
+        leave such a gap.
+        """
+        factors = _factors(estimate)
+        which = np.flatnonzero((factors < 1).any(axis=1))
+        if self.test is self.estimate or not len(which):
+            return factors
+        nulls = estimate.values[which] + np.outer([-_PROBE, _PROBE], estimate.errors[which])
+        found = self.test.pvalues(np.tile(weights[which], (2, 1, 1)), nulls.reshape(-1, 1))
+        statistics = critical_value(found.reshape(2, -1), estimate.dfs[which])
+        gaps = np.abs(statistics - _PROBE).max(axis=0)
+        raised = np.fmin(factors[which] + gaps[:, None] / 2, 1)
+        factors[which] = np.maximum(factors[which], raised)
+        return factors
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,4 +192,4 @@ class BesideProduct:
 def _factors(estimate: Estimate) -> Floats:
     """Give each value's factor below it and above it, (p, 2)."""
     skews = np.zeros((len(estimate.values), 2)) if estimate.skews is None else estimate.skews
-    return np.sqrt(1 + ratio(skews, estimate.errors[:, None] ** 2, 0))
+    return np.sqrt(np.maximum(1 + ratio(skews, estimate.errors[:, None] ** 2, 0), _LEAST_FACTOR**2))

@@ -154,21 +154,22 @@ class WorkingModel:
         """Give the variances and degrees of freedom (p, r) that the tails support, and the skews.
 
         Those (2, p, r) are what to add to a variance for a null below the value, and above it.
+        They are negative on a side that needs less than the floors.
         """
         dfs = self.dfs(weights, jointly)
         variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased))
-        by_side = np.zeros((2, *unbiased.shape))
+        by_side = np.array([variances, variances])
         if self.modelled is not None:
-            by_side = self.modelled.by_side(weights)
-            variances = np.maximum(variances, by_side.min(axis=0))
-        if self.shape.one_more.any():
-            by_side = np.maximum(by_side, self.shape.for_sparse(weights, self.even(weights)))
-        if self.skewed.any():
+            by_side = np.maximum(by_side, self.modelled.by_side(weights))
+            variances = by_side.min(axis=0)
+        if self.lopsided:
             true = quadratic(weights, self.independent.true)
             contrast = Contrast(weights, unbiased, true, self.noise * true, dfs)
             short_by = self.skewed * self.shape.short_by(contrast, rows_per_unit)
-            by_side = np.maximum(by_side, unbiased + short_by)
-        return variances, self.under_tails(dfs, rows_per_unit), np.maximum(by_side - variances, 0)
+            by_side = np.maximum(by_side, self.shape.for_sparse(weights, contrast.pooled))
+            added = np.maximum(by_side - unbiased, short_by)
+            by_side = unbiased + added * self.shape.at_risk(contrast, rows_per_unit)
+        return variances, self.under_tails(dfs, rows_per_unit), by_side - variances
 
     @cached_property
     def skewed(self) -> Mask:
@@ -181,7 +182,7 @@ class WorkingModel:
     @property
     def lopsided(self) -> bool:
         """Whether any interval may be longer on one side."""
-        return self.modelled is not None or bool(self.skewed.any() or self.shape.one_more.any())
+        return self.modelled is not None or bool(self.skewed.any() or self.shape.event_size.any())
 
     @property
     def heavy(self) -> Mask:

@@ -49,7 +49,7 @@ IMBALANCED = (
     "The arms differ on a term that both the index and effect= have. That is sound if it set the "
     "chances. If the treatment moves it, take it out of effect=."
 )
-SKEWED = "An interval is widened, since the estimate's error may be skewed."
+SKEWED = "An interval is uneven or widened, since the estimate's error may be skewed."
 
 ESTIMANDS = {
     "att": "the average effect on the treated",

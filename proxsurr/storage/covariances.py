@@ -98,7 +98,7 @@ def _shape_to_data(shape: Shape) -> dict[str, Any]:
         return {name: np.asarray(values).tolist() for name, values in tails._asdict().items()}
 
     data = listed(shape.rows) | {"leaning": shape.leaning.tolist(), "leverage": shape.leverage}
-    data |= {"one_more": shape.one_more.tolist()} if shape.one_more.any() else {}
+    data |= {"reach": shape.reach.tolist(), "event_size": shape.event_size.tolist()}
     return data if shape.clusters is None else data | {"of_clusters": listed(shape.clusters)}
 
 
@@ -108,12 +108,12 @@ def _shape_from_data(data: dict[str, Any], equations: int, size: int) -> Shape:
         asymmetry = numbers(given, "asymmetry", equations)
         return Tails(kurtosis, asymmetry, float(numbers(given, "units", low=1e-300)))
 
-    leaning = numbers(data, "leaning", equations, size)
     return Shape(
         tails(data),
         tails(data["of_clusters"]) if "of_clusters" in data else None,
-        leaning,
-        numbers(data, "one_more", equations, size) if "one_more" in data else 0 * leaning,
+        numbers(data, "leaning", equations, size),
+        numbers(data, "reach", size),
+        numbers(data, "event_size", equations),
         float(numbers(data, "leverage", low=0)),
         np.zeros(equations, dtype=bool),
     )

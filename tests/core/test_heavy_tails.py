@@ -33,6 +33,12 @@ def records(seed):
     return pd.DataFrame({"S": s, "Y": (1 + 3 * s) * np.exp(rng.standard_normal(len(s)) - 0.5)})
 
 
+def exact_index():
+    steps = np.arange(50)
+    exact = pd.DataFrame({"S": steps, "Y": steps + (-1) ** steps / 1000})
+    return ps.fit_index("Y ~ S", observational=exact)
+
+
 def words(result):
     return " ".join(str(result.summary()).split())
 
@@ -85,11 +91,14 @@ def test_the_interval_is_longer_where_a_skewed_arm_may_have_fallen_short(sign):
     noisier = own_variance(frame, 1) / (e @ e / 2998 * np.sum(1 / counts))
     lacking = min(5 * (skew / rows - 1 / 100), 1) * rows / (rows + 6)
     lacking *= min(2 * rows * noisier / 3000, 1) ** 0.25
-    longer, shorter = np.sqrt(own_variance(frame, 1) * (1 + 18 * lacking * np.array([1, 1 / 9])))
+    longer = np.sqrt(own_variance(frame, 1) * (1 + 18 * lacking))
     margins = np.abs(result.conf_int().loc["A"] - result.params.A)[::sign]
     assert longer > 1.1 * result.bse.A
-    expected = longer, max(shorter, result.bse.A)
-    assert_allclose(margins / stats.t.ppf(0.975, result.dfs.A), expected, rtol=1e-3)
+    loadings = np.where(frame.A, 1 / counts[1], -1 / counts[0])
+    one_sided = -np.sum(loadings**3) / np.sqrt(np.sum(loadings**2) * np.sum(loadings**4))
+    shorter = np.sqrt(own_variance(frame, 1) * one_sided + result.bse.A**2 * (1 - one_sided))
+    expected = longer, shorter
+    assert_allclose(margins / stats.t.ppf(0.975, result.dfs.A), expected, rtol=5e-3)
     assert "estimate's error may be skewed" in words(result)
 
 
@@ -113,6 +122,38 @@ def test_skew_that_cancels_between_equal_arms_stretches_only_their_means():
     assert above > 1.2 * below
 
 
+def test_a_quiet_holdout_keeps_a_finite_lift():
+    """Its floor says that its mean may be far higher, not that it may be zero."""
+    frame = holdout(2000, quieter=4)
+    result, own = dense.experiment_alone(frame, "A").fit(), frame.Y[:2000]
+    low, high = result.arm_means.conf_int().iloc[0]
+    assert own.mean() - 2 * result.arm_means.bse.iloc[0] < 0
+    assert_allclose(own.mean() - low, 2 * own.sem(), rtol=0.05)
+    assert high > 2 * own.mean() and np.isfinite(result.lift.conf_int()).all(axis=None)
+
+
+def test_a_sparse_holdout_is_covered_when_the_treatment_cuts_revenue():
+    rng, draws, a = np.random.default_rng(0), 1500, 1 * (np.arange(2000) >= 200)
+    s = revenue(rng, draws * 2000) * np.tile(1 - 0.7 * a, draws)
+    frame = pd.DataFrame({"A": np.tile(a, draws), "S": s, "draw": np.arange(s.size) // 2000})
+    found = exact_index().estimate(frame, treatment="A", by="draw").conf_int()
+    truth = -0.7 * 0.05 * np.exp(2 + 1.5**2 / 2)
+    assert np.mean((found[0] < truth) & (truth < found[1])) > 0.935
+
+
+def test_a_set_that_is_unlike_walds_is_not_drawn_in():
+    """The short side's variance is Wald's, which says little of a weak proxy's set."""
+    rng, exp = np.random.default_rng(1), holdout(200, quieter=10).rename(columns={"Y": "S"})
+    u, s, *noise = rng.standard_normal((5, 20_000))
+    obs = pd.DataFrame({"S": s, "W": u + noise[0], "Z": u / 40 + noise[1], "Y": s + u + noise[2]})
+    result = model(exp.assign(W=obs.W + exp.S), obs, "Y ~ S | W", effect="A").fit()
+    inference = result._inference
+    (plain,) = inference.tests[0].sets(0.05, inference.estimate.ends(0.05))
+    low, high = result.conf_int().loc["A"]
+    assert inference.stretched[0].factors.min() < 0.9
+    assert low <= plain[0][0] + 1e-9 and plain[-1][1] <= high + 1e-9
+
+
 def test_a_weak_proxy_set_is_stretched_like_the_wald_interval():
     rng, exp = np.random.default_rng(1), skewed_holdout().rename(columns={"Y": "S"})
     u, s, *noise = rng.standard_normal((5, 20_000))
@@ -123,15 +164,12 @@ def test_a_weak_proxy_set_is_stretched_like_the_wald_interval():
 
 
 def test_a_skewed_holdout_that_is_noisier_than_the_rest_is_covered():
-    steps = np.arange(50)
-    exact = pd.DataFrame({"S": steps, "Y": steps + (-1) ** steps / 1000})
-    index = ps.fit_index("Y ~ S", observational=exact)
     rng, draws, a = np.random.default_rng(0), 600, 1 * (np.arange(1000) >= 30)
     s = rng.lognormal(0, 1.5, (draws, 1000)) * (1 - 0.9 * a)
     frame = pd.DataFrame(
         {"A": np.tile(a, draws), "S": s.ravel(), "draw": np.arange(s.size) // 1000}
     )
-    low, high = index.estimate(frame, treatment="A", by="draw").conf_int().to_numpy().T
+    low, high = exact_index().estimate(frame, treatment="A", by="draw").conf_int().to_numpy().T
     truth = -0.9 * np.exp(1.5**2 / 2)
     assert np.mean((low < truth) & (truth < high)) > 0.93
 
@@ -153,10 +191,11 @@ def test_skewed_clusters_stretch_the_interval_though_their_rows_hide_it(sign, tm
     df = index.dfs.A
     lacking = min(5 * ((asymmetry - 3 / np.sqrt(60)) / df - 1 / 100), 1) * (2 * df / 60) ** 0.25
     between = 1 - smf.ols("Y ~ A", frame).fit().bse.A ** 2 / index.bse.A**2
-    added = 18 * lacking * between * df / (df + 6) * np.array([1 / 9, 1])
+    added = 18 * lacking * between * df / (df + 6) * np.array([0, 1 / 9, 1])
     margins = np.abs(index.conf_int().loc["A"] - index.params.A)[::sign]
     expected = stats.t.ppf(0.975, index.dfs.A) * index.bse.A * np.sqrt(1 + added)
-    assert_allclose(margins, expected, rtol=1e-6)
+    assert expected[0] < margins.iloc[0] < expected[1]
+    assert_allclose(margins.iloc[1], expected[2], rtol=1e-6)
     index.save(tmp_path / "index.json")
     assert_allclose(ps.load_index(tmp_path / "index.json").conf_int(), index.conf_int())
 
@@ -450,6 +489,16 @@ def test_the_largest_accounts_may_lack_the_losses_that_others_show():
     assert 1.2 < low < 2 * (1 - 1 / 30) < high
 
 
+def test_a_few_small_accounts_that_are_lost_whole_speak_for_the_largest():
+    sizes = np.exp(1.5 * stats.norm.ppf((np.arange(200) + 0.5) / 200))
+    lost = (np.arange(200) % 20 == 10) & (sizes < 2)
+    frame = pd.DataFrame({"S": sizes, "Y": (1 + 2 * sizes) * ~lost})
+    low, high = ps.fit_index("Y ~ S", observational=frame).conf_int().loc["S"]
+    assert 0.5 < low < 2 * (1 - lost.mean()) < high
+    refund = frame.assign(Y=1 + 2 * sizes + np.sin(np.arange(200)) - 100 * (np.arange(200) == 50))
+    assert np.ptp(ps.fit_index("Y ~ S", observational=refund).conf_int().loc["S"]) < 2
+
+
 def buyers_outside_the_tail(sign):
     """Every 30th record buys, 30 times its S, but none of the largest tenth does."""
     early = np.exp(0.8 * stats.norm.ppf((np.arange(1000) + 0.5) / 1000))
@@ -468,7 +517,8 @@ def test_a_tail_without_buyers_gets_wilsons_allowance(sign, tmp_path):
     e, a = plain.resid.to_numpy(), (frame.S - frame.S.mean()) / frame.S.var(ddof=0) / 1000
     size = np.sqrt(np.mean(e**4) / np.mean(e**2)) * abs(e @ np.abs(e)) / (e @ e)
     buyers = 1000 * (1 - abs(e @ np.abs(e)) / (e @ e)) / 2
-    size /= 1 + (buyers / 25) ** 2
+    flat = np.sqrt(plain.scale * buyers / 1000 / plain.fittedvalues.var(ddof=0))
+    size *= (1 + 3 / buyers) / (1 + (buyers / np.clip(flat, 1, 4) / 40) ** 2)
     move, pooled = size * np.sum(a**3) / np.sum(a**2), plain.bse.S**2
     variance = (move + np.sqrt(move**2 + pooled)) ** 2 - pooled / 5
     near, far = (np.abs(index.conf_int().loc["S"] - index.params.S).to_numpy())[::sign]

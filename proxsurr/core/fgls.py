@@ -19,6 +19,7 @@ from proxsurr.core.rows import Rows
 _QUIETEST = 0.7
 _REWEIGHTINGS = 4
 _LEAST_DISPERSION, _CLEAR_EVIDENCE = 0.1, 10
+_NO_EVENT, _UNSEEN_EVENTS = 0.05, 4
 
 
 def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
@@ -36,10 +37,27 @@ def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
         centre, spread = weighted.means @ fitted[:width], np.linalg.norm(deviations)
         scale = Scale(within.raw(fitted), float(centre), float(spread))
         bins = binned(within, scale.standardised, outcome[:, 0] - fitted)
-        model = _log_deviation(bins)
+        model = _log_deviation(_with_unseen_events(bins))
         scale = scale._replace(fitted=fitted[:width])
         weighted = rows.mapped(partial(_over_deviation, scale, model))
     return weighted
+
+
+def _with_unseen_events(bins: NoiseBins) -> NoiseBins:
+    """Give the fullest bin a few events like the next fullest's, if it shows none.
+
+    Otherwise its weight would grow in each round, as its fit nears its one outcome.
+    """
+    if len(bins.counts) < 2:
+        return bins
+    other, fullest = np.argsort(bins.counts, kind="stable")[-2:]
+    one_event = bins.fourths[other] / (bins.squares[other] + TINY) / bins.weights[fullest]
+    if bins.squares[fullest] >= _NO_EVENT * one_event:
+        return bins
+    sizes, squares = bins.sizes.copy(), bins.squares.copy()
+    squares[fullest] += _UNSEEN_EVENTS * one_event
+    sizes[fullest] += 2 * _UNSEEN_EVENTS * np.sqrt(one_event / bins.counts[fullest])
+    return bins._replace(sizes=sizes, squares=squares)
 
 
 def _log_deviation(bins: NoiseBins) -> Floats:

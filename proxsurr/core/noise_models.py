@@ -22,7 +22,7 @@ from proxsurr.core.working import Modelled
 
 HEAVY_KURTOSIS = 8  # Of the fitted mean. Below it, no few rows have much of the leverage.
 _ROWS_PER_KURTOSIS = 2000  # With more, the sample has enough of its tail to speak for it.
-_FEWEST_IN_TAIL = 10
+_FEWEST_IN_TAIL, _MOSTLY = 10, 0.5
 # Noise that grows more slowly needs no model, and none is trusted to grow faster.
 _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 _FEW_CARRYING, _MOST_RAISED = 8, 0.6  # Simulations of sparse revenue set these.
@@ -65,6 +65,10 @@ def modelled_variances(
     long = (fourth > HEAVY_KURTOSIS * second**2) & (
         rows.nobs * second**2 < _ROWS_PER_KURTOSIS * fourth
     )
+    if plan.held_out and long.any():
+        # A small arm's fit can have a long tail by noise alone, which its residuals then undo.
+        undone = -np.sum(plan.residuals @ rows.cross_product * plan.fitted, axis=1)
+        long &= undone < _MOSTLY * second * rows.total_weight
     if rows.log_link_mean is not None and len(long):
         # The outcome's noise is then judged against a count's, over all but the smallest means.
         long = np.arange(len(long)) == 0
@@ -77,9 +81,7 @@ def modelled_variances(
             scale = partial(_relative_mean, rows.log_link_mean / 4)
         bins = binned(rows, scale, residual, trust[which])
         laws = _law_of_tail(bins, asymmetry[which])
-        # A small arm's fitted mean can lie far out by noise alone, which is no large account.
-        noisy = np.average(bins.squares, weights=bins.weights) > second[which]
-        if rows.log_link_mean is None and not (noisy and (plan.held_out or plan.of_arms)):
+        if rows.log_link_mean is None:
             laws += _law_of_all_rows(bins, second[which])
         if laws:
             statistic = partial(_modelled, scale, laws, residual, loadings)

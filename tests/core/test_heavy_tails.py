@@ -481,6 +481,23 @@ def test_fgls_on_a_rare_event_is_no_noisier_than_least_squares():
     assert ours < 1.05 * plain
 
 
+def test_fgls_does_not_take_rows_without_an_event_for_exact():
+    rows = np.arange(2000)
+    early = np.maximum(rows % 5 - 1, 0)
+    frame = pd.DataFrame({"S": early, "Y": 1.0 * (rows // 5 % 25 < early)})
+    found = ps.fit_index("Y ~ S", observational=frame, method="fgls").conf_int()
+    assert found.loc["Intercept", 1] > 2 / 800  # None of 800 rows is likely enough at that rate.
+
+
+def test_a_small_arms_noisy_cross_fit_is_not_taken_for_a_long_tail():
+    rng, arm = np.random.default_rng(0), 1 * (np.arange(10_000) >= 100)
+    for _ in range(20):
+        frame = pd.DataFrame({"A": arm, "X": rng.normal(size=10_000), "Y": revenue(rng, 10_000)})
+        built = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame)
+        plain = dense.experiment_alone(frame, "A").fit()
+        assert built.fit(repeats=1, progress=False).bse.A < 2 * plain.bse.A
+
+
 def test_the_largest_accounts_may_lack_the_losses_that_others_show():
     sizes = np.exp(1.5 * stats.norm.ppf((np.arange(1000) + 0.5) / 1000))
     lost = (np.arange(1000) % 30 == 0) & (sizes < 8)

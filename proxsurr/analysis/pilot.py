@@ -13,6 +13,7 @@ from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import critical_of_sum, critical_value
 from proxsurr.core.family import GAUSSIAN, NONLINEAR
+from proxsurr.core.inference import Inference
 from proxsurr.core.inversion import first_reaching
 from proxsurr.core.meat import Meat, Source
 from proxsurr.core.regression import residuals
@@ -63,8 +64,8 @@ class Pilot(NamedTuple):
 
     That rests on the pilot's own gaps between the arms if it is `from_arms`. The floors for long
     tails widen the test but add no noise, so `relative_noise` is r without them. r has `df` degrees
-    of freedom. The weak-proxy test acts as if r were `relative_margin`. The index has the bridge's
-    `family`, and this `mean`.
+    of freedom. The test of zero acts as if r were `relative_margin`, for the index's skew and any
+    weak proxies. The index has the bridge's `family`, and this `mean`.
     """
 
     control: Spread
@@ -149,7 +150,7 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
     # The floors differ by direction, so only the plain covariance is one matrix for all.
     plain = Variance("HC0").estimate(bridge.coefficients).covariance
     left = rows.factor @ residuals(rows, covariates, moved)
-    margin = error
+    margin = error if effect.skews is None else np.sqrt(error**2 + effect.skews[0, 0])
     if bridge.reduced.equations > 1 and bridge.variance.weak_robust:
         margin = _relative_margin(bridge, gaps, left, alpha)
     of_gaps = GapNoise.of(plain, gaps, left, margin)
@@ -173,13 +174,16 @@ def _relative_margin(bridge: Bridge, gaps: Floats, left: Floats, alpha: float) -
     )
     of_offset = Stage((1 - gaps @ bridge.coefficients.values) * first)
     unit = reduced.indices.combine(each(count, gaps[None])).plus(of_offset)
-    noise = Meat(indices.T @ indices, [Source("the plan", count, 10**16, 0, None)])
+    noise, own_noise = (
+        Meat(matrix, [Source("the plan", len(matrix), 10**16, 0, None)])
+        for matrix in (indices.T @ indices, np.eye(1))
+    )
 
     def pvalue(size: float) -> float:
         values = unit.combine(size * np.eye(count)).after(noise, np.eye(count))
-        return float(
-            reduced.test(values, variance).pvalues(np.ones((1, 1, 1)), np.zeros((1, 1)))[0]
-        )
+        own = Stage(np.array([size]), [(bridge.coefficients, size * gaps[None])])
+        estimate = variance.estimate(own.after(own_noise, np.eye(1)))
+        return float(Inference(estimate, [reduced.test(values, variance)]).pvalues[0])
 
     effect = variance.estimate(bridge.coefficients.combine(gaps[None]))
     if (least := pvalue(_ENDLESS)) >= alpha:  # No estimate will do.

@@ -181,13 +181,33 @@ def test_an_index_widened_for_long_tails_raises_the_margin_and_is_mostly_too_fla
     rng = np.random.default_rng(0)
     early = rng.lognormal(0, 1.5, 5000)
     records = pd.DataFrame({"S": early, "Y": 2 * early * rng.exponential(size=5000)})
-    plan = ps.fit_index("Y ~ S", observational=records).power(pilot, 1, 100)
+    widened = ps.fit_index("Y ~ S", observational=records)
+    plan = widened.power(pilot, 1, 100)
+    margin = (1 - widened.conf_int().loc["S", 0] / widened.params.S) / stats.t.isf(
+        0.025, widened.dfs.S
+    )
     noise = 1 / smf.ols("Y ~ S", records).fit(cov_type="HC3").tvalues["S"]
     assert plan.floor > 1.2 * noise
     own = np.sqrt(plan.se**2 - plan.floor**2)
-    needed = 1.959964 * own / np.sqrt(1 - (1.959964 * plan.floor) ** 2)
+    needed = 1.959964 * own / np.sqrt(1 - (1.959964 * margin) ** 2)
     expected = stats.norm.sf(needed, 1 / stats.lognorm(plan.floor).mean(), own)
     assert plan.power == pytest.approx(expected, abs=0.003)
+
+
+@pytest.mark.parametrize("proximal", [False, True])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_skewed_index_is_planned_by_its_side_towards_zero(proximal, sign):
+    """With endless rows, the default test is that of the index's own slope."""
+    rng = np.random.default_rng(0)
+    s, (u, *noise) = rng.lognormal(0, 1.2, 3000), rng.standard_normal((3, 3000))
+    y = sign * (1 + s) * rng.lognormal(-0.5, 1, 3000)
+    records = pd.DataFrame({"S": s, "Y": y, "W": u + noise[0] / 9, "Z": u + noise[1] / 9})
+    formula, instruments = ("Y ~ S | W", "Z") if proximal else ("Y ~ S", None)
+    skewed = ps.fit_index(formula, instruments=instruments, observational=records)
+    level = skewed.pvalues["S"]
+    assert level < stats.t.sf(abs(skewed.tvalues["S"]), skewed.dfs["S"]) * 2 / 1.3
+    under, over = (skewed.power(records, 0.5, 10**12, alpha=level * k).power for k in (0.85, 1.15))
+    assert under == 0 and over > 0.9
 
 
 def test_power_on_long_tails_rises_with_every_row_and_is_met_at_the_rows_needed():

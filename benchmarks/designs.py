@@ -135,6 +135,14 @@ def sparse_holdout(rng):
     return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, truth)
 
 
+def premium_tier(rng):
+    """In two arms of 300, 2% of the treated also make a payment of 50 times the usual."""
+    arm = np.arange(600) // 300
+    premium = arm * coins(rng, 600, 0.02) * 50 * rng.lognormal(-0.5, 1, 600)
+    experiment = pd.DataFrame({"A": arm, "S": rng.lognormal(-0.125, 0.5, 600) + premium})
+    return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None)
+
+
 def counts(rng):
     """Overdispersed counts, whose mean is 4 in a control of 25 rows and 2 in the 200 others."""
     arm = 1 * (np.arange(225) >= 25)
@@ -408,6 +416,7 @@ DESIGNS = {
     "Two arms of 100, revenue cut by 80%": (partial(quieter_treated, 100, 200, 1.5, 0.8), LINEAR),
     "Five buyers an arm, revenue halved": (partial(few_buyers, 100, 0.05, 0.5), LINEAR),
     "Ten buyers in a holdout, revenue cut by 70%": (sparse_holdout, TWO_SAMPLES),
+    "Six big spenders, all treated": (premium_tier, TWO_SAMPLES),
     "Overdispersed counts, a control of 25": (counts, LINEAR),
     "10 of 100 clusters treated, skewed shocks": (partial(skewed_clusters, 100, 10), LINEAR),
     "A rare event in an arm of 100": (rare_events, LINEAR),

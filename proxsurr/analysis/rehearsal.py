@@ -14,7 +14,7 @@ import scipy
 
 from proxsurr.core.arm_means import arms_meat, arms_shape
 from proxsurr.core.arrays import Floats
-from proxsurr.core.shape import power_sums
+from proxsurr.core.tails import power_sums
 
 _DRAWS = 4000
 _FLAT = 1e-12

@@ -9,8 +9,9 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.leverage import ALL_EXACT
 from proxsurr.core.meat import Meat, Source
-from proxsurr.core.shape import Shape, Tails
+from proxsurr.core.shape import Shape
 from proxsurr.core.survey import EXACT_ROW
+from proxsurr.core.tails import Tails
 from proxsurr.core.working import Bound, Moments, WorkingModel
 
 
@@ -24,10 +25,11 @@ def against_control(arms: int) -> Floats:
 def arms_shape(counts: Floats, tails: Floats, two_valued: Mask) -> Shape:
     """Give the shape of r residuals, from each arm's `power_sums` (arms, 3, r)."""
     rows, of_means = counts.sum(), against_control(len(counts))
-    leaning, reach = of_means @ (tails[:, 0] / counts[:, None] ** 2), of_means @ (1 / counts)
+    leaning, tilt = (tails[:, :2].T / counts**2 @ of_means.T).swapaxes(0, 1)
     pooled = Tails.of(rows, tails.sum(axis=0), rows)
     events = pooled.event_size(tails[:, 0].sum(axis=0) / (rows - len(counts)), None)
-    return Shape(pooled, None, leaning.T, reach, events, (len(counts) - 1) / rows, two_valued)
+    reach, leverage = of_means @ (1 / counts), (len(counts) - 1) / rows
+    return Shape(pooled, None, leaning, tilt, reach, events, leverage, two_valued)
 
 
 def arms_meat(

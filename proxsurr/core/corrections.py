@@ -16,8 +16,9 @@ from proxsurr.core.noise_models import modelled_variances
 from proxsurr.core.plan import Plan
 from proxsurr.core.quiet_weights import QuietWeights
 from proxsurr.core.rows import Rows, added
-from proxsurr.core.shape import Shape, Tails
+from proxsurr.core.shape import Shape
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
+from proxsurr.core.tails import Tails
 from proxsurr.core.working import HEAVY_ERRORS, Modelled, Moments, WorkingModel
 
 _MORE_FROM_TAIL = 20
@@ -52,11 +53,13 @@ def corrections(
                 moments = request.ordinary[which].joined(number, found.ordinary, moments, shrinking)
             correlated = jackknife.correlated(plan.masks) if clustered and all_exact else None
             known[along] = moments, correlated
-        tails, spread = found.tails[:, own], found.spread[:, bundle.fitted[number]]
-        leaning, by_cluster = found.leaning[own], found.by_cluster[np.r_[0, 1 + own]]
-        outcomes = found.outcomes[bundle.outcomes[number]]
         about = found._replace(
-            tails=tails, leaning=leaning, spread=spread, by_cluster=by_cluster, outcomes=outcomes
+            tails=found.tails[:, own],
+            leaning=found.leaning[own],
+            tilt=found.tilt[own],
+            spread=found.spread[:, bundle.fitted[number]],
+            by_cluster=found.by_cluster[np.r_[0, 1 + own]],
+            outcomes=found.outcomes[bundle.outcomes[number]],
         )
         working = _working_model(rows, plan, about, *known[along], thin)
         yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
@@ -109,6 +112,7 @@ def _working_model(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
         found.leaning @ plan.directions.T,
+        found.tilt @ plan.directions.T,
         plan.directions @ found.reach,
         events,
         plan.slopes / rows.nobs,

@@ -15,7 +15,7 @@ from proxsurr.core.arrays import Floats, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows
-from proxsurr.core.shape import Tails, power_sums
+from proxsurr.core.tails import Tails, power_sums
 
 _BY_CHANCE = 5  # Heavy rows that merely lack their tail seldom reach this t.
 _EVENTS = 12  # Enough for a rare event of three times the size of those seen.

@@ -20,7 +20,7 @@ from proxsurr.core.ordinary import Ordinary, OrdinarySums
 from proxsurr.core.plan import Plan
 from proxsurr.core.rotations import Rotation
 from proxsurr.core.rows import Rows, added
-from proxsurr.core.shape import power_sums
+from proxsurr.core.tails import power_sums
 
 # Rows with this much leverage are deleted exactly, and so are clusters with more than the second.
 EXACT_ROW, EXACT_CLUSTER = 0.05, 0.01
@@ -37,7 +37,8 @@ class Survey(NamedTuple):
     their sums by absorbed level. `rare` has the rows that may make a level by themselves, and
     `ordinary` the sums over the other units. `gram` is sum(w q q'), or zero if unweighted. `tails`
     has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the leverage h within
-    strata, `reach` is sum(h q sqrt(w)), and `spread` has the fit's second and fourth moments.
+    strata, `tilt` the same with e |e|, and `reach` sum(h q sqrt(w)). `spread` has the fit's second
+    and fourth moments.
     `weights` has the weight of the rows with a residual, sum(w (1 - h)) for the whole leverage, and
     sum(w^2). If there are clusters and all are deleted exactly, `by_cluster` has each one's sums of
     w and of w e. `outcomes` has the `three_values` of the bundle's.
@@ -51,6 +52,7 @@ class Survey(NamedTuple):
     weights: Floats
     tails: Floats
     leaning: Floats
+    tilt: Floats
     reach: Floats
     spread: Floats
     by_cluster: Floats
@@ -181,8 +183,7 @@ def _survey_block(
     with_residual = inner(weights, leverage < 1 - FITS_ITSELF)
     residuals = evaluated.residuals if given is None else evaluated.residuals / np.sqrt(given)
     within = bundle.first.within_strata(block, evaluated.of_terms) * copies
-    leaning = np.square(evaluated.residuals)
-    leaning *= within if given is None else within / np.sqrt(given)
+    leaning = evaluated.residuals * (within if given is None else within / np.sqrt(given))
     return Survey(
         *_exact_rows(block, exact, bundle.first, evaluated),
         _rare_rows(block, bundle.first, evaluated),
@@ -190,7 +191,8 @@ def _survey_block(
         np.zeros((len(terms),) * 2) if given is None else gram(terms, weights),
         np.array([with_residual, total - inner(weights, leverage), squares]),
         power_sums(residuals, None if given is None and block.counts is None else weights),
-        inner(leaning, terms),
+        inner(leaning * evaluated.residuals, terms),
+        inner(leaning * np.abs(evaluated.residuals), terms),
         inner(terms, within if given is None else within * np.sqrt(given)),
         _even_moments(evaluated.fitted, copies, copies / block.values[CONSTANT] ** 2),
         _by_cluster(block, evaluated.residuals, few),

@@ -17,7 +17,7 @@ HEAVY_ERRORS = 5  # A kurtosis. That of normal errors is 3.
 _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
-_MOST_EVENTS = 3
+_MOST_EVENTS, _KEPT_BY_ARMS = 3, 0.5
 _TOWARDS_TAIL, _AWAY_FROM_TAIL = 1.2, 0.45  # Simulations of sparse revenue set these.
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
@@ -164,11 +164,14 @@ class WorkingModel:
             variances = by_side.min(axis=0)
         if self.lopsided:
             true = quadratic(weights, self.independent.true)
-            contrast = Contrast(weights, unbiased, true, self.noise * true, dfs)
-            short_by = self.skewed * self.shape.short_by(contrast, rows_per_unit)
+            contrast = Contrast(weights, unbiased, true, self.noise * true, dfs, rows_per_unit)
             by_side = np.maximum(by_side, self.shape.for_sparse(weights, contrast.pooled))
-            added = np.maximum(by_side - unbiased, short_by)
-            by_side = unbiased + added * self.shape.at_risk(contrast, rows_per_unit)
+            added = np.maximum(by_side - unbiased, self.skewed * self.shape.short_by(contrast))
+            kept = 0 * unbiased
+            if self.of_arms or self.held_out:  # An arm can have a tail that the others lack.
+                added = np.maximum(added, self.heavy * self.shape.for_own_events(contrast))
+                kept = _KEPT_BY_ARMS * unbiased
+            by_side = unbiased + added - self.shape.spared(contrast) * np.maximum(added - kept, 0)
         return variances, self.under_tails(dfs, rows_per_unit), by_side - variances
 
     @cached_property
@@ -182,7 +185,7 @@ class WorkingModel:
     @property
     def lopsided(self) -> bool:
         """Whether any interval may be longer on one side."""
-        return self.modelled is not None or bool(self.skewed.any() or self.shape.event_size.any())
+        return self.modelled is not None or bool((self.skewed | self.heavy).any())
 
     @property
     def heavy(self) -> Mask:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from proxsurr.core.meat import Meat, Source, together
-from proxsurr.core.shape import Shape, Tails
+from proxsurr.core.shape import Shape
 from proxsurr.core.stage import Stage
+from proxsurr.core.tails import Tails
 from proxsurr.core.working import Bound, Modelled, Moments, WorkingModel
 from proxsurr.storage.arrays import (
     LARGEST,
@@ -98,7 +99,7 @@ def _shape_to_data(shape: Shape) -> dict[str, Any]:
         return {name: np.asarray(values).tolist() for name, values in tails._asdict().items()}
 
     data = listed(shape.rows) | {"leaning": shape.leaning.tolist(), "leverage": shape.leverage}
-    data |= {"reach": shape.reach.tolist(), "event_size": shape.event_size.tolist()}
+    data |= {name: getattr(shape, name).tolist() for name in ("tilt", "reach", "event_size")}
     return data if shape.clusters is None else data | {"of_clusters": listed(shape.clusters)}
 
 
@@ -112,6 +113,7 @@ def _shape_from_data(data: dict[str, Any], equations: int, size: int) -> Shape:
         tails(data),
         tails(data["of_clusters"]) if "of_clusters" in data else None,
         numbers(data, "leaning", equations, size),
+        numbers(data, "tilt", equations, size),
         numbers(data, "reach", size),
         numbers(data, "event_size", equations),
         float(numbers(data, "leverage", low=0)),

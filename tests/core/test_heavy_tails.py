@@ -96,7 +96,7 @@ def test_the_interval_is_longer_where_a_skewed_arm_may_have_fallen_short(sign):
     assert longer > 1.1 * result.bse.A
     loadings = np.where(frame.A, 1 / counts[1], -1 / counts[0])
     one_sided = -np.sum(loadings**3) / np.sqrt(np.sum(loadings**2) * np.sum(loadings**4))
-    shorter = np.sqrt(own_variance(frame, 1) * one_sided + result.bse.A**2 * (1 - one_sided))
+    shorter = np.sqrt(1.5 * own_variance(frame, 1) * one_sided + result.bse.A**2 * (1 - one_sided))
     expected = longer, shorter
     assert_allclose(margins / stats.t.ppf(0.975, result.dfs.A), expected, rtol=5e-3)
     assert "estimate's error may be skewed" in words(result)
@@ -128,22 +128,42 @@ def test_a_quiet_holdout_keeps_a_finite_lift():
     result, own = dense.experiment_alone(frame, "A").fit(), frame.Y[:2000]
     low, high = result.arm_means.conf_int().iloc[0]
     assert own.mean() - 2 * result.arm_means.bse.iloc[0] < 0
-    assert_allclose(own.mean() - low, 2 * own.sem(), rtol=0.05)
+    assert_allclose(own.mean() - low, 2 * np.sqrt(1.5) * own.sem(), rtol=0.05)
     assert high > 2 * own.mean() and np.isfinite(result.lift.conf_int()).all(axis=None)
 
 
-def test_a_sparse_holdout_is_covered_when_the_treatment_cuts_revenue():
-    rng, draws, a = np.random.default_rng(0), 1500, 1 * (np.arange(2000) >= 200)
-    s = revenue(rng, draws * 2000) * np.tile(1 - 0.7 * a, draws)
-    frame = pd.DataFrame({"A": np.tile(a, draws), "S": s, "draw": np.arange(s.size) // 2000})
+def share_covered(arms, truth):
+    """Fit each draw of a control and a treated arm, (draws, rows) each, on an exact index."""
+    s, sizes = np.hstack(arms), [arm.shape[1] for arm in arms]
+    frame = pd.DataFrame({"A": np.tile(np.repeat([0, 1], sizes), len(s)), "S": s.ravel()})
+    frame["draw"] = frame.index // sum(sizes)
     found = exact_index().estimate(frame, treatment="A", by="draw").conf_int()
-    truth = -0.7 * 0.05 * np.exp(2 + 1.5**2 / 2)
-    assert np.mean((found[0] < truth) & (truth < found[1])) > 0.935
+    return np.mean((found[0] < truth) & (truth < found[1]))
+
+
+def test_a_sparse_holdout_is_covered_when_the_treatment_cuts_revenue():
+    rng = np.random.default_rng(0)
+    arms = revenue(rng, (1500, 200)), 0.3 * revenue(rng, (1500, 1800))
+    assert share_covered(arms, -0.7 * 0.05 * np.exp(2 + 1.5**2 / 2)) > 0.935
+
+
+@pytest.mark.parametrize(("controls", "treated", "spenders"), [(300, 300, 6), (200, 1000, 10)])
+def test_big_spenders_who_are_all_treated_are_covered(controls, treated, spenders):
+    rng, shape = np.random.default_rng(0), (1500, treated)
+    premium = (rng.random(shape) < spenders / treated) * 50 * rng.lognormal(-0.5, 1, shape)
+    arms = rng.lognormal(0, 0.5, (1500, controls)), rng.lognormal(0, 0.5, shape) + premium
+    assert share_covered(arms, 50 * spenders / treated) > 0.935
+
+
+def test_a_small_arm_whose_tail_is_opposite_to_the_others_is_covered():
+    rng = np.random.default_rng(0)
+    arms = -rng.lognormal(size=(1000, 30)), rng.lognormal(size=(1000, 300))
+    assert share_covered(arms, 2 * np.exp(0.5)) > 0.95
 
 
 def test_a_set_that_is_unlike_walds_is_not_drawn_in():
     """The short side's variance is Wald's, which says little of a weak proxy's set."""
-    rng, exp = np.random.default_rng(1), holdout(200, quieter=10).rename(columns={"Y": "S"})
+    rng, exp = np.random.default_rng(1), holdout(200, quieter=2).rename(columns={"Y": "S"})
     u, s, *noise = rng.standard_normal((5, 20_000))
     obs = pd.DataFrame({"S": s, "W": u + noise[0], "Z": u / 40 + noise[1], "Y": s + u + noise[2]})
     result = model(exp.assign(W=obs.W + exp.S), obs, "Y ~ S | W", effect="A").fit()
@@ -164,14 +184,9 @@ def test_a_weak_proxy_set_is_stretched_like_the_wald_interval():
 
 
 def test_a_skewed_holdout_that_is_noisier_than_the_rest_is_covered():
-    rng, draws, a = np.random.default_rng(0), 600, 1 * (np.arange(1000) >= 30)
-    s = rng.lognormal(0, 1.5, (draws, 1000)) * (1 - 0.9 * a)
-    frame = pd.DataFrame(
-        {"A": np.tile(a, draws), "S": s.ravel(), "draw": np.arange(s.size) // 1000}
-    )
-    low, high = exact_index().estimate(frame, treatment="A", by="draw").conf_int().to_numpy().T
-    truth = -0.9 * np.exp(1.5**2 / 2)
-    assert np.mean((low < truth) & (truth < high)) > 0.93
+    rng = np.random.default_rng(0)
+    arms = rng.lognormal(0, 1.5, (600, 30)), 0.1 * rng.lognormal(0, 1.5, (600, 970))
+    assert share_covered(arms, -0.9 * np.exp(1.5**2 / 2)) > 0.93
 
 
 def markets(shocks, treated):
@@ -535,7 +550,7 @@ def test_a_tail_without_buyers_gets_wilsons_allowance(sign, tmp_path):
     size = np.sqrt(np.mean(e**4) / np.mean(e**2)) * abs(e @ np.abs(e)) / (e @ e)
     buyers = 1000 * (1 - abs(e @ np.abs(e)) / (e @ e)) / 2
     flat = np.sqrt(plain.scale * buyers / 1000 / plain.fittedvalues.var(ddof=0))
-    size *= (1 + 3 / buyers) / (1 + (buyers / np.clip(flat, 1, 4) / 40) ** 2)
+    size *= (1 + 3 / buyers) / (1 + (buyers / np.clip(flat / 2, 1, 4) / 40) ** 2)
     move, pooled = size * np.sum(a**3) / np.sum(a**2), plain.bse.S**2
     variance = (move + np.sqrt(move**2 + pooled)) ** 2 - pooled / 5
     near, far = (np.abs(index.conf_int().loc["S"] - index.params.S).to_numpy())[::sign]

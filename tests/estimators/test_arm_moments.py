@@ -115,13 +115,12 @@ def of_rows_and_moments(values, holdout):
 
 @pytest.mark.parametrize("events", [0, 1, 6])
 @pytest.mark.parametrize("flipped", [False, True])
-def test_the_moments_of_a_rare_event_give_the_longer_side_of_its_rows(events, flipped):
+def test_the_moments_of_a_rare_event_give_the_interval_of_its_rows(events, flipped):
     rows = np.arange(20_000)
     of_rows, of_moments = of_rows_and_moments(
         1 * (((rows < events) | (rows >= 19_900)) ^ flipped), 200
     )
-    assert_same(of_moments[1 * flipped], of_rows[1 * flipped])
-    assert of_moments[0] <= of_rows[0] + 1e-12 and of_rows[1] <= of_moments[1] + 1e-12
+    assert_same(of_moments, of_rows)
 
 
 @pytest.mark.parametrize(("rows", "sigma"), [(500, 1.5), (100_000, 2.5)])

@@ -26,7 +26,7 @@ from proxsurr.report.notes import one_sample_roles
 from proxsurr.report.sections import propensity_section
 from proxsurr.report.table import Table
 
-_COVERS_AIPW = "The interval also covers AIPW's, since TMLE's standard error can be too small."
+_COVERS_AIPW = "The interval also covers AIPW's, on which TMLE's standard error rests."
 
 
 class TreatmentEffect(OutcomeModel):

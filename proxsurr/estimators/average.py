@@ -34,8 +34,8 @@ _NO_FLUCTUATION = 'The TMLE fluctuation did not converge. Check the overlap, or 
 class AverageFit(NamedTuple):
     """The control mean and the effects, and each repeat's `weightings`.
 
-    TMLE's default `inference` covers AIPW's too. Its own variance is far too small where a few rows
-    have large weights, since the fluctuation fits just those.
+    By default TMLE has AIPW's variance plus their squared gap, and its `inference` covers AIPW's.
+    Its own variance is far too small where a few rows have large weights, since it fits just those.
     """
 
     one: OneSample
@@ -80,7 +80,7 @@ def fit_average(one: OneSample, method: str, folding: Folding, variance: Varianc
             untargeted.append(_repeat(one, held, variance))
         if scale is not None:
             targeted.append(_repeat(one, _target(held, scale, arms), variance))
-    found = [combined(own, "median", variance) for own in (targeted, untargeted) if own]
+    found = [combined(own, "median", variance, untargeted) for own in (targeted, untargeted) if own]
     inference = Inference.joined([Inference(own.estimate) for own in found])
     return AverageFit(one, method, found[0], inference, weightings)
 

@@ -42,14 +42,17 @@ class CrossFit(NamedTuple):
         return int(max(repeat.clipped for repeat in self.repeats))
 
 
-def combined(repeats: list[Repeat], centre: str, variance: Variance) -> CrossFit:
+def combined(
+    repeats: list[Repeat], centre: str, variance: Variance, errors_of: Sequence[Repeat] = ()
+) -> CrossFit:
     """Take each value's centre, and the centre of its variance plus its squared gap to that.
 
-    Unlike medians, averaged coefficients still describe one function.
+    Unlike medians, averaged coefficients still describe one function. The variances and gaps may
+    be the `errors_of` another estimator's repeats.
     """
     middle: Any = {"median": np.median, "mean": np.mean}[centre]
-    estimates = [repeat.estimate for repeat in repeats]
-    values = middle([own.values for own in estimates], axis=0)
+    values = middle([repeat.estimate.values for repeat in repeats], axis=0)
+    estimates = [repeat.estimate for repeat in errors_of or repeats]
     gaps = [replace(own, values=own.values - values) for own in estimates]
     return CrossFit(Estimate.pooled(values, gaps, middle), repeats, centre, variance)
 

@@ -148,7 +148,7 @@ def test_a_small_arm_is_not_refused_for_any_number_of_covariates(covariates):
 
 
 def test_tmle_covers_with_a_small_arm_and_many_covariates():
-    rng, covered = np.random.default_rng(0), []
+    rng, covered, t_values = np.random.default_rng(0), [], []
     for _ in range(40):
         values = rng.normal(size=(210, 12))
         data = pd.DataFrame(values).add_prefix("x").assign(A=1 * (np.arange(210) < 10))
@@ -156,5 +156,6 @@ def test_tmle_covers_with_a_small_arm_and_many_covariates():
         found = average(data, "Y ~ " + " + ".join(data.columns[:-2]), method="tmle")
         low, high = found.conf_int().loc["A"]
         covered.append(low < 8 < high)
-    assert sum(covered) >= 36
+        t_values.append((found.params.A - 8) / found.bse.A)
+    assert sum(covered) >= 36 and np.std(t_values) < 1.3
     assert "also covers AIPW's" in " ".join(str(found.summary()).split())

@@ -182,8 +182,8 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         if one.extrapolation.any():
             notes.append(
                 "An arm lacks some rare levels or values of the covariates, as can happen by "
-                "chance. Rows with those get the effect that the others have, unless you pass "
-                "known chances in propensity=."
+                "chance. The interval allows for that, and known chances in propensity= can "
+                "shorten it."
             )
         return one_sample_roles([fit.one], fit.crossfit) | response, notes
 

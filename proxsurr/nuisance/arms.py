@@ -24,6 +24,7 @@ from proxsurr.nuisance.features import Features
 from proxsurr.nuisance.folded import Fold, Folded
 from proxsurr.nuisance.learners import TrainingRows, fit_classifier, fit_mean
 from proxsurr.nuisance.logit import FoldLogit, fit_logits, pooled_start
+from proxsurr.nuisance.overlap import without_levels
 from proxsurr.nuisance.propensity import Propensity, check_known
 from proxsurr.nuisance.weighting import Weighting, weighted_sums
 
@@ -58,8 +59,12 @@ class ArmSample:
         propensity: Propensity,
         regressor: Any,
         response: int | None = None,
+        lacking: Floats | None = None,
     ) -> ArmSample:
-        """Read a design with `Propensity.parts`. `regression` is (part, terms, under)."""
+        """Read a design with `Propensity.parts`. `regression` is (part, terms, under).
+
+        The default logit leaves out the levels (K, d) that an arm is `lacking` by chance.
+        """
         covariates = Features(design, "covariates").varying(design)
         if not len(covariates) and (regressor is not None or propensity.classifier is not None):
             raise ProxsurrError(
@@ -75,6 +80,8 @@ class ArmSample:
             check_known(assignment, folded.whole, covariates)
         else:
             assignment = Features(design, "propensity").whitened(design)
+            if lacking is not None and lacking.size and propensity.formula is None:
+                assignment = without_levels(design.rows, assignment, lacking)
             if propensity.classifier is None:
                 start = pooled_start(folded.whole, assignment, len(under))
         return cls(folded, terms, under, covariates, assignment, start, propensity, regressor)

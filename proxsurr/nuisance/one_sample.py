@@ -23,7 +23,7 @@ from proxsurr.nuisance.features import Features
 from proxsurr.nuisance.folded import Fold, Folded
 from proxsurr.nuisance.folds import PURPOSE, Folding
 from proxsurr.nuisance.learners import check_learner
-from proxsurr.nuisance.overlap import check_overlap, extrapolation
+from proxsurr.nuisance.overlap import check_overlap, lacking_by_chance
 from proxsurr.nuisance.propensity import Propensity
 from proxsurr.nuisance.response import FittedResponse, Response
 
@@ -69,15 +69,19 @@ class OneSample:
         self.design, features = design, Features(design, "covariates")
         pooled = features.whitened(design)
         given = Folded(design, pooled, arms), features.varying(design)
-        self.extrapolation = np.zeros(len(arms.levels))
+        lacking, variances = None, np.zeros(len(arms.levels))
         if more:
             check_overlap(*given)
-        else:  # Known chances keep the estimate unbiased, whichever levels an arm happens to lack.
-            self.extrapolation = extrapolation(*given) * (propensity.known is None)
+        else:
+            lacking, variances = lacking_by_chance(*given)
+        # Known chances keep the estimate unbiased, whichever levels an arm happens to lack.
+        self.extrapolation = variances * (propensity.known is None)
         under = _under_each_arm(pooled, list(sample.count_levels(arms.column).values()))
         response = None if self.response is None else int(design["added"][1])
         regression = "covariates", under, under
-        self.nuisances = ArmSample.of(design, arms, regression, propensity, learner, response)
+        self.nuisances = ArmSample.of(
+            design, arms, regression, propensity, learner, response, lacking
+        )
 
     @property
     def matrix(self) -> Matrix:

@@ -13,7 +13,7 @@ from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.labels import Level
 from proxsurr.nuisance.folded import Folded, share_unseen
 
-_UNLIKELY_BELOW = 1e-4
+_UNLIKELY_BELOW, _ROUNDING = 1e-4, 1e-9
 
 
 def check_overlap(folded: Folded, columns: Positions) -> None:
@@ -22,8 +22,8 @@ def check_overlap(folded: Folded, columns: Positions) -> None:
         _check_arm(folded.design.rows, level, arm, columns)
 
 
-def extrapolation(folded: Folded, columns: Positions) -> Floats:
-    """Give the variance (arms,) from the levels that each arm lacks, over the effect's own.
+def lacking_by_chance(folded: Folded, columns: Positions) -> tuple[Floats, Floats]:
+    """Give the levels (K, d) that any arm lacks, and their variance (arms,) over the effect's own.
 
     An arm of n units, with the share p of all, lacks the levels of the share s. If the effect there
     differs from the others' as much as two units' noise does, that adds about 2 s^2 n (1 - p).
@@ -31,7 +31,7 @@ def extrapolation(folded: Folded, columns: Positions) -> Floats:
     An arm that lacks more than chance explains is refused. It misses m units with the chance
     exp(-t), for t = -m log(1 - p). Summed over d levels, t is judged as a gamma of shape d.
     """
-    rows, found = folded.design.rows, []
+    rows, levels, found = folded.design.rows, [folded.terms[:, :0]], []
     for level, arm in _each_arm(folded):
         unseen, share = folded.unseen(arm), arm.nobs / rows.nobs
         lacking, missed = unseen.shape[1], 0.0
@@ -41,8 +41,20 @@ def extrapolation(folded: Folded, columns: Positions) -> Floats:
             chance = scipy.special.gammaincc(lacking, -missed * rows.units * np.log1p(-share))
             if chance < _UNLIKELY_BELOW:
                 _check_arm(rows, level, arm, columns)
+            levels.append(unseen)
         found.append(2 * missed**2 * rows.units * share * (1 - share))
-    return np.array(found)
+    return np.hstack(levels), np.array(found)
+
+
+def without_levels(rows: Rows, terms: Floats, levels: Floats) -> Floats:
+    """Keep the constant of whitened `terms` (K, k), and what is orthogonal to some `levels` (K, d).
+
+    A logit on those gives the levels' rows the usual chance. With their dummies, it would give
+    their own arm the chance one, and AIPW could not see an effect that is theirs alone.
+    """
+    held = rows.factor @ np.hstack([rows.constant, levels])
+    others = scipy.linalg.null_space(held.T @ rows.factor @ terms, _ROUNDING)
+    return np.hstack([rows.constant, terms @ others])
 
 
 def _each_arm(folded: Folded) -> Iterator[tuple[Level, Rows]]:

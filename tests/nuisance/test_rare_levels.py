@@ -131,6 +131,13 @@ def test_nor_do_they_with_unequal_arms_and_estimated_chances():
     assert_allclose(average(data, "Y ~ C(level)").params, 8, atol=1e-4)
 
 
+def test_an_effect_of_one_row_levels_alone_counts_by_their_share():
+    level = np.r_[np.arange(400) // 100, 4:24]
+    data = pd.DataFrame({"level": level, "A": 1 * (np.arange(420) % 4 == 0)})
+    data["Y"] = data.A * (3 + 8 * (level > 3)) + 1e-6 * np.sin(np.arange(420))
+    assert_allclose(average(data, "Y ~ C(level)").params, 3 + 8 * 20 / 420, atol=0.06)
+
+
 def test_the_interval_allows_for_another_effect_in_the_levels_that_an_arm_lacks():
     level = np.r_[np.arange(400) // 100, 4 + np.arange(40) // 2]
     data = additive(level, (np.arange(440) % 2 == 0) | (level > 3), noise=1)

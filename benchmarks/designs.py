@@ -192,6 +192,18 @@ def lost_accounts(rng, size=1000):
     )
 
 
+def churned_clusters(rng):
+    """200 accounts have five rows each. A tenth of them are lost, and all have skewed extras."""
+    arm, account = coins(rng, RECORDS), np.arange(1000) // 5
+    sizes = rng.lognormal(-0.72, 1.2, 200)[account] * rng.lognormal(-0.18, 0.6, 1000)
+    later = 3 * sizes * coins(rng, 200, 0.9)[account] / 0.9 + 2 * rng.lognormal(-0.5, 1, 1000)
+    experiment = pd.DataFrame({"A": 1 * arm, "S": 5 * arm + rng.exponential(size=RECORDS)})
+    frame = pd.DataFrame({"S": sizes, "Y": later, "account": account})
+    return Study(
+        experiment, frame, "A", "1", "Y ~ S", None, 15.0, groups={"observational": "account"}
+    )
+
+
 def later_purchases(rng, size, chance, sigma):
     """Revenue of 2 + 3 S on average, for active days S, which only some `chance` of users bring."""
     days = 1.0 * rng.poisson(3, size)
@@ -428,6 +440,7 @@ DESIGNS = {
     "1,000 records, 30 buyers who spend in proportion to S": (proportional_purchases, TWO_SAMPLES),
     "300 such records, with 9 buyers": (partial(proportional_purchases, size=300), LINEAR),
     "1,000 accounts of uneven size, 3% lost": (lost_accounts, LINEAR),
+    "200 clusters of uneven size, 10% lost": (churned_clusters, LINEAR),
     "45 buyers in the records, `fgls`": (weighted_few_buyers, LINEAR),
     "All buyers kept, 5% of the others": (all_buyers_kept, TWO_SAMPLES),
     "An imprecise index and a noisy experiment": (imprecise, TWO_SAMPLES),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, add_by_code
+from proxsurr.core.arrays import Floats, add_by_code, ratio
 from proxsurr.core.blocks import BlockSource
 from proxsurr.core.bundle import Bundle
 from proxsurr.core.cells import with_rest_of_levels
@@ -19,7 +19,7 @@ from proxsurr.core.rows import Rows, added
 from proxsurr.core.shape import Shape
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
 from proxsurr.core.tails import Tails
-from proxsurr.core.working import HEAVY_ERRORS, Modelled, Moments, WorkingModel
+from proxsurr.core.working import HEAVY_ERRORS, Moments, WorkingModel
 
 _MORE_FROM_TAIL = 20
 _EVEN_WEIGHTS = 0.99  # The effective share of rows above which the weights hardly differ.
@@ -92,10 +92,10 @@ def _working_model(
     thin: Floats,
 ) -> WorkingModel:
     left = 1.0 if plan.absorbed is None else plan.absorbed.left
-    totals, squared_weights = found.weights[:2], found.weights[2]
+    totals, (weight, squared_weights) = found.weights[:2], found.weights[2:]
     least = 1e-9 * totals.max() + np.finfo(float).tiny
     with_residual, residual_df = np.maximum(totals, least)
-    effective_rows = rows.total_weight**2 / squared_weights
+    effective_rows = weight**2 / squared_weights
     tails = Tails.of(with_residual, found.tails, effective_rows)
     noise, trust = found.tails[0] / residual_df / left, np.zeros(len(plan.residuals))
     uneven = found.gram.any() and effective_rows < _EVEN_WEIGHTS * rows.nobs
@@ -104,10 +104,10 @@ def _working_model(
         (noise, tails), trust = quiet.adjusted(noise, tails), quiet.trust
     unknown = np.zeros(len(plan.residuals), dtype=bool)
     two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown
-    second, fourth = found.spread / rows.total_weight
     events = 0 * noise
-    if len(second) and not rows.bounded and rows.log_link_mean is None:
-        events = tails.event_size(noise, None if plan.of_arms or plan.held_out else second)
+    if found.spread.size and not rows.bounded and rows.log_link_mean is None:
+        explained = None if plan.of_arms or plan.held_out else found.spread[0] / weight
+        events = tails.event_size(noise, explained)
     shape = Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
@@ -118,11 +118,15 @@ def _working_model(
         plan.slopes / rows.nobs,
         two_valued,
     )
-    modelled = modelled_variances(rows, plan, second, fourth, trust, shape.rows.asymmetry)
+    # The design effect of the residuals' mean. Equal weights need not be one.
+    totals_squared = np.sum(found.by_cluster[1:] ** 2, axis=1) * rows.nobs / rows.total_weight
+    together = np.clip(ratio(totals_squared, found.tails[0]), 1, rows.nobs / rows.units)
+    spread = found.spread / rows.total_weight
+    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, together)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
         more = 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)
-        modelled = Modelled(modelled.variances * more, 0 * modelled.sides)
+        modelled = modelled._replace(variances=modelled.variances * more, sides=0 * modelled.sides)
     return WorkingModel(
         moments._replace(
             expected=left * moments.expected,

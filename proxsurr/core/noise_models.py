@@ -26,7 +26,8 @@ _FEWEST_IN_TAIL, _MOSTLY = 10, 0.5
 # Noise that grows more slowly needs no model, and none is trusted to grow faster.
 _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 _FEW_CARRYING, _MOST_RAISED = 8, 0.6  # Simulations of sparse revenue set these.
-_FEW_IN_TAIL, _FULL_ASYMMETRY, _MOST_LOST, _PLAIN_LOSSES = 8, 5, 3, 0.75
+_FEW_IN_TAIL, _FULL_ASYMMETRY, _MOST_LOST, _PLAIN_LOSSES = 8, 5, 3, 0.875
+_OFFSETS = np.geomspace(1e-3, 1e4, 57)  # In variances of the fitted mean.
 
 
 class _Law(NamedTuple):
@@ -43,6 +44,9 @@ class _Law(NamedTuple):
     def at(self, z: Floats) -> Floats:
         return self.level * np.abs(z - self.origin) ** self.power
 
+    def highest(self, bins: NoiseBins) -> float:
+        return float(self.at(bins.z).max())
+
 
 def _relative_mean(unit: float, block: Block) -> Floats:
     """Give the mean of a log link's working rows, which is their weight, in some `unit`."""
@@ -51,16 +55,17 @@ def _relative_mean(unit: float, block: Block) -> Floats:
 
 
 def modelled_variances(
-    rows: Rows, plan: Plan, second: Floats, fourth: Floats, trust: Floats, asymmetry: Floats
+    rows: Rows, plan: Plan, spread: Floats, trust: Floats, asymmetry: Floats, together: Floats
 ) -> Modelled | None:
     """Give sum(v a a'), (r, d, d), for loadings a, where the fitted mean has a long tail.
 
-    `second` and `fourth` (r,) are the fitted means' central moments. Beyond one SD from the
-    centre, v is the larger of two `_Law`s, from gamma regressions of the squared residuals.
-    Nearer rows keep their own. A residual that needs no model gets zeros, and if none does, None.
-    `trust` (r,) is that of `QuietWeights`, and weights the regression by w^(1 + trust).
-    The `sides` are sum(v a |z|) / sqrt(sum(v z^2)), times the largest of the laws' skews.
+    `spread` (2, r) has the fitted means' second and fourth central moments. Beyond one SD from the
+    centre, v is the larger of two `_Law`s. Nearer rows keep their own. A residual that needs no
+    model gets zeros, and if none does, None. `trust` (r,) is that of `QuietWeights`, and weights
+    the laws by w^(1 + trust). So many of a cluster's rows err `together` (r,).
+    The `sides` are sum(v a |z|) / sqrt(sum(v z^2)), times the skew of the law that reaches highest.
     """
+    second, fourth = spread
     size, loadings = len(plan.directions), plan.directions @ plan.terms
     long = (fourth > HEAVY_KURTOSIS * second**2) & (
         rows.nobs * second**2 < _ROWS_PER_KURTOSIS * fourth
@@ -73,6 +78,7 @@ def modelled_variances(
         # The outcome's noise is then judged against a count's, over all but the smallest means.
         long = np.arange(len(long)) == 0
     variances, sides = np.zeros((len(long), size, size)), np.zeros((len(long), size))
+    growing = np.zeros(len(long), dtype=bool)
     for which in np.flatnonzero(long):
         residual = plan.residuals[which]
         linear = Scale(plan.fitted[which], 0.0, second[which] ** 0.5)
@@ -81,15 +87,17 @@ def modelled_variances(
             scale = partial(_relative_mean, rows.log_link_mean / 4)
         bins = binned(rows, scale, residual, trust[which])
         laws = _law_of_tail(bins, asymmetry[which])
-        if rows.log_link_mean is None:
-            laws += _law_of_all_rows(bins, second[which])
+        growing[which] = bool(laws)
+        if rows.log_link_mean is None and len(bins.z) > 2:  # Two bins are only two arms.
+            explained = second[which] * rows.total_weight / bins.weights.sum()
+            laws += _law_of_losses(bins, explained, together[which], laws)
         if laws:
             statistic = partial(_modelled, scale, laws, residual, loadings)
             sums = rows.total(statistic, np.zeros((size + 1, size + 1)))
-            skew = max((law.skew for law in laws), key=abs)
+            skew = max(laws, key=lambda law: law.highest(bins)).skew
             variances[which] = sums[:-1, :-1]
             sides[which] = skew * sums[-1, :-1] / np.sqrt(sums[-1, -1] + TINY)
-    return Modelled(variances, sides) if variances.any() else None
+    return Modelled(variances, sides, growing) if variances.any() else None
 
 
 def _law_of_tail(bins: NoiseBins, asymmetry: float) -> list[_Law]:
@@ -116,30 +124,38 @@ def _law_of_tail(bins: NoiseBins, asymmetry: float) -> list[_Law]:
     return [_Law(float(level), power, 0, float(skew))] if power > _LEAST_POWER else []
 
 
-def _law_of_all_rows(bins: NoiseBins, explained: float) -> list[_Law]:
-    """Fit a power of the distance from the short end of z, if the tail may lack its losses.
+def _law_of_losses(
+    bins: NoiseBins, explained: float, together: float, others: list[_Law]
+) -> list[_Law]:
+    """Give the largest accounts the losses that smaller ones show, if they may lack those.
 
-    Where a few accounts of any size are lost, the few largest often have no such loss. The law
-    counts in full if it expects hardly any row of the tail to carry the squares. Its power is two
-    if the losses are plain and each is about its account's whole size, sqrt(`explained`) times the
-    distance: a handful of small accounts cannot show that trend.
+    The squares of the residuals that point against the tail of z are fitted as level (offset +
+    d^2), for the distance d from the short end of z. The law counts in full if it expects hardly
+    any unit of the tail to carry the squares, and is skewed as far as it exceeds the `others` and
+    the mean square.
     """
     weights, side = bins.weights, np.sign(bins.weights @ bins.z**3) or 1
     origin = side * (np.min(side * bins.z) - BINS.width)
-    distances = np.abs(bins.z - origin)
-    squares, signed = np.array([bins.squares, bins.signed]) / distances**2 @ weights
-    whole = weights @ (bins.fourths / distances**4) < _MOST_LOST**2 * explained * squares
-    power = 2.0
-    if not (whole and side * signed < -_PLAIN_LOSSES * squares):
-        power = min(gamma_regression(np.log(distances)[:, None], weights, bins.squares)[1], 2)
-    scales = distances**power
-    in_tail = _carrying(bins, scales) * (weights @ (side * bins.z > 1)) / weights.sum()
-    level, signed = np.average([bins.squares, bins.signed] / scales, axis=1, weights=weights)
-    # For gains, the tail's own law already takes its power from the many rows without one.
-    if power <= 1 or in_tail >= 2 * _FEW_IN_TAIL or side * signed >= 0:
-        return []
+    squared, losses = (bins.z - origin) ** 2, (bins.squares - side * bins.signed) / 2
+    scales = squared + _OFFSETS[:, None]
+    levels = np.average(losses / scales, axis=1, weights=weights)
+    best = np.argmin(np.log(levels + TINY) + np.average(np.log(scales), axis=1, weights=weights))
+    # A handful of small accounts cannot show the trend, but can show that each was lost whole.
+    squares, lost, fourths = (
+        np.array([bins.squares, losses, bins.fourths / squared]) / squared @ weights
+    )
+    if lost > _PLAIN_LOSSES * squares and fourths < _MOST_LOST**2 * explained * squares:
+        best = np.intp(0)
+    in_tail = _carrying(bins, scales[best]) * np.average(side * bins.z > 1, weights=weights)
+    in_tail /= together
     doubt = 1 / (1 + (in_tail / _FEW_IN_TAIL) ** 4)
-    return [_Law(doubt * level, power, origin, doubt * (signed / level) ** 3)]
+    law = _Law(doubt * together * levels[best], 2, origin, 0)
+    reached = max(
+        [np.average(bins.squares, weights=weights), *(own.highest(bins) for own in others)]
+    )
+    if in_tail >= 2 * _FEW_IN_TAIL or law.highest(bins) <= reached:
+        return []
+    return [law._replace(skew=-side * doubt * (1 - reached / law.highest(bins)))]
 
 
 def _carrying(bins: NoiseBins, scales: Floats) -> float:

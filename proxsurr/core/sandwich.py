@@ -165,7 +165,8 @@ class Sandwich:
     @property
     def uneven(self) -> list[str]:
         """The samples whose noise grows along a long tail of the fitted mean."""
-        return [s.sample for s in self.sources if s.working and s.working.modelled is not None]
+        models = ((s.sample, s.working and s.working.modelled) for s in self.sources)
+        return [sample for sample, modelled in models if modelled and modelled.growing.any()]
 
     @property
     def sparse(self) -> bool:

@@ -39,9 +39,10 @@ class Survey(NamedTuple):
     has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the leverage h within
     strata, `tilt` the same with e |e|, and `reach` sum(h q sqrt(w)). `spread` has the fit's second
     and fourth moments.
-    `weights` has the weight of the rows with a residual, sum(w (1 - h)) for the whole leverage, and
-    sum(w^2). If there are clusters and all are deleted exactly, `by_cluster` has each one's sums of
-    w and of w e. `outcomes` has the `three_values` of the bundle's.
+    `weights` has the weight of the rows with a residual, sum(w (1 - h)) for the whole leverage,
+    sum(w) and sum(w^2), where equal weights count as one. If there are clusters and all are deleted
+    exactly, `by_cluster` has each one's sums of w and of w e.
+    `outcomes` has the `three_values` of the bundle's.
     """
 
     exact: UnitRows
@@ -189,7 +190,7 @@ def _survey_block(
         _rare_rows(block, bundle.first, evaluated),
         ordinary,
         np.zeros((len(terms),) * 2) if given is None else gram(terms, weights),
-        np.array([with_residual, total - inner(weights, leverage), squares]),
+        np.array([with_residual, total - inner(weights, leverage), total, squares]),
         power_sums(residuals, None if given is None and block.counts is None else weights),
         inner(leaning * evaluated.residuals, terms),
         inner(leaning * np.abs(evaluated.residuals), terms),

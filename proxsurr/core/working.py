@@ -79,10 +79,12 @@ class Modelled(NamedTuple):
 
     For weights w, w' sides (r, d) over the modelled standard error runs from -1 to 1. It is one if
     a few skewed rows with positive loadings carry that error, so that the value is mostly too low.
+    A residual's noise is `growing` (r,) if the tail's own rows show that, and not only some losses.
     """
 
     variances: Floats
     sides: Floats
+    growing: Mask
 
     def by_side(self, weights: Floats) -> Floats:
         """Give the variance (2, p, r) for a null below each value, and for one above it."""
@@ -171,16 +173,14 @@ class WorkingModel:
             if self.of_arms or self.held_out:  # An arm can have a tail that the others lack.
                 added = np.maximum(added, self.heavy * self.shape.for_own_events(contrast))
                 kept = _KEPT_BY_ARMS * unbiased
-            by_side = unbiased + added - self.shape.spared(contrast) * np.maximum(added - kept, 0)
+            spared = self.shape.spared(contrast) * (added <= added[::-1])
+            by_side = unbiased + added - spared * np.maximum(added - kept, 0)
         return variances, self.under_tails(dfs, rows_per_unit), by_side - variances
 
     @cached_property
     def skewed(self) -> Mask:
         """Which residuals are skewed, and have no model that speaks for their tail."""
-        skewed = self.shape.skewed
-        if self.modelled is None:
-            return skewed
-        return skewed & ~self.modelled.variances.any(axis=(-2, -1))
+        return self.shape.skewed & ~(self.modelled.growing if self.modelled else np.False_)
 
     @property
     def lopsided(self) -> bool:

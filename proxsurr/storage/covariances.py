@@ -38,7 +38,11 @@ def errors_to_data(stage: Stage) -> dict[str, Any]:
     correction |= _shape_to_data(working.shape)
     modelled = working.modelled
     correction["modelled"] = modelled and writable_variances(modelled.variances)
-    correction |= {"modelled_sides": modelled.sides.tolist()} if modelled else {}
+    if modelled:
+        correction |= {
+            "modelled_sides": modelled.sides.tolist(),
+            "growing": modelled.growing.tolist(),
+        }
     correction["jackknife"] = writable_covariance(meat.corrected.matrix)
     return plain | {"correction": correction}
 
@@ -55,6 +59,7 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
         modelled = Modelled(
             variances(given, "modelled", equations, size, size),
             numbers(given, "modelled_sides", equations, size),
+            flags(given, "growing", equations),
         )
     working = WorkingModel(
         _moments_from_data(given, size),

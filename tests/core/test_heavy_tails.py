@@ -9,6 +9,7 @@ import statsmodels.formula.api as smf
 from models import model
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn.linear_model import LinearRegression
 
 import proxsurr as ps
 
@@ -529,6 +530,29 @@ def test_a_few_small_accounts_that_are_lost_whole_speak_for_the_largest():
     assert 0.5 < low < 2 * (1 - lost.mean()) < high
     refund = frame.assign(Y=1 + 2 * sizes + np.sin(np.arange(200)) - 100 * (np.arange(200) == 50))
     assert np.ptp(ps.fit_index("Y ~ S", observational=refund).conf_int().loc["S"]) < 2
+
+
+@pytest.mark.parametrize("groups", [None, "account"])
+def test_lost_accounts_are_covered_beside_gains_that_hide_them(groups):
+    rng, account, covered = np.random.default_rng(0), np.arange(1000) // 5, 0
+    for _ in range(200):
+        sizes = rng.lognormal(-0.72, 1.2, 200)[account] * rng.lognormal(-0.18, 0.6, 1000)
+        later = 3 * sizes * (rng.random(200) < 0.9)[account] + rng.lognormal(0, 1, 1000)
+        frame = pd.DataFrame({"S": sizes, "Y": later, "account": account})
+        frame = frame if groups else frame.groupby("account").sum()
+        index = ps.fit_index("Y ~ S", observational=frame, groups=groups)
+        covered += index.conf_int().loc["S", 0] < 2.7
+    assert covered / 200 > 0.92
+
+
+def test_a_learner_gets_the_allowances_that_a_formula_does():
+    frame = skewed_holdout().assign(X=np.arange(3000) % 7)
+    built = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame)
+    options = {"propensity": 29 / 30, "repeats": 1, "progress": False}
+    formula, learner = (
+        built.fit(outcome_learner=own, **options) for own in (None, LinearRegression())
+    )
+    assert_allclose(learner.conf_int(), formula.conf_int(), rtol=0.02)
 
 
 def buyers_outside_the_tail(sign):

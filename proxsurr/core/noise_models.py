@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats
+from proxsurr.core.arrays import Floats, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.noise_bins import (
     BINS,
@@ -26,7 +26,8 @@ _FEWEST_IN_TAIL, _MOSTLY = 10, 0.5
 # Noise that grows more slowly needs no model, and none is trusted to grow faster.
 _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 _FEW_CARRYING, _MOST_RAISED = 8, 0.6  # Simulations of sparse revenue set these.
-_FEW_IN_TAIL, _FULL_ASYMMETRY, _MOST_LOST, _PLAIN_LOSSES = 8, 5, 3, 0.875
+_FEW_IN_TAIL, _FULL_ASYMMETRY = 8, 5
+_MOST_LOST, _PLAIN_LOSSES, _PLAIN_TREND = 3, 0.875, 6
 _OFFSETS = np.geomspace(1e-3, 1e4, 57)  # In variances of the fitted mean.
 
 
@@ -131,31 +132,51 @@ def _law_of_losses(
 
     The squares of the residuals that point against the tail of z are fitted as level (offset +
     d^2), for the distance d from the short end of z. The law counts in full if it expects hardly
-    any unit of the tail to carry the squares, and is skewed as far as it exceeds the `others` and
-    the mean square.
+    any unit of the tail to carry the squares. It must reach far above the mean square, and is
+    skewed as far as it exceeds the `others`.
     """
     weights, side = bins.weights, np.sign(bins.weights @ bins.z**3) or 1
     origin = side * (np.min(side * bins.z) - BINS.width)
     squared, losses = (bins.z - origin) ** 2, (bins.squares - side * bins.signed) / 2
-    scales = squared + _OFFSETS[:, None]
-    levels = np.average(losses / scales, axis=1, weights=weights)
-    best = np.argmin(np.log(levels + TINY) + np.average(np.log(scales), axis=1, weights=weights))
-    # A handful of small accounts cannot show the trend, but can show that each was lost whole.
-    squares, lost, fourths = (
-        np.array([bins.squares, losses, bins.fourths / squared]) / squared @ weights
-    )
-    if lost > _PLAIN_LOSSES * squares and fourths < _MOST_LOST**2 * explained * squares:
-        best = np.intp(0)
-    in_tail = _carrying(bins, scales[best]) * np.average(side * bins.z > 1, weights=weights)
-    in_tail /= together
+    offset = _OFFSETS[0]
+    if not _lost_whole(bins, losses, squared, explained):
+        losses = _without_outliers(bins, losses, explained * squared)
+        offset = _likeliest_offset(weights, losses, squared)
+    law = _Law(np.average(losses / (offset + squared), weights=weights), 2, origin, 0)
+    share_in_tail = np.average(side * bins.z > 1, weights=weights)
+    in_tail = _carrying(bins, offset + squared) * share_in_tail / together
+    plain = law.highest(bins) > _PLAIN_TREND * np.average(bins.squares, weights=weights)
     doubt = 1 / (1 + (in_tail / _FEW_IN_TAIL) ** 4)
-    law = _Law(doubt * together * levels[best], 2, origin, 0)
-    reached = max(
-        [np.average(bins.squares, weights=weights), *(own.highest(bins) for own in others)]
-    )
-    if in_tail >= 2 * _FEW_IN_TAIL or law.highest(bins) <= reached:
+    law = law._replace(level=doubt * together * law.level)
+    reached = max((other.highest(bins) for other in others), default=0)
+    if not plain or in_tail >= 2 * _FEW_IN_TAIL or law.highest(bins) <= reached:
         return []
     return [law._replace(skew=-side * doubt * (1 - reached / law.highest(bins)))]
+
+
+def _lost_whole(bins: NoiseBins, losses: Floats, squared: Floats, explained: float) -> bool:
+    """Say whether the noise is all but only losses, each of about its account's whole size.
+
+    That is d times the fit's standard deviation. A few small accounts show that, and no trend.
+    """
+    sums = np.array([bins.squares, losses, bins.fourths / squared]) / squared @ bins.weights
+    squares, lost, fourths = sums
+    size = fourths / (squares + TINY) * bins.counts.sum() / bins.weights.sum()
+    return bool(lost > _PLAIN_LOSSES * squares and size < _MOST_LOST**2 * explained)
+
+
+def _without_outliers(bins: NoiseBins, losses: Floats, whole: Floats) -> Floats:
+    """Take a row out of each bin whose largest loss is beyond the square of a `whole` account."""
+    largest = ratio(bins.fourths, bins.squares, 0) * (losses > bins.squares / 2)
+    outlying = largest * bins.counts / bins.weights > _MOST_LOST**2 * whole
+    return np.maximum(losses - outlying * largest / bins.weights, 0)
+
+
+def _likeliest_offset(weights: Floats, losses: Floats, squared: Floats) -> float:
+    """Minimise the gamma deviance, log mean(losses / v) + mean(log v), for v = offset + d^2."""
+    scales = squared + _OFFSETS[:, None]
+    levels, logs = np.average([losses / scales, np.log(scales)], axis=2, weights=weights)
+    return float(_OFFSETS[np.argmin(np.log(levels + TINY) + logs)])
 
 
 def _carrying(bins: NoiseBins, scales: Floats) -> float:

@@ -63,7 +63,7 @@ class ArmSample:
     ) -> ArmSample:
         """Read a design with `Propensity.parts`. `regression` is (part, terms, under).
 
-        The default logit leaves out the levels (K, d) that an arm is `lacking` by chance.
+        Beside a formula, the default logit leaves out some levels (K, d) that an arm is `lacking`.
         """
         covariates = Features(design, "covariates").varying(design)
         if not len(covariates) and (regressor is not None or propensity.classifier is not None):
@@ -80,7 +80,8 @@ class ArmSample:
             check_known(assignment, folded.whole, covariates)
         else:
             assignment = Features(design, "propensity").whitened(design)
-            if lacking is not None and lacking.size and propensity.formula is None:
+            default = propensity.formula is None and regressor is None
+            if default and lacking is not None and lacking.size:
                 assignment = without_levels(design.rows, assignment, lacking)
             if propensity.classifier is None:
                 start = pooled_start(folded.whole, assignment, len(under))

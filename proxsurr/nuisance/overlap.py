@@ -13,7 +13,7 @@ from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.labels import Level
 from proxsurr.nuisance.folded import Folded, share_unseen
 
-_UNLIKELY_BELOW, _ROUNDING = 1e-4, 1e-9
+_UNLIKELY_BELOW, _ROUNDING, _ONE_UNIT = 1e-4, 1e-9, 1.5
 
 
 def check_overlap(folded: Folded, columns: Positions) -> None:
@@ -23,7 +23,7 @@ def check_overlap(folded: Folded, columns: Positions) -> None:
 
 
 def lacking_by_chance(folded: Folded, columns: Positions) -> tuple[Floats, Floats]:
-    """Give the levels (K, d) that any arm lacks, and their variance (arms,) over the effect's own.
+    """Give the one-unit levels (K, d) that an arm lacks, and a variance (arms,) over the effect's.
 
     An arm of n units, with the share p of all, lacks the levels of the share s. If the effect there
     differs from the others' as much as two units' noise does, that adds about 2 s^2 n (1 - p).
@@ -41,7 +41,8 @@ def lacking_by_chance(folded: Folded, columns: Positions) -> tuple[Floats, Float
             chance = scipy.special.gammaincc(lacking, -missed * rows.units * np.log1p(-share))
             if chance < _UNLIKELY_BELOW:
                 _check_arm(rows, level, arm, columns)
-            levels.append(unseen)
+            if missed * rows.units < _ONE_UNIT * lacking:  # Larger levels say what their chance is.
+                levels.append(unseen)
         found.append(2 * missed**2 * rows.units * share * (1 - share))
     return np.hstack(levels), np.array(found)
 

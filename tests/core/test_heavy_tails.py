@@ -545,6 +545,20 @@ def test_lost_accounts_are_covered_beside_gains_that_hide_them(groups):
     assert covered / 200 > 0.92
 
 
+@pytest.mark.parametrize(("flaw", "most"), [("cluster shocks", 2), ("an outlier", 3)])
+def test_even_noise_along_a_long_tail_is_not_taken_for_losses(flaw, most):
+    rng, site, ratios = np.random.default_rng(0), np.arange(1000) % 10, []
+    for _ in range(60):
+        sizes = rng.lognormal(0, 1.5, 1000)
+        more = -30 * (np.arange(1000) == 0) if flaw == "an outlier" else rng.normal(size=10)[site]
+        frame = pd.DataFrame({"S": sizes, "Y": sizes + more + rng.normal(size=1000), "site": site})
+        index = ps.fit_index(
+            "Y ~ S", observational=frame, groups=None if flaw == "an outlier" else "site"
+        )
+        ratios.append(index.bse.S / smf.ols("Y ~ S", frame).fit().bse.S)
+    assert np.mean(np.array(ratios) > most) < 0.06
+
+
 def test_a_learner_gets_the_allowances_that_a_formula_does():
     frame = skewed_holdout().assign(X=np.arange(3000) % 7)
     built = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame)

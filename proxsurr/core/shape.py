@@ -109,7 +109,8 @@ class Shape(NamedTuple):
         big spenders. One more would move the value by about t sqrt(kurtosis / units) standard
         errors, for their `tilt`'s share t of the variance. Twice that goes into Wilson's formula.
         """
-        tilted = self._share(self.tilt, contrast) * ~self.two_valued
+        has_arms = self.leverage > 0  # A plain mean has no term beyond its constant.
+        tilted = self._share(self.tilt, contrast) * ~self.two_valued * has_arms
         moved = _FOR_OWN_EVENT * tilted * np.sqrt(self.rows.kurtosis / self.rows.units)
         moves = np.maximum(np.array([-moved, moved]) - _SLIGHT, 0)
         return contrast.own * ((moves + np.sqrt(moves**2 + 1)) ** 2 - 1)

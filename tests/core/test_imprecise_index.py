@@ -65,7 +65,7 @@ def test_cross_fitting_is_stretched_too():
     fit = ps.ProximalSurrogateIndex.from_formula(
         "Y ~ S", treatment="A", experimental=exp, observational=obs.assign(Y=obs.Y + 100)
     ).fit_crossfit(repeats=1)
-    assert "An interval is widened" in str(fit.summary())
+    assert "An interval is uneven or widened" in str(fit.summary())
     for found in (fit, fit.lift):
         below, above = np.abs(found.conf_int().loc["A"] - found.params["A"])
         assert above / below == pytest.approx(np.sqrt((0.95 * 2 + 2.5) / 2), rel=0.02)

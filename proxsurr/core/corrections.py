@@ -118,10 +118,7 @@ def _working_model(
         plan.slopes / rows.nobs,
         two_valued,
     )
-    # The design effect of the residuals' mean. Equal weights need not be one.
-    totals_squared = np.sum(found.by_cluster[1:] ** 2, axis=1) * rows.nobs / rows.total_weight
-    together = np.clip(ratio(totals_squared, found.tails[0]), 1, rows.nobs / rows.units)
-    spread = found.spread / rows.total_weight
+    spread, together = found.spread / rows.total_weight, _design_effects(rows, found)
     modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, together)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
@@ -141,6 +138,13 @@ def _working_model(
         plan.held_out,
         plan.of_arms,
     )
+
+
+def _design_effects(rows: Rows, found: Survey) -> Floats:
+    """Give each residual's squared totals by cluster over its squares (r,), or one without any."""
+    mean_weight = rows.total_weight / rows.nobs
+    of_totals = np.sum(found.by_cluster[1:] ** 2, axis=1) / mean_weight
+    return np.clip(ratio(of_totals, found.tails[0]), 1, rows.nobs / rows.units)
 
 
 def _level_totals(plan: Plan, shape: tuple[int, ...], source: BlockSource) -> Floats:

@@ -74,11 +74,8 @@ class Shape(NamedTuple):
         most in one arm's mean, or where one arm is the smaller or the noisier.
         """
         _, own, _, pooled, dfs, _ = contrast
-        relative, behind, design_effect = (
-            ratio(own, pooled),
-            contrast.behind,
-            contrast.design_effect,
-        )
+        behind, design_effect = contrast.behind, contrast.design_effect
+        relative = ratio(own, pooled)
         share = np.clip(_ONE_SIDED * self._share(self.leaning, contrast), -1, 1)
         lacking = self.rows.lacking(behind, np.maximum(relative / design_effect, 1), design_effect)
         # Rows that look quieter than the rest have most of what they lack from the pooled floor.

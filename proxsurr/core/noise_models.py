@@ -6,12 +6,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.blocks import CONSTANT, Block
-from proxsurr.core.noise_bins import (
-    TINY,
-    Scale,
-    Standardised,
-    binned,
-)
+from proxsurr.core.noise_bins import TINY, Scale, Standardised, binned
 from proxsurr.core.noise_laws import Law, law_of_losses, law_of_tail
 from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows

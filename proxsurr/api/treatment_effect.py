@@ -182,8 +182,8 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         if one.extrapolation.any():
             notes.append(
                 "An arm lacks some rare levels or values of the covariates, as can happen by "
-                "chance. The interval allows for that, and known chances in propensity= can "
-                "shorten it."
+                "chance. Rows with those may get the effect that the others have, unless you pass "
+                "known chances in propensity=."
             )
         return one_sample_roles([fit.one], fit.crossfit) | response, notes
 

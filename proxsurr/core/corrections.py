@@ -118,8 +118,8 @@ def _working_model(
         plan.slopes / rows.nobs,
         two_valued,
     )
-    spread, together = found.spread / rows.total_weight, _design_effects(rows, found)
-    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, together)
+    spread, design_effect = found.spread / rows.total_weight, _design_effects(rows, found)
+    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
         more = 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)

@@ -46,7 +46,8 @@ def reweighted(rows: Rows, terms: Floats, outcome: Floats) -> Rows:
 def _with_unseen_events(bins: NoiseBins) -> NoiseBins:
     """Give the fullest bin a few events like the next fullest's, if it shows none.
 
-    Otherwise its weight would grow in each round, as its fit nears its one outcome.
+    Otherwise its weight would grow in each round, as its fit nears its one outcome. An event's
+    square is taken as sum(e^4) / sum(e^2). It adds twice its size to sum(|e|), half by the fit.
     """
     if len(bins.counts) < 2:
         return bins

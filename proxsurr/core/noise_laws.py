@@ -60,40 +60,40 @@ def law_of_tail(bins: NoiseBins, asymmetry: float) -> list[Law]:
 
 
 def law_of_losses(
-    bins: NoiseBins, explained: float, together: float, others: list[Law]
+    bins: NoiseBins, explained: float, design_effect: float, others: list[Law]
 ) -> list[Law]:
     """Give the largest accounts the losses that smaller ones show, if they may lack those.
 
     The squares of the residuals that point against the tail of z are fitted as level (offset +
     d^2), for the distance d from the short end of z. The law counts in full if it expects hardly
     any unit of the tail to carry the squares. It must reach far above the mean square, and is
-    skewed as far as it exceeds the `others`. So many of a cluster's rows are lost `together`.
+    skewed as far as it exceeds the `others`. Clusters multiply it by their `design_effect`.
     """
     weights, side = bins.weights, np.sign(bins.weights @ bins.z**3) or 1
     origin = side * (np.min(side * bins.z) - BINS.width)
-    squared, losses = (bins.z - origin) ** 2, (bins.squares - side * bins.signed) / 2
+    d_squared, losses = (bins.z - origin) ** 2, (bins.squares - side * bins.signed) / 2
     offset = _OFFSETS[0]
-    if not _lost_whole(bins, losses, squared, explained):
-        losses = _without_outliers(bins, losses, explained * squared)
-        offset = _likeliest_offset(weights, losses, squared)
-    law = Law(np.average(losses / (offset + squared), weights=weights), 2, origin, 0)
+    if not _lost_whole(bins, losses, d_squared, explained):
+        losses = _without_outliers(bins, losses, explained * d_squared)
+        offset = _likeliest_offset(weights, losses, d_squared)
+    law = Law(np.average(losses / (offset + d_squared), weights=weights), 2, origin, 0)
     share_in_tail = np.average(side * bins.z > 1, weights=weights)
-    in_tail = _carrying(bins, offset + squared) * share_in_tail / together
+    in_tail = _carrying(bins, offset + d_squared) * share_in_tail / design_effect
     plain = law.highest(bins) > _PLAIN_TREND * np.average(bins.squares, weights=weights)
     doubt = 1 / (1 + (in_tail / _FEW_IN_TAIL) ** 4)
-    law = law._replace(level=doubt * together * law.level)
+    law = law._replace(level=doubt * design_effect * law.level)
     reached = max((other.highest(bins) for other in others), default=0)
     if not plain or in_tail >= 2 * _FEW_IN_TAIL or law.highest(bins) <= reached:
         return []
     return [law._replace(skew=-side * doubt * (1 - reached / law.highest(bins)))]
 
 
-def _lost_whole(bins: NoiseBins, losses: Floats, squared: Floats, explained: float) -> bool:
+def _lost_whole(bins: NoiseBins, losses: Floats, d_squared: Floats, explained: float) -> bool:
     """Say whether nearly all the noise is losses, each of about its account's whole size.
 
     That size is d sqrt(`explained`). A few small accounts can show this, though not a trend.
     """
-    sums = np.array([bins.squares, losses, bins.fourths / squared]) / squared @ bins.weights
+    sums = np.array([bins.squares, losses, bins.fourths / d_squared]) / d_squared @ bins.weights
     squares, lost, fourths = sums
     size = fourths / (squares + TINY) * bins.counts.sum() / bins.weights.sum()
     return bool(lost > _PLAIN_LOSSES * squares and size < _MOST_LOST**2 * explained)
@@ -106,9 +106,9 @@ def _without_outliers(bins: NoiseBins, losses: Floats, whole: Floats) -> Floats:
     return np.maximum(losses - outlying * largest / bins.weights, 0)
 
 
-def _likeliest_offset(weights: Floats, losses: Floats, squared: Floats) -> float:
+def _likeliest_offset(weights: Floats, losses: Floats, d_squared: Floats) -> float:
     """Minimise the gamma deviance, log mean(losses / v) + mean(log v), for v = offset + d^2."""
-    scales = squared + _OFFSETS[:, None]
+    scales = d_squared + _OFFSETS[:, None]
     levels, logs = np.average([losses / scales, np.log(scales)], axis=2, weights=weights)
     return float(_OFFSETS[np.argmin(np.log(levels + TINY) + logs)])
 

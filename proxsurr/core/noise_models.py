@@ -14,7 +14,7 @@ from proxsurr.core.working import Modelled
 
 HEAVY_KURTOSIS = 8  # Of the fitted mean. Below it, no few rows have much of the leverage.
 _ROWS_PER_KURTOSIS = 2000  # With more, the sample has enough of its tail to speak for it.
-_MOSTLY = 0.5
+_MOST_UNDONE = 0.5
 
 
 def _relative_mean(unit: float, block: Block) -> Floats:
@@ -24,14 +24,14 @@ def _relative_mean(unit: float, block: Block) -> Floats:
 
 
 def modelled_variances(
-    rows: Rows, plan: Plan, spread: Floats, trust: Floats, asymmetry: Floats, together: Floats
+    rows: Rows, plan: Plan, spread: Floats, trust: Floats, asymmetry: Floats, design_effect: Floats
 ) -> Modelled | None:
     """Give sum(v a a'), (r, d, d), for loadings a, where the fitted mean has a long tail.
 
     `spread` (2, r) has the fitted means' second and fourth central moments. Beyond one SD from the
     centre, v is the larger of two `Law`s. Nearer rows keep their own. A residual that needs no
     model gets zeros, and if none does, None. `trust` (r,) is that of `QuietWeights`, and weights
-    the laws by w^(1 + trust). So many of a cluster's rows err `together` (r,).
+    the laws by w^(1 + trust). `design_effect` (r,) is that of the residuals' clusters.
     The `sides` are sum(v a |z|) / sqrt(sum(v z^2)), times the skew of the law that reaches highest.
     """
     second, fourth = spread
@@ -42,7 +42,7 @@ def modelled_variances(
     if plan.held_out and long.any():
         # A small arm's fit can have a long tail by noise alone, which its residuals then undo.
         undone = -np.sum(plan.residuals @ rows.cross_product * plan.fitted, axis=1)
-        long &= undone < _MOSTLY * second * rows.total_weight
+        long &= undone < _MOST_UNDONE * second * rows.total_weight
     if rows.log_link_mean is not None and len(long):
         # The outcome's noise is then judged against a count's, over all but the smallest means.
         long = np.arange(len(long)) == 0
@@ -59,7 +59,7 @@ def modelled_variances(
         growing[which] = bool(laws)
         if rows.log_link_mean is None and len(bins.z) > 2:  # Two bins are only two arms.
             explained = second[which] * rows.total_weight / bins.weights.sum()
-            laws += law_of_losses(bins, explained, together[which], laws)
+            laws += law_of_losses(bins, explained, design_effect[which], laws)
         if laws:
             statistic = partial(_modelled, scale, laws, residual, loadings)
             sums = rows.total(statistic, np.zeros((size + 1, size + 1)))

@@ -18,7 +18,7 @@ class Contrast(NamedTuple):
     """The `weights` (p, r, d) of p values on r residuals' scores, and what those give them (p, r).
 
     That is their `own` variance, the `true` one for errors of variance one, the `pooled` one, and
-    their degrees of freedom. A unit is a row or a cluster.
+    their degrees of freedom. `rows_per_unit` is the mean size of a cluster, or one without any.
     """
 
     weights: Floats
@@ -91,26 +91,25 @@ class Shape(NamedTuple):
         """Give the least variance for a null below the value and above it, (2, p, r).
 
         Where a long-tailed term's furthest rows have no event, its slope looks flat and precise. A
-        steeper one would have events there. So, as in Wilson's interval, a null that is x away has
-        the variance P + s x, for the pooled P and the move s of one more event. At two standard
-        errors, that is (s + sqrt(s^2 + P))^2. P / 5 is taken off, so that a slight s does nothing.
+        steeper one would have events there. So this is `_wilson` for the `pooled` variance P and
+        the move of one more event. P / 5 is taken off, so that a slight move does nothing.
         """
         sizes = self.event_size * ~self.two_valued
         moves = np.maximum(np.multiply.outer([-1, 1], sizes * self._reach(weights)), 0)
-        return (moves + np.sqrt(moves**2 + pooled)) ** 2 * (moves > 0) - _SLIGHT_FOR_SPARSE * pooled
+        return _wilson(moves, pooled) * (moves > 0) - _SLIGHT_FOR_SPARSE * pooled
 
     def for_own_events(self, contrast: Contrast) -> Floats:
         """Give what to add for a null below the value and above it, (2, p, r).
 
         A handful of events may all be on loadings of one sign, as when the treatment makes a few
-        big spenders. One more would move the value by about t sqrt(kurtosis / units) standard
-        errors, for their `tilt`'s share t of the variance. Twice that goes into Wilson's formula.
+        big spenders. With t = sum(a |a| e |e|) / sum(a^2 e^2), one more would move the value by
+        about t sqrt(kurtosis / units) standard errors. Twice that move goes into `_wilson`.
         """
         has_arms = self.leverage > 0  # A plain mean has no term beyond its constant.
         tilted = self._share(self.tilt, contrast) * ~self.two_valued * has_arms
         moved = _FOR_OWN_EVENT * tilted * np.sqrt(self.rows.kurtosis / self.rows.units)
         moves = np.maximum(np.array([-moved, moved]) - _SLIGHT, 0)
-        return contrast.own * ((moves + np.sqrt(moves**2 + 1)) ** 2 - 1)
+        return contrast.own * (_wilson(moves, 1) - 1)
 
     def spared(self, contrast: Contrast) -> Floats:
         """Give the share (2, p, r) of the floors that a null below the value, or above, is spared.
@@ -147,3 +146,12 @@ class Shape(NamedTuple):
         two_events = np.maximum(_TWO_EVENTS, _PER_KURTOSIS * self.rows.kurtosis)
         rows = np.maximum(_POOLED_ROWS * self.rows.coarse, two_events * self.two_valued)
         return np.minimum(rows / behind, 1) * (pooled - own) - _SLIGHT * own
+
+
+def _wilson(moves: Floats, variance: float | Floats) -> Floats:
+    """Give (s + sqrt(s^2 + V))^2, for a `variance` V and the `moves` s that one more event makes.
+
+    As in Wilson's interval, a null that is x away has the variance V + s x. This is that variance
+    where x is two of its own standard errors.
+    """
+    return (moves + np.sqrt(moves**2 + variance)) ** 2

@@ -64,7 +64,7 @@ class Tails(NamedTuple):
         The rows without an event have about the variance noise / (2 + |q|). Let f^2 be that over
         the variance that an index has `explained`. If f is under one, events make up only a part
         of the fit, and the size is multiplied by f. If it is over two, they show little trend, and
-        their number is divided by f / 2, or by 4 at most. Arms take a fixed part.
+        their number is divided by f / 2, or by 4 at most. Arms pass None, and get f = 0.4.
         """
         size = np.abs(self.asymmetry)
         events, flat = self.units / (2 + size), np.full(size.shape, _EVENTS_OF_ARMS)

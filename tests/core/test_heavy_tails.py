@@ -98,8 +98,9 @@ def test_the_interval_is_longer_where_a_skewed_arm_may_have_fallen_short(sign):
     loadings = np.where(frame.A, 1 / counts[1], -1 / counts[0])
     one_sided = -np.sum(loadings**3) / np.sqrt(np.sum(loadings**2) * np.sum(loadings**4))
     shorter = np.sqrt(1.5 * own_variance(frame, 1) * one_sided + result.bse.A**2 * (1 - one_sided))
-    expected = longer, shorter
-    assert_allclose(margins / stats.t.ppf(0.975, result.dfs.A), expected, rtol=5e-3)
+    far, near = margins / stats.t.ppf(0.975, result.dfs.A)
+    assert_allclose(far, longer, rtol=1e-3)
+    assert_allclose(near, shorter, rtol=5e-3)
     assert "estimate's error may be skewed" in words(result)
 
 

@@ -350,6 +350,15 @@ def rare_levels(chance, rng, size=4000):
     return Study(experiment, records(rng), "A + X + C(country)", "X + C(country)")
 
 
+def sparse_confounders(rng, size=400):
+    """Four amounts, each of which 3% have, and which make treatment unlikely."""
+    amounts = {f"V{i}": coins(rng, size, 0.03) * rng.exponential(size=size) for i in range(4)}
+    total, terms = sum(amounts.values()), " + ".join(amounts)
+    arm = coins(rng, size, np.maximum(expit(-1 - 1.5 * total), 0.03))
+    experiment = people(rng, arm, shock=2 * total, x=0 * total, u=0 * total, **amounts)
+    return Study(experiment, records(rng), f"A + {terms}", terms)
+
+
 def blocks_of_clusters(rng):
     cluster = np.repeat(np.arange(60), 10)
     block = cluster // 4
@@ -462,6 +471,7 @@ DESIGNS = {
     "Effects vary strongly, 200 rows, `A * X`": (partial(interacted, 200, 100, 5), ALL),
     "Rare levels, even split": (partial(rare_levels, 0.5), ALL),
     "Rare levels, 99/1 split": (partial(rare_levels, 0.99), ALL),
+    "Sparse confounders that the treated barely have": (sparse_confounders, ALL[2:]),
     "15 blocks of four clusters, one treated": (blocks_of_clusters, ALL),
     "12 of 200 clusters with a level each": (single_clusters, ALL),
     "40 clusters in eight uneven regions": (regions, ALL),

@@ -97,6 +97,10 @@ class FoldSums:
         shares = sums[:, CONSTANT] / weight
         return Training(fold, rows, weight, shares, self.whitening, products[:, 0])
 
+    def inside(self, train: Training) -> Floats:
+        """Give each fold's part (folds, arms, r, r) of some training rows' `products`."""
+        return self.products[np.arange(len(self.products)) != train.left_out, :, 0]
+
     def least_outside(self, terms: Floats) -> Floats:
         """Give the least share of an arm's squares that lies outside each fold, (2, folds).
 

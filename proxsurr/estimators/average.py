@@ -16,16 +16,15 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.blocks import CONSTANT, BlockSource
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
-from proxsurr.core.meat import Meat, Source
 from proxsurr.core.newton import newton_together
 from proxsurr.core.partitions import Partitions, zipped
-from proxsurr.core.split import Batch, Given, HeldOut, Model, Outputs, Predictions
+from proxsurr.core.split import Batch, Given, HeldOut, Outputs, Predictions
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.repeats import CrossFit, Repeat, RowDetails, by_arm, combined, in_own_arm
-from proxsurr.estimators.score_sums import Influence, ScoreSums, with_influence
+from proxsurr.estimators.score_sums import Influence, ScoreSums, with_influence, with_unseen
 from proxsurr.formula.treatment import Arms
 from proxsurr.nuisance.folds import Folding
-from proxsurr.nuisance.one_sample import OneSample, cross_fit
+from proxsurr.nuisance.one_sample import AverageModel, OneSample, cross_fit
 from proxsurr.nuisance.response import FittedResponse
 
 _NO_FLUCTUATION = 'The TMLE fluctuation did not converge. Check the overlap, or use method="aipw".'
@@ -90,18 +89,19 @@ def _repeat(one: OneSample, held: HeldOut, variance: Variance) -> Repeat:
     contrasts = against_control(len(one.arms.levels))
     sums = ScoreSums.of(held, partial(_influence, correction), contrasts)
     stage = with_influence(sums.scores, [sums])
-    if variance.corrected and one.extrapolation.any():
-        stage = variance.measured(stage)
-        stage = stage.after(_extrapolation(one, variance.estimate(stage)), contrasts)
+    if variance.corrected:
+        stage, unseen = variance.measured(stage), np.mean([m.hidden for m in held.models], axis=0)
+        if one.extrapolation.any():
+            unseen += _extrapolation(one, variance.estimate(stage))
+        stage = with_unseen(stage, sums.rows, unseen, contrasts)
     details = partial(_details, one.arms, sums)
     return Repeat(variance.estimate(stage), [held.split], [details], sums.clipped)
 
 
-def _extrapolation(one: OneSample, estimate: Estimate) -> Meat:
-    """Give the error of each arm's mean from the rows whose levels it lacks."""
+def _extrapolation(one: OneSample, estimate: Estimate) -> Floats:
+    """Give the covariance of the arms' means from the rows whose levels they lack."""
     of_effects = estimate.errors[1:] ** 2
-    matrix = np.diag(one.extrapolation * np.r_[of_effects.min(), of_effects])
-    return Meat(matrix, [Source(one.sample.label, len(matrix), one.sample.nobs, 0, None)])
+    return np.diag(one.extrapolation * np.r_[of_effects.min(), of_effects])
 
 
 def _influence(correction: Given | None, batch: Batch, found: Outputs) -> Influence:
@@ -151,12 +151,16 @@ class _Scale(NamedTuple):
 class _Targeted:
     """A model whose predictions are moved to expit(logit(m) + s / e), for each arm's step s."""
 
-    model: Model
+    model: AverageModel
     scale: _Scale
     steps: Floats
 
+    @property
+    def hidden(self) -> Floats:
+        return self.model.hidden
+
     def __call__(self, batch: Batch) -> Outputs:
-        found, (low, span, margin) = self.model(batch), self.scale
+        found, (low, span, margin) = self.model.nuisances(batch), self.scale
         offset = scipy.special.logit(np.clip((found["outcome"] - low) / span, margin, 1 - margin))
         moved = scipy.special.expit(offset + self.steps[:, None] / found["propensity"])
         return found | {"share": moved, "targeted": low + span * moved}
@@ -166,7 +170,7 @@ def _target(held: HeldOut, scale: _Scale, arms: int) -> HeldOut:
     """Find the steps that solve each arm's score."""
 
     def moved(steps: Floats) -> list[_Targeted]:
-        return [_Targeted(own.nuisances, scale, steps) for own in held.models]
+        return [_Targeted(own, scale, steps) for own in held.models]
 
     def evaluate(trials: dict[int, Floats]) -> list[Sequence[Floats]]:
         *sums, weight = held.split.total(

@@ -27,14 +27,19 @@ from proxsurr.nuisance.folded import Fold, Folded
 from proxsurr.nuisance.learners import TrainingRows, fit_mean
 
 ESTIMATORS = ("OB-OR", "OB-IPW", "SB", "MR")
+HIDDEN_KINDS = {"OR": ("OB-OR",), "AIPW": ("SB", "MR")}  # The estimators that take each mean.
 
 
 class TrialModel(NamedTuple):
-    """A fold's nuisances in the experiment, whose outcome is h, with its training mean `level`."""
+    """A fold's nuisances in the experiment, whose outcome is h, with its training mean `level`.
+
+    `hidden` (2, arms, arms) has the covariance that no row shows, for each of `HIDDEN_KINDS`.
+    """
 
     nuisances: ArmModel
     level: float
     influence: RowInfluence
+    hidden: Floats
 
     def __call__(self, batch: Batch) -> Outputs:
         """Give the held-out rows' nuisances, scores and influence through the nuisances."""
@@ -134,8 +139,9 @@ class ProximalScores:
         index, imputed = (terms @ h.values[:, None] for terms in (self.trial_h_terms, self.h_terms))
         trial, records = arms.train.rows, q.equations.train.rows
         nuisances, errors = arms.model(index), self._errors(arms, h, q, index, imputed)
+        level, hidden = trial.means @ index[:, 0], [arms.hidden(k, index) for k in HIDDEN_KINDS]
         return [
-            TrialModel(nuisances, trial.means @ index[:, 0], RowInfluence.of(errors, trial)),
+            TrialModel(nuisances, level, RowInfluence.of(errors, trial), np.array(hidden)),
             self._records_model(Linear(imputed), q.predict, errors, records),
         ]
 
@@ -157,9 +163,9 @@ class ProximalScores:
         weights = Given(test.positions, q.predict(test.at(self.q_terms)).T)
         none = Stage(np.zeros(len(ESTIMATORS) * arms.arms))
         nuisances = arms.model_of_values(seen, unseen)
-        influence = RowInfluence.of(none, arms.train.rows)
+        influence, hidden = RowInfluence.of(none, arms.train.rows), np.zeros((2, *[arms.arms] * 2))
         return [
-            TrialModel(nuisances, float(trained.weights @ seen), influence),
+            TrialModel(nuisances, float(trained.weights @ seen), influence, hidden),
             self._records_model(imputed, weights, none, records),
         ]
 

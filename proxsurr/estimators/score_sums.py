@@ -10,6 +10,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, inner
 from proxsurr.core.blocks import CONSTANT
+from proxsurr.core.meat import Meat, Source
 from proxsurr.core.rows import Rows, each_added, triangle
 from proxsurr.core.split import Batch, HeldOut, Outputs, Predictions, ranks
 from proxsurr.core.stage import Stage, held_out_scores
@@ -94,6 +95,14 @@ def with_influence(values: Floats, samples: Sequence[ScoreSums]) -> Stage:
         )
         stage = stage.after(scores, derivative / rows.total_weight)
     return stage
+
+
+def with_unseen(stage: Stage, rows: Rows, covariance: Floats, loadings: Floats) -> Stage:
+    """Add errors (m,) that no row of a sample shows, on which the values have `loadings` (p, m)."""
+    if not covariance.any():
+        return stage
+    source = Source(rows.label, len(covariance), rows.nobs, 0, None)
+    return stage.after(Meat(covariance, [source]), loadings)
 
 
 def _sums(

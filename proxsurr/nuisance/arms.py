@@ -16,7 +16,7 @@ from proxsurr.core.cached import cached_property
 from proxsurr.core.influence import HeldOutScores
 from proxsurr.core.split import Batch, Given, Linear, Outputs, Predictor, Split, ranks
 from proxsurr.core.stage import Stage, each
-from proxsurr.core.training import Training
+from proxsurr.core.training import FoldSums, Training
 from proxsurr.errors import ProxsurrError
 from proxsurr.formula.design import Design
 from proxsurr.formula.treatment import Arms
@@ -115,11 +115,12 @@ class ArmSample:
 
     def fit(self, split: Split, folds: Sequence[Fold]) -> list[ArmFold]:
         """Fit some folds' propensities, and sum their weights, in passes that they share."""
-        trains, for_chances = self.folded.training(split, folds)
+        trains, for_chances, by_fold = self.folded.training(split, folds)
         logits: Sequence[FoldLogit | None] = [None] * len(folds)
         if self.start is not None:
             logits = fit_logits(split, self.assignment, self.start, folds, for_chances)
-        fitted = [ArmFold(self, split, *own) for own in zip(folds, trains, logits, strict=True)]
+        each_fold = zip(folds, trains, logits, strict=True)
+        fitted = [ArmFold(self, split, *own, by_fold) for own in each_fold]
         if self.propensity.classifier is None:
             weightings = [(own.train.left_out, own.weighting) for own in fitted]
             terms = self.assignment[:, :0] if self.start is None else self.assignment
@@ -151,9 +152,15 @@ class ArmFold:
     """
 
     def __init__(
-        self, sample: ArmSample, split: Split, fold: Fold, train: Training, logit: FoldLogit | None
+        self,
+        sample: ArmSample,
+        split: Split,
+        fold: Fold,
+        train: Training,
+        logit: FoldLogit | None,
+        by_fold: FoldSums | None,
     ) -> None:
-        self._sample, self._split, self._logit = sample, split, logit
+        self._sample, self._split, self._logit, self._by_fold = sample, split, logit, by_fold
         self.fold, self.train, self.arms = fold, train, len(sample.under)
         self._scores = partial(HeldOutScores, train.rows.label)
 
@@ -213,10 +220,9 @@ class ArmFold:
         """Give each outcome's mean under some arms in turn, with the error of both nuisances."""
         stage, rows = Stage(self.represented(kind, outcomes)[:, arms].ravel()), self.train.rows
         residuals = rows.centred(outcomes)[None]
-        trusted = self._sample.propensity.trusted and self._sample.folded.response is None
-        if kind == "OR" or (kind == "AIPW" and not trusted):
+        if (by_regression := self._by_regression(kind)) is not None:
             residuals = residuals - self._basis @ self._coefficients(residuals[0])
-            slopes = each(outcomes.shape[1], (self._wanted if kind == "OR" else self._gap).T[arms])
+            slopes = each(outcomes.shape[1], by_regression.T[arms])
             for arm, (basis, left) in enumerate(zip(self._basis, residuals, strict=True)):
                 among = ("seen", arm) if len(residuals) > 1 else None
                 stage = stage.after(self._scores(basis, left, among), slopes)
@@ -226,6 +232,26 @@ class ArmFold:
             by_logit = -slopes.swapaxes(0, 1).reshape(len(stage.values), -1)
             stage = stage.after(self._logit_stage, by_logit)
         return stage
+
+    def hidden(self, kind: str, outcome: Floats) -> Floats:
+        """Give the covariance (arms, arms) of the `means` of an outcome (K, 1) that no row shows.
+
+        A slope that rests on one fold's rows is used by the other folds, while that fold's own
+        model lacks it or fits them exactly. Let P (k, k) be a fold's part of the regression's
+        cross-product, and g the means' derivative. P^2 g keeps the directions that lie mostly in
+        that fold, which add sigma^2 |P^2 g|^2 / n. With clusters, n is between their number and
+        that of the rows.
+        """
+        if self._by_fold is None or (slopes := self._by_regression(kind)) is None:
+            return np.zeros((self.arms, self.arms))
+        terms, rows = self.train.whitening.back @ self._basis, self._split.rows
+        products = self._by_fold.inside(self.train) / self.train.weight
+        for _ in range(2):
+            moved = products @ (terms @ slopes[..., None, :, :])
+            slopes = (terms.swapaxes(1, 2) @ moved).sum(axis=1)
+        squares = np.sum((self.train.roots() @ (outcome - self._linear(outcome))) ** 2, axis=(1, 2))
+        slopes = slopes * np.sqrt(np.maximum(squares / self.train.shares, squares.sum()))
+        return np.einsum("fka,fkb->ab", slopes, slopes) / np.sqrt(rows.nobs * rows.units)
 
     def targets(self, outcomes: Floats, arm: int) -> Stage:
         """Give one arm's AIPW `means`, with the sampling error of the mean itself as well."""
@@ -292,6 +318,13 @@ class ArmFold:
         rows = self.train.rows
         coefficients = self._seen @ self._coefficients(rows.centred(outcomes))
         return rows.constant * (rows.means @ outcomes) + self._sample.under[arms] @ coefficients
+
+    def _by_regression(self, kind: str) -> Floats | None:
+        """Give a mean's derivative (k, arms) by the regression's coefficients, if it counts."""
+        trusted = self._sample.propensity.trusted and self._sample.folded.response is None
+        if kind == "AIPW" and not trusted:
+            return self._gap
+        return self._wanted if kind == "OR" else None
 
     @cached_property
     def _wanted(self) -> Floats:

@@ -48,10 +48,14 @@ class Fold(NamedTuple):
 
 
 class Trainings(NamedTuple):
-    """Each fold's training rows, for models of an outcome and for the logit of the arms."""
+    """Each fold's training rows, for models of an outcome and for the logit of the arms.
+
+    The sums `by_fold` are given if one fold holds most of some term's variation in an arm.
+    """
 
     for_outcomes: list[Training]
     for_chances: list[Training]
+    by_fold: FoldSums | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +110,7 @@ class Folded:
             [own if reached[own.left_out] else by_fold.training(NO_FOLD) for own in found]
             for reached in (of_present, of_all)
         )
-        return Trainings(for_outcomes, for_chances)
+        return Trainings(for_outcomes, for_chances, None if of_all.all() else by_fold)
 
     def loaded(self, split: Split) -> Batch:
         """Give all the rows of a loaded design, as learners need them."""

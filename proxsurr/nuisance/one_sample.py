@@ -123,10 +123,14 @@ def _under_each_arm(pooled: Floats, counts: list[int]) -> Floats:
 
 
 class AverageModel(NamedTuple):
-    """A fold's nuisances, and a row's `influence` on the AIPW means through them."""
+    """A fold's nuisances, and a row's `influence` on the AIPW means through them.
+
+    `hidden` is the means' covariance that no row shows.
+    """
 
     nuisances: ArmModel
     influence: RowInfluence
+    hidden: Floats
 
     def __call__(self, batch: Batch) -> Outputs:
         """Give the nuisances' outputs, and the influence "through nuisances"."""
@@ -148,6 +152,8 @@ def _fit_folds(samples: list[ArmSample], splits: list[Split], folds: list[Fold])
         for own, arms in zip(models, sample.fit(split, folds), strict=True):
             with arms.fold.named_in_errors():
                 model, errors = arms.model(outcome), Stage(np.zeros(arms.arms))
-                errors = arms.means("AIPW", outcome) if sample.parametric else errors
-            own.append(AverageModel(model, RowInfluence.of(errors, rows)))
+                hidden = np.zeros((arms.arms, arms.arms))
+                if sample.parametric:
+                    errors, hidden = arms.means("AIPW", outcome), arms.hidden("AIPW", outcome)
+            own.append(AverageModel(model, RowInfluence.of(errors, rows), hidden))
     return models

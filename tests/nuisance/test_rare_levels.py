@@ -166,3 +166,27 @@ def test_tmle_covers_with_a_small_arm_and_many_covariates():
         t_values.append((found.params.A - 8) / found.bse.A)
     assert sum(covered) >= 36 and np.std(t_values) < 1.3
     assert "also covers AIPW's" in " ".join(str(found.summary()).split())
+
+
+def one_small_amount():
+    """Twenty controls have an amount of one, and a single treated row has 0.02."""
+    place = np.arange(400)
+    amount = np.where(place == 1, 0.02, (place < 40) & (place % 2 == 0))
+    noise = np.random.default_rng(0).normal(size=400)
+    noise[1] = noise[3::2].mean()  # The treated slope then looks flat, and nothing looks wrong.
+    return pd.DataFrame({"A": place % 2, "amount": amount, "Y": noise, "S": noise})
+
+
+@pytest.mark.parametrize("route", ["aipw", "tmle", "MR"])
+def test_a_slope_from_one_small_value_brings_its_noise(route):
+    data = one_small_amount()
+    if route == "MR":
+        found = exact_index(data, "A * amount").fit_crossfit(**QUICK)
+    else:
+        found = average(data, "Y ~ amount", method=route)
+    # The slope's error is 1 / 0.02, and the mean amount 0.05. Four folds of five use that slope.
+    assert 0.8 * 0.05 / 0.02 * 0.7 < found.bse["A"] < 0.05 / 0.02 * 1.2
+
+
+def test_known_chances_need_no_allowance_for_that_slope():
+    assert average(one_small_amount(), "Y ~ amount", propensity=0.5).bse["A"] < 0.15

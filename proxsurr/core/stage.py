@@ -28,7 +28,8 @@ class Scores(Noise):
     `fitted` (K, r) holds the means on which the residuals' variance may depend, if there are any.
     `held_out` residuals come from fits on other rows, so their own leverage has not shrunk them.
     A regression that `absorbs` has the rows' absorbed levels among its terms.
-    The scores are `of_arms` if only the arms' means and effects are taken from them.
+    If only the arms' means and effects are taken from the scores, the latter lie along `effects`
+    (any, m).
     They are `beside_index` if their outcome is added to an index, but has no part in it.
     """
 
@@ -38,7 +39,7 @@ class Scores(Noise):
     fitted: Floats | None = None
     held_out: bool = False
     absorbs: bool = False
-    of_arms: bool = False
+    effects: Floats | None = None
     beside_index: bool = False
 
     @property

@@ -179,8 +179,13 @@ class WorkingModel:
 
     @cached_property
     def skewed(self) -> Mask:
-        """Which residuals are skewed, and have no model that speaks for their tail."""
-        return self.shape.skewed & ~(self.modelled.growing if self.modelled else np.False_)
+        """Which residuals are skewed, and have no model that speaks for their tail.
+
+        None does for an arm, which can lack its tail anywhere along the covariates.
+        """
+        if self.modelled is None or self.of_arms:
+            return self.shape.skewed
+        return self.shape.skewed & ~self.modelled.growing
 
     @property
     def lopsided(self) -> bool:

@@ -616,3 +616,15 @@ def test_a_cross_fit_gets_that_allowance_too():
     found = model.fit_crossfit(repeats=1, progress=False)
     below, above = np.abs(found.conf_int().loc["A"] - found.params.A)
     assert above > 2 * below and found.conf_int().loc["A", 1] > 1
+
+
+def test_a_holdout_with_last_periods_revenue_as_a_covariate_is_covered():
+    rng, index, misses = np.random.default_rng(0), exact_index(), []
+    truth = -0.7 * 0.2 * np.exp((1.2**2 + 0.7**2) / 2)
+    for _ in range(600):
+        past, arm = rng.lognormal(0, 1.2, 2000), 1 * (np.arange(2000) >= 120)
+        spent = past * rng.lognormal(0, 0.7, 2000) * (rng.random(2000) < 0.2) * (1 - 0.7 * arm)
+        data = pd.DataFrame({"A": arm, "past": past, "S": spent})
+        low, high = index.estimate(data, treatment="A", effect="A + past").conf_int().loc["A"]
+        misses.append(not low < truth < high)
+    assert np.mean(misses) < 0.07

@@ -159,6 +159,24 @@ def revenue_power(rng, rows, share, lift):
     return found
 
 
+def adjusted_power(rng, rows, share, move):
+    """Revenue is last period's times lognormal noise, and the regression adjusts for that."""
+
+    def draw(size, effect):
+        past, arm = rng.lognormal(0, 0.8, size), 1 * coins(rng, size, share)
+        spent = past * rng.lognormal(0, 0.8, size) + effect * arm
+        return pd.DataFrame({"A": arm, "past": past, "S": spent})
+
+    records = pd.DataFrame({"S": rng.normal(0, 3, 5000)})
+    index = ps.fit_index("Y ~ S", observational=records.assign(Y=rng.normal(records["S"])))
+    result = index.estimate(draw(rows, move), treatment="A", effect="A + past")
+    found = {"rejects": result.pvalues["A"] < 0.05}
+    if rng.random() < 0.025:
+        plan = index.power(draw(400_000, 0), move, rows, share, covariates="past")
+        found["predicted"] = plan.power
+    return found
+
+
 def uncertain_power(rng, history, groups, move):
     """The index's own error, from skewed or from clustered records, has few degrees of freedom."""
 
@@ -257,6 +275,10 @@ TABLES = {
         ),
         "Skewed revenue, even split": partial(revenue_power, rows=10_000, share=0.5, lift=0.18),
         "Skewed revenue, 5% holdout": partial(revenue_power, rows=20_000, share=0.95, lift=0.55),
+        "Last period's revenue as a covariate": partial(
+            adjusted_power, rows=2000, share=0.5, move=0.3
+        ),
+        "The same, 15% treated": partial(adjusted_power, rows=2000, share=0.15, move=0.4),
         "3,000 skewed records": partial(uncertain_power, history=3000, groups=None, move=0.35),
         "Records in 6 clusters": partial(uncertain_power, history=600, groups="site", move=0.07),
         "A strong proxy": partial(proximal_power, strength=1),

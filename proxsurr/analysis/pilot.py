@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from proxsurr.analysis.long_covariate import LongCovariate
 from proxsurr.analysis.rehearsal import Spread
 from proxsurr.core.arrays import Floats
 from proxsurr.core.bins import AsinhBins
@@ -65,7 +66,8 @@ class Pilot(NamedTuple):
     That rests on the pilot's own gaps between the arms if it is `from_arms`. The floors for long
     tails widen the test but add no noise, so `relative_noise` is r without them. r has `df` degrees
     of freedom. The test of zero acts as if r were `relative_margin`, for the index's skew and any
-    weak proxies. The index has the bridge's `family`, and this `mean`.
+    weak proxies. The index has the bridge's `family`, and this `mean`. The fit of its
+    covariates may be a `long_covariate`.
     """
 
     control: Spread
@@ -78,6 +80,7 @@ class Pilot(NamedTuple):
     gap_noise: GapNoise
     family: str
     mean: float
+    long_covariate: LongCovariate | None
 
     @property
     def keeps_spread(self) -> bool:
@@ -116,17 +119,19 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
     rows, index = design.rows, index_combination(design, bridge.coefficients.values)
     terms = rows.combination(index_terms(design))
     covariates = np.hstack([rows.constant, design.combination("covariates")])
-    members, regression = rows.constant, None
+    members, regression, arms = rows.constant, None, rows.constant
     if arm is not None:
         regression, treated = EffectRegression(design, "regression"), design.combination("arms")
         members = np.column_stack([rows.constant[:, 0] - treated.sum(axis=1), treated[:, arm]])
-        covariates = np.hstack([covariates, design.combination("effect")])
+        arms = design.combination("effect")
+        covariates = np.hstack([covariates, arms])
     left = residuals(rows, covariates, index)
     if np.linalg.norm(rows.factor @ left) <= negligible(rows.factor @ index)[0]:
         raise ProxsurrError(
             f"The index does not vary in {rows.label}, beyond any covariates, so it says nothing "
             "of an experiment's noise. Use more rows, and keep the surrogates out of covariates=."
         )
+    long_covariate = LongCovariate.of(rows, residuals(rows, arms, index) - left, left)
     counts, weights, squares = rows.total(
         partial(_arm_sums, members.T, left.T), np.zeros((3, members.shape[1]))
     )
@@ -155,7 +160,9 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
         margin = _relative_margin(bridge, gaps, left, alpha)
     of_gaps = GapNoise.of(plain, gaps, left, margin)
     errors, mean = (error, noise, margin, effect.dfs[0]), float(rows.means @ index[:, 0])
-    return Pilot(spreads[0], spreads[-1], *errors, from_arms, of_gaps, bridge.family, mean)
+    return Pilot(
+        spreads[0], spreads[-1], *errors, from_arms, of_gaps, bridge.family, mean, long_covariate
+    )
 
 
 def _relative_margin(bridge: Bridge, gaps: Floats, left: Floats, alpha: float) -> float:

@@ -14,7 +14,7 @@ import scipy
 
 from proxsurr.analysis.pilot import Pilot
 from proxsurr.analysis.rehearsal import Rehearsal, rehearse
-from proxsurr.core.arrays import ratio
+from proxsurr.core.arrays import Floats, ratio
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import critical_of_sum
 from proxsurr.core.inversion import first_reaching
@@ -139,10 +139,24 @@ class PlannedExperiment:
         effect = 0.0 if self.pilot.keeps_spread else float(f"{effect:.2g}")
         key = effect, rows
         if key not in self._rehearsals:
-            shares = np.array([1 - self.treated_share, self.treated_share])
             spreads = [self.pilot.control, self.pilot.treated_under(effect)]
-            self._rehearsals[key] = rehearse(spreads, np.maximum(np.rint(rows * shares), 2))
+            draws = rehearse(spreads, self._counts(rows))
+            self._rehearsals[key] = draws and draws.lengthened(self._lengthening(rows))
         return self._rehearsals[key]
+
+    def _lengthening(self, rows: float) -> Floats:
+        if self.pilot.long_covariate is None:
+            return np.ones(2)
+        if rows not in self._lengthenings:
+            self._lengthenings[rows] = self.pilot.long_covariate.lengthening(self._counts(rows))
+        return self._lengthenings[rows]
+
+    def _counts(self, rows: float) -> Floats:
+        return np.maximum(np.rint(rows * np.array([1 - self.treated_share, self.treated_share])), 2)
+
+    @cached_property
+    def _lengthenings(self) -> dict[float, Floats]:
+        return {}
 
     @cached_property
     def _rehearsals(self) -> dict[tuple[float, float], Rehearsal | None]:

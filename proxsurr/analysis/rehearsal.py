@@ -94,6 +94,11 @@ class Rehearsal(NamedTuple):
         errors, variances, dfs, skews = self
         return Rehearsal(errors * np.sqrt(factor), variances * factor, dfs, skews * factor)
 
+    def lengthened(self, factors: Floats) -> Rehearsal:
+        """Multiply the intervals by some `factors` (2,), below the estimates and above them."""
+        by_side = (self.variances + self.skews) * factors[:, None] ** 2
+        return self._replace(skews=by_side - self.variances)
+
 
 def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
     """Draw a control and a treated arm of some sizes, unless the normal formula will do.

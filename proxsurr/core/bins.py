@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats
+from proxsurr.core.arrays import Floats, Positions
 
 
 class AsinhBins(NamedTuple):
@@ -26,8 +26,12 @@ class AsinhBins(NamedTuple):
         """Give z at some places, of which the whole numbers are the bins' centres."""
         return np.sinh((places - self.per_side) * self.width)
 
+    def places(self, z: Floats) -> Positions:
+        """Give the bin of each z."""
+        steps = np.clip(np.rint(np.arcsinh(z) / self.width), -self.per_side, self.per_side)
+        return steps.astype(int) + self.per_side
+
     def sums(self, z: Floats, columns: Iterable[Floats | None]) -> Floats:
         """Add up each column in the bins of z, (columns, size). None counts the rows."""
-        steps = np.clip(np.rint(np.arcsinh(z) / self.width), -self.per_side, self.per_side)
-        bins = steps.astype(int) + self.per_side
+        bins = self.places(z)
         return np.array([np.bincount(bins, column, self.size) for column in columns])

@@ -330,3 +330,19 @@ def test_a_logit_index_s_treated_arm_has_the_spread_of_a_shifted_surrogate():
     plan = index.power(normal.assign(S=normal.X), after.mean() - before.mean(), 10**6, 0.1)
     expected = before.var() / 900_000 + after.var() / 100_000
     assert plan.se**2 - plan.floor**2 == pytest.approx(expected, rel=0.04)
+
+
+def past_spending(rng, rows, effect):
+    past, arm = rng.lognormal(0, 1, rows), rng.integers(2, size=rows)
+    spent = past * rng.lognormal(0, 0.3, rows) + effect * arm
+    return pd.DataFrame({"A": arm, "past": past, "S": spent})
+
+
+def test_a_long_tailed_covariate_costs_the_power_that_it_does_in_simulations():
+    rng, steps = np.random.default_rng(0), np.arange(50)
+    records = pd.DataFrame({"S": steps, "Y": steps + (-1) ** steps / 1000})
+    exact = ps.fit_index("Y ~ S", observational=records)
+    plan = exact.power(past_spending(rng, 200_000, 0), 0.25, 500, covariates="past")
+    draws = (past_spending(rng, 500, 0.25) for _ in range(500))
+    fits = (exact.estimate(own, treatment="A", effect="A + past") for own in draws)
+    assert plan.power == pytest.approx(np.mean([f.pvalues["A"] < 0.05 for f in fits]), abs=0.07)

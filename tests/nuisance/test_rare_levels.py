@@ -138,6 +138,12 @@ def test_an_effect_of_one_row_levels_alone_counts_by_their_share():
     assert_allclose(average(data, "Y ~ C(level)").params, 3 + 8 * 20 / 420, atol=0.06)
 
 
+@pytest.mark.parametrize(("rows", "chance"), [(1, 0.5), (6, 0.99)])
+def test_a_level_without_a_control_keeps_its_own_chance_unless_it_is_one_row(rows, chance):
+    (found,) = average(countries(2, rows, noise=1), "Y ~ C(level)").predictions.values()
+    assert_allclose(found[0, "propensity[1]"].tail(rows), chance, atol=0.03)
+
+
 def test_the_interval_allows_for_another_effect_in_the_levels_that_an_arm_lacks():
     level = np.r_[np.arange(400) // 100, 4 + np.arange(40) // 2]
     data = additive(level, (np.arange(440) % 2 == 0) | (level > 3), noise=1)

@@ -28,6 +28,7 @@ from proxsurr.estimators.levels import with_control_mean
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.seen_outcomes import SeenOutcomes
 from proxsurr.estimators.stacked import fit_stacked
+from proxsurr.estimators.unabsorbed import stretched_as_unabsorbed
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import own_columns
@@ -340,6 +341,10 @@ class LinearResults(IndexResults):
             self._levelled = (
                 "needs the absorbed levels' values, and remove_data() dropped the rows."
             )
+
+    @cached_property
+    def _means(self) -> Inference:
+        return stretched_as_unabsorbed(super()._means, self._require_rows("arm_means").effects)
 
     def _with_control_mean(self, purpose: str) -> Inference:
         if isinstance(self._levelled, str):

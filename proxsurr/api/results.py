@@ -13,6 +13,7 @@ from proxsurr.analysis.checks import Check
 from proxsurr.analysis.lift import lifts
 from proxsurr.api.checks import HypothesisTest
 from proxsurr.api.estimates import Estimates, Heading
+from proxsurr.core.arm_means import each_mean
 from proxsurr.core.arrays import Mask
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
@@ -176,11 +177,8 @@ class ArmResults(Results[F]):
     @property
     def arm_means(self) -> Estimates:
         """The mean outcome under each arm, the control first, over the rows of the estimand."""
-        weights = np.eye(len(self._arms.levels))
-        weights[:, 0] = 1
         names = [f"{self._arms.column}[{level}]" for level in self._arms.levels]
-        means = self._with_control_mean("arm_means").combine(weights)
-        return self._derived(names, means, title="Mean outcome under each arm", arms=None)
+        return self._derived(names, self._means, title="Mean outcome under each arm", arms=None)
 
     @property
     def statistics(self) -> dict[str, float]:
@@ -208,6 +206,10 @@ class ArmResults(Results[F]):
             )
         lift = lifts(both, [1 + len(effects)], self._variance)
         return self._derived(self._names, lift, title="Relative lift", unbounded=UNBOUNDED_LIFT)
+
+    @cached_property
+    def _means(self) -> Inference:
+        return self._with_control_mean("arm_means").combine(each_mean(len(self._arms.levels)))
 
     def _with_control_mean(self, purpose: str) -> Inference:
         """Give the control mean and the effects. Absorbed levels make the first cost more."""

@@ -22,6 +22,11 @@ def against_control(arms: int) -> Floats:
     return matrix
 
 
+def each_mean(arms: int) -> Floats:
+    """Give the inverse of T: each arm's mean, from the control's and the effects."""
+    return np.abs(against_control(arms))
+
+
 def arms_shape(counts: Floats, tails: Floats, two_valued: Mask) -> Shape:
     """Give the shape of r residuals, from each arm's `power_sums` (arms, 3, r)."""
     rows, of_means = counts.sum(), against_control(len(counts))

@@ -628,3 +628,15 @@ def test_a_holdout_with_last_periods_revenue_as_a_covariate_is_covered():
         low, high = index.estimate(data, treatment="A", effect="A + past").conf_int().loc["A"]
         misses.append(not low < truth < high)
     assert np.mean(misses) < 0.07
+
+
+def test_absorbing_idle_strata_leaves_an_arms_mean_its_long_side():
+    rng, index, ratios = np.random.default_rng(0), exact_index(), []
+    for _ in range(20):
+        columns = {"A": rng.integers(2, size=300), "site": rng.integers(5, size=300)}
+        data = pd.DataFrame(columns | {"S": rng.lognormal(0, 1.3, 300)})
+        fits = [index.estimate(data, treatment="A", absorb=site) for site in ("site", None)]
+        fits[0].remove_data()
+        absorbed, plain = (f.arm_means.conf_int().iloc[:, 1] - f.arm_means.params for f in fits)
+        ratios.extend(absorbed / plain)
+    assert 0.9 < np.quantile(ratios, 0.25) < np.median(ratios) < 1.1

@@ -1,7 +1,8 @@
 """How much longer a long-tailed covariate makes the default interval of a planned experiment.
 
-Its far rows have leverage, and the floor for noise that grows with it applies. A rehearsal on the
-residuals sees neither, so a few draws are fitted in full, with the covariate and without.
+Its far rows have leverage, the floor for noise that grows with it applies, and with uneven arms the
+interval often covers a second regression too. A rehearsal on the residuals sees none of that, so a
+few draws are fitted in full, with the covariate and without.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ import numpy as np
 from proxsurr.core.arrays import Floats
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.core.estimate import Estimate
+from proxsurr.core.inference import Inference
 from proxsurr.core.matrix import Matrix
 from proxsurr.core.noise_models import HEAVY_KURTOSIS
 from proxsurr.core.parallel import one_blas_thread
@@ -21,10 +24,13 @@ from proxsurr.core.regression import LinearIV
 from proxsurr.core.rows import Rows
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
+from proxsurr.estimators.estimand import GAP_OVER_ERRORS, is_short_enough
+from proxsurr.estimators.imbalance import is_even
 
 _BINS = AsinhBins(width=0.25, per_side=25)
 _DRAWS = 100
-_NAMES = ["constant", "treated", "covariate", "residual"]
+_NAMES = ["constant", "treated", "covariate", "their product", "index", "residual"]
+_ARMS, _ADDITIVE, _INTERACTED, _INDEX, _RESIDUAL = 2, 3, 4, 4, 5  # Counts of terms, and columns.
 
 
 class LongCovariate(NamedTuple):
@@ -53,38 +59,54 @@ class LongCovariate(NamedTuple):
     def lengthening(self, counts: Floats) -> Floats:
         """Give the factor (2,) below the estimate and above it, for arms with so many rows."""
         rng, factors = np.random.default_rng(0), []
+        even = is_even(counts[1:] / counts.sum())
         with one_blas_thread():
             for _ in range(_DRAWS):
                 rows = self._drawn(rng.multinomial(counts.astype(int), self.chances))
                 try:
-                    factors.append(_margins(rows, 3) / _margins(rows, 2))
-                except ProxsurrError:  # No row had the covariate, or any residual.
+                    alone = _margins([_effect(rows, _ARMS, _RESIDUAL)])
+                    factors.append(_margins(_adjusted(rows, even)) / alone)
+                except ProxsurrError:  # Hardly a row had the covariate, or any residual.
                     factors.append(np.ones(2))
         return np.exp(np.mean(np.log(factors), axis=0))
 
     def _drawn(self, copies: Floats) -> Rows:
         """Give the rows of an experiment with so many `copies` (2, cells) in each arm."""
         arm, cell = np.nonzero(copies)
-        values, counts = (
-            np.vstack([np.ones(len(arm)), arm, self.values[:, cell]]),
-            copies[arm, cell],
+        (covariate, residual), counts = self.values[:, cell], copies[arm, cell].astype(float)
+        product = arm * (covariate - np.average(covariate, weights=counts))
+        values = np.array(
+            [np.ones(len(arm)), arm, covariate, product, covariate + residual, residual]
         )
-        return Matrix(
-            "the plan", _NAMES, len(_NAMES), values, 1.0 * counts, counts=1.0 * counts
-        ).rows
+        return Matrix("the plan", _NAMES, len(_NAMES), values, counts, counts=counts).rows
 
 
-def _margins(rows: Rows, terms: int) -> Floats:
-    """Regress on the first few terms, and give the standard error that each side's test uses."""
-    columns = np.eye(len(_NAMES))
-    solver, outcome = LinearIV(rows, columns[:, :terms]), columns[:, -1:]
-    if terms > 2:
-        outcome = outcome + columns[:, 2:3]
+def _adjusted(rows: Rows, even: bool) -> list[Estimate]:
+    """Give the estimates that the default interval covers, as `interacted_regression` would."""
+    first = _effect(rows, _ADDITIVE, _INDEX)
+    if even:
+        return [first]
+    second = _effect(rows, _INTERACTED, _INDEX)
+    apart = abs(second.values - first.values) > GAP_OVER_ERRORS * first.errors
+    return [first, second] if apart and is_short_enough(second, first) else [first]
+
+
+def _effect(rows: Rows, terms: int, column: int) -> Estimate:
+    """Regress a column on the first few terms."""
+    solver, outcome = LinearIV(rows, np.eye(len(_NAMES), terms)), np.eye(len(_NAMES))[:, [column]]
     if solver.fits_exactly(outcome).all():
         raise ProxsurrError("The draw has no noise.")
-    found = Variance("robust").estimate(solver.stage(outcome, np.eye(2, terms), of_arms=True))
-    skews = np.zeros(2) if found.skews is None else found.skews[1]
-    return np.sqrt(found.errors[1] ** 2 + skews)
+    stage = solver.stage(outcome, np.eye(2, terms), of_arms=True)
+    return Variance("robust").estimate(stage).take(slice(1, 2))
+
+
+def _margins(estimates: list[Estimate]) -> Floats:
+    """Give how far the interval reaches below the first estimate, and above it."""
+    table = Inference.covering(estimates).table()
+    margins = np.abs(np.r_[table["ci_lower"], table["ci_upper"]] - table["estimate"])
+    if np.isinf(margins).any():
+        raise ProxsurrError("The draw has no finite interval.")
+    return margins
 
 
 def _cell_sums(standardised: Floats, block: Block) -> Floats:

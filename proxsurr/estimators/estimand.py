@@ -9,6 +9,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.association import PLAIN_BELOW
 from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.core.estimate import Estimate
 from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Stage, stack
 from proxsurr.core.variance import Variance
@@ -88,11 +89,17 @@ def interacted_regression(
             return None
         if needed:
             return second
-        # Arms that differ only slightly overlap, so a far longer interval rests on a few odd rows.
-        length = np.diff(variance.estimate(effects_of(second)).ends(0.05))
-        if (length <= _LONGEST * np.diff(ours.ends(0.05))).all():
+        if is_short_enough(variance.estimate(effects_of(second)), ours):
             return second
     return None
+
+
+def is_short_enough(second: Estimate, first: Estimate) -> bool:
+    """Say whether a second regression's intervals count, where the arms differ only slightly.
+
+    Such arms overlap, so a far longer interval rests on a few odd rows.
+    """
+    return bool((np.diff(second.ends(0.05)) <= _LONGEST * np.diff(first.ends(0.05))).all())
 
 
 def _second_regressions(

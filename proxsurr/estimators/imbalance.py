@@ -60,8 +60,7 @@ def imbalances(
     settled = not vary and np.array_equal(others, sloped)  # A stricter test would not reject.
     plainly = not settled and arms_differ_on(given, others, PLAIN_BELOW)
     vary = vary or plainly or (stratified and arms_differ_by_stratum(given))
-    # The weight p (1 - p) is flat at one half, so slight differences in chance do not move it.
-    even = given.arms == 2 and abs(rows.means @ rows.raw(design.combination("arms")) - 0.5) < 0.05
+    even = is_even(rows.means @ rows.raw(design.combination("arms")))
     straight = None
     if vary or (not even and variance.corrected and can_miss):
         straight = Imbalance(sloped, None, stratified, vary, plainly)
@@ -79,6 +78,14 @@ def imbalances(
         return Imbalance(sloped, terms, stratified, vary or shaped, plainly or curved)
 
     return list(map(of_outcome, outcomes.T[:, :, None], bends.affected))
+
+
+def is_even(treated: Floats) -> bool:
+    """Say whether the `treated` arms' shares are those of an even split in two.
+
+    The weight p (1 - p) is flat at one half, so slight differences in chance do not move it.
+    """
+    return len(treated) == 1 and bool(abs(treated[0] - 0.5) < 0.05)
 
 
 def _strata_count(regression: EffectRegression) -> int:

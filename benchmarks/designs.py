@@ -131,7 +131,7 @@ def adjusted_holdout(rng, size=4000):
     """Of 120 users held out, a fifth pay, in proportion to last period's revenue."""
     arm, past = 1 * (np.arange(size) >= 120), rng.lognormal(0, 1.2, size)
     s = coins(rng, size, 0.2) * past * rng.lognormal(0, 0.7, size) * (1 - 0.7 * arm)
-    experiment = pd.DataFrame({"A": arm, "S": s, "past": past})
+    experiment = pd.DataFrame({"A": arm, "S": s, "Y": s, "past": past})
     truth = -0.7 * 0.2 * np.exp((1.2**2 + 0.7**2) / 2)
     return Study(experiment, records(rng, x=0, u=0), "A + past", "past", "Y ~ S", None, truth)
 
@@ -446,7 +446,7 @@ DESIGNS = {
     "Two arms of 100, revenue cut by 80%": (partial(quieter_treated, 100, 200, 1.5, 0.8), LINEAR),
     "Five buyers an arm, revenue halved": (partial(few_buyers, 100, 0.05, 0.5), LINEAR),
     "Ten buyers in a holdout, revenue cut by 70%": (sparse_holdout, TWO_SAMPLES),
-    "A holdout, with last period's revenue as a covariate": (adjusted_holdout, TWO_SAMPLES),
+    "A holdout, with last period's revenue as a covariate": (adjusted_holdout, ALL),
     "Six big spenders, all treated": (premium_tier, TWO_SAMPLES),
     "Overdispersed counts, a control of 25": (counts, LINEAR),
     "10 of 100 clusters treated, skewed shocks": (partial(skewed_clusters, 100, 10), LINEAR),

@@ -171,7 +171,7 @@ def adjusted_power(rng, rows, share, move):
     index = ps.fit_index("Y ~ S", observational=records.assign(Y=rng.normal(records["S"])))
     result = index.estimate(draw(rows, move), treatment="A", effect="A + past")
     found = {"rejects": result.pvalues["A"] < 0.05}
-    if rng.random() < 0.025:
+    if rng.random() < 0.005:
         plan = index.power(draw(400_000, 0), move, rows, share, covariates="past")
         found["predicted"] = plan.power
     return found

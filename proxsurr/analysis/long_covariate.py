@@ -1,8 +1,8 @@
 """How much longer a long-tailed covariate makes the default interval of a planned experiment.
 
-Its far rows have leverage, the floor for noise that grows with it applies, and with uneven arms the
-interval often covers a second regression too. A rehearsal on the residuals sees none of that, so a
-few draws are fitted in full, with the covariate and without.
+Its far rows have leverage, the floor for noise that grows with it applies, and the interval often
+covers a second regression too. A rehearsal on the residuals sees none of that, so a few draws are
+fitted in full, with the covariate and without.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.association import VARY_BELOW, association
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import Estimate
@@ -84,11 +85,13 @@ class LongCovariate(NamedTuple):
 def _adjusted(rows: Rows, even: bool) -> list[Estimate]:
     """Give the estimates that the default interval covers, as `interacted_regression` would."""
     first = _effect(rows, _ADDITIVE, _INDEX)
-    if even:
+    treated, covariate = np.hsplit(rows.centred(np.eye(len(_NAMES))[:, 1:_ADDITIVE]), 2)
+    vary = association(rows, covariate, treated, VARY_BELOW)
+    if even and not vary:
         return [first]
     second = _effect(rows, _INTERACTED, _INDEX)
     apart = abs(second.values - first.values) > GAP_OVER_ERRORS * first.errors
-    return [first, second] if apart and is_short_enough(second, first) else [first]
+    return [first, second] if (vary or apart) and is_short_enough(second, first) else [first]
 
 
 def _effect(rows: Rows, terms: int, column: int) -> Estimate:

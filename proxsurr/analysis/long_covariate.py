@@ -31,7 +31,9 @@ from proxsurr.estimators.imbalance import is_even
 _BINS = AsinhBins(width=0.25, per_side=25)
 _DRAWS = 100
 _NAMES = ["constant", "treated", "covariate", "their product", "index", "residual"]
-_ARMS, _ADDITIVE, _INTERACTED, _INDEX, _RESIDUAL = 2, 3, 4, 4, 5  # Counts of terms, and columns.
+_COLUMNS = np.eye(len(_NAMES))
+_ARMS, _ADDITIVE, _INTERACTED = _COLUMNS[:, :2], _COLUMNS[:, :3], _COLUMNS[:, :4]
+_TREATED, _COVARIATE, _, _INDEX, _RESIDUAL = np.hsplit(_COLUMNS[:, 1:], 5)
 
 
 class LongCovariate(NamedTuple):
@@ -85,8 +87,7 @@ class LongCovariate(NamedTuple):
 def _adjusted(rows: Rows, even: bool) -> list[Estimate]:
     """Give the estimates that the default interval covers, as `interacted_regression` would."""
     first = _effect(rows, _ADDITIVE, _INDEX)
-    treated, covariate = np.hsplit(rows.centred(np.eye(len(_NAMES))[:, 1:_ADDITIVE]), 2)
-    vary = association(rows, covariate, treated, VARY_BELOW)
+    vary = association(rows, rows.centred(_COVARIATE), rows.centred(_TREATED), VARY_BELOW)
     if even and not vary:
         return [first]
     second = _effect(rows, _INTERACTED, _INDEX)
@@ -94,12 +95,12 @@ def _adjusted(rows: Rows, even: bool) -> list[Estimate]:
     return [first, second] if (vary or apart) and is_short_enough(second, first) else [first]
 
 
-def _effect(rows: Rows, terms: int, column: int) -> Estimate:
-    """Regress a column on the first few terms."""
-    solver, outcome = LinearIV(rows, np.eye(len(_NAMES), terms)), np.eye(len(_NAMES))[:, [column]]
+def _effect(rows: Rows, terms: Floats, outcome: Floats) -> Estimate:
+    """Regress an outcome (K, 1) on some terms (K, k), of which the second is the treatment."""
+    solver = LinearIV(rows, terms)
     if solver.fits_exactly(outcome).all():
         raise ProxsurrError("The draw has no noise.")
-    stage = solver.stage(outcome, np.eye(2, terms), of_arms=True)
+    stage = solver.stage(outcome, np.eye(2, terms.shape[1]), of_arms=True)
     return Variance("robust").estimate(stage).take(slice(1, 2))
 
 

@@ -342,9 +342,8 @@ class LinearResults(IndexResults):
                 "needs the absorbed levels' values, and remove_data() dropped the rows."
             )
 
-    @cached_property
-    def _means(self) -> Inference:
-        return stretched_as_unabsorbed(super()._means, self._require_rows("arm_means").effects)
+    def _stretched(self, means: Inference) -> Inference:
+        return stretched_as_unabsorbed(means, self._require_rows("arm_means").effects)
 
     def _with_control_mean(self, purpose: str) -> Inference:
         if isinstance(self._levelled, str):

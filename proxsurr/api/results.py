@@ -209,7 +209,12 @@ class ArmResults(Results[F]):
 
     @cached_property
     def _means(self) -> Inference:
-        return self._with_control_mean("arm_means").combine(each_mean(len(self._arms.levels)))
+        both = self._with_control_mean("arm_means")
+        return self._stretched(both.combine(each_mean(len(self._arms.levels))))
+
+    def _stretched(self, means: Inference) -> Inference:
+        """Give the arms' means any stretch that absorbed levels hide."""
+        return means
 
     def _with_control_mean(self, purpose: str) -> Inference:
         """Give the control mean and the effects. Absorbed levels make the first cost more."""

@@ -21,7 +21,7 @@ from proxsurr.core.partitions import Partitions, zipped
 from proxsurr.core.split import Batch, Given, HeldOut, Outputs, Predictions
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.repeats import CrossFit, Repeat, RowDetails, by_arm, combined, in_own_arm
-from proxsurr.estimators.score_sums import Influence, ScoreSums, with_influence, with_unseen
+from proxsurr.estimators.score_sums import Influence, ScoreSums, with_hidden, with_influence
 from proxsurr.formula.treatment import Arms
 from proxsurr.nuisance.folds import Folding
 from proxsurr.nuisance.one_sample import AverageModel, OneSample, cross_fit
@@ -90,10 +90,10 @@ def _repeat(one: OneSample, held: HeldOut, variance: Variance) -> Repeat:
     sums = ScoreSums.of(held, partial(_influence, correction), contrasts)
     stage = with_influence(sums.scores, [sums])
     if variance.corrected:
-        stage, unseen = variance.measured(stage), np.mean([m.hidden for m in held.models], axis=0)
+        stage, hidden = variance.measured(stage), np.mean([m.hidden for m in held.models], axis=0)
         if one.extrapolation.any():
-            unseen += _extrapolation(one, variance.estimate(stage))
-        stage = with_unseen(stage, sums.rows, unseen, contrasts)
+            hidden += _extrapolation(one, variance.estimate(stage))
+        stage = with_hidden(stage, sums.rows, hidden, contrasts)
     details = partial(_details, one.arms, sums)
     return Repeat(variance.estimate(stage), [held.split], [details], sums.clipped)
 

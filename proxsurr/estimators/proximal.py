@@ -24,7 +24,7 @@ from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.moments import BridgeMoments
 from proxsurr.estimators.proximal_scores import ESTIMATORS, HIDDEN_KINDS, ProximalScores
 from proxsurr.estimators.repeats import CrossFit, Repeat, RowDetails, by_arm, combined, in_own_arm
-from proxsurr.estimators.score_sums import Influence, ScoreSums, with_influence, with_unseen
+from proxsurr.estimators.score_sums import Influence, ScoreSums, with_hidden, with_influence
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.labels import Level
 from proxsurr.formula.terms import learn
@@ -230,7 +230,7 @@ def _repeat(
         for covariance, users in zip(hidden, HIDDEN_KINDS.values(), strict=True):
             uses = np.isin([*ESTIMATORS, THEOREM_6], users)[:, None]
             loadings = np.kron(uses, against_control(count))
-            stage = with_unseen(stage, sums[0].rows, covariance, loadings)
+            stage = with_hidden(stage, sums[0].rows, covariance, loadings)
     unknown = [not scores.carried[name] for name in ESTIMATORS[:-1]] + [False, False]
     estimate = variance.estimate(stage).without_errors(np.repeat(unknown, count))
     effects = slice(1 - 2 * count, -count)

@@ -163,7 +163,8 @@ class ProximalScores:
         weights = Given(test.positions, q.predict(test.at(self.q_terms)).T)
         none = Stage(np.zeros(len(ESTIMATORS) * arms.arms))
         nuisances = arms.model_of_values(seen, unseen)
-        influence, hidden = RowInfluence.of(none, arms.train.rows), np.zeros((2, *[arms.arms] * 2))
+        influence = RowInfluence.of(none, arms.train.rows)
+        hidden = np.zeros((len(HIDDEN_KINDS), arms.arms, arms.arms))
         return [
             TrialModel(nuisances, float(trained.weights @ seen), influence, hidden),
             self._records_model(imputed, weights, none, records),

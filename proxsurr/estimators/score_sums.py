@@ -97,7 +97,7 @@ def with_influence(values: Floats, samples: Sequence[ScoreSums]) -> Stage:
     return stage
 
 
-def with_unseen(stage: Stage, rows: Rows, covariance: Floats, loadings: Floats) -> Stage:
+def with_hidden(stage: Stage, rows: Rows, covariance: Floats, loadings: Floats) -> Stage:
     """Add errors (m,) that no row of a sample shows, on which the values have `loadings` (p, m)."""
     if not covariance.any():
         return stage

@@ -20,6 +20,7 @@ from proxsurr.api.confidence_set import as_text
 from proxsurr.api.estimates import Estimates
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.seen_outcome_results import SeenOutcomeResults
+from proxsurr.core.arrays import Floats
 from proxsurr.core.inference import Inference
 from proxsurr.core.measured_stages import variance_shares
 from proxsurr.errors import ProxsurrError
@@ -28,7 +29,7 @@ from proxsurr.estimators.levels import with_control_mean
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.seen_outcomes import SeenOutcomes
 from proxsurr.estimators.stacked import fit_stacked
-from proxsurr.estimators.unabsorbed import stretched_as_unabsorbed
+from proxsurr.estimators.unabsorbed import unabsorbed_skews, with_least_skews
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import own_columns
@@ -343,7 +344,11 @@ class LinearResults(IndexResults):
             )
 
     def _stretched(self, means: Inference) -> Inference:
-        return stretched_as_unabsorbed(means, self._require_rows("arm_means").effects)
+        return with_least_skews(means, self._unabsorbed_skews)
+
+    @cached_property
+    def _unabsorbed_skews(self) -> Floats | None:
+        return unabsorbed_skews(self._require_rows("arm_means").effects)
 
     def _with_control_mean(self, purpose: str) -> Inference:
         if isinstance(self._levelled, str):

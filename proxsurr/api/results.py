@@ -178,7 +178,9 @@ class ArmResults(Results[F]):
     def arm_means(self) -> Estimates:
         """The mean outcome under each arm, the control first, over the rows of the estimand."""
         names = [f"{self._arms.column}[{level}]" for level in self._arms.levels]
-        return self._derived(names, self._means, title="Mean outcome under each arm", arms=None)
+        both = self._with_control_mean("arm_means")
+        means = self._stretched(both.combine(each_mean(len(names))))
+        return self._derived(names, means, title="Mean outcome under each arm", arms=None)
 
     @property
     def statistics(self) -> dict[str, float]:
@@ -206,11 +208,6 @@ class ArmResults(Results[F]):
             )
         lift = lifts(both, [1 + len(effects)], self._variance)
         return self._derived(self._names, lift, title="Relative lift", unbounded=UNBOUNDED_LIFT)
-
-    @cached_property
-    def _means(self) -> Inference:
-        both = self._with_control_mean("arm_means")
-        return self._stretched(both.combine(each_mean(len(self._arms.levels))))
 
     def _stretched(self, means: Inference) -> Inference:
         """Give the arms' means any stretch that absorbed levels hide."""

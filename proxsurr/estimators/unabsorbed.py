@@ -18,19 +18,25 @@ from proxsurr.estimators.index_effects import IndexEffects
 from proxsurr.estimators.index_values import index_combination
 
 
-def stretched_as_unabsorbed(means: Inference, fit: IndexEffects) -> Inference:
-    """Give the arms' `means` at least the stretch of a regression on the arms alone."""
-    rows, design, own = fit.regression.rows, fit.design, means.estimate
-    models = [source.working for source in own.sandwich.sources] if own.sandwich else []
+def unabsorbed_skews(fit: IndexEffects) -> Floats | None:
+    """Give the skews (arms, 2) of the means in a regression on the arms alone, if needed."""
+    rows, design, sandwich = fit.regression.rows, fit.design, fit.estimate.sandwich
+    models = [source.working for source in sandwich.sources] if sandwich else []
     if not rows.absorbed or not any(m and m.of_arms and m.lopsided for m in models):
-        return means
+        return None
     index = index_combination(design, fit.bridge.coefficients.values)
     combination = rows.raw(np.hstack([rows.constant, design.combination("arms"), index]))
     width = combination.shape[1]
     arms, outcome = np.split(np.eye(width), [-1], axis=1)
     solver = LinearIV(rows.derived(partial(_evaluated, combination.T), width, width), arms)
     plain = fit.variance.estimate(solver.stage(outcome, np.eye(width - 1), of_arms=True))
-    if (skews := plain.combine(each_mean(width - 1)).skews) is None or own.skews is None:
+    return plain.combine(each_mean(width - 1)).skews
+
+
+def with_least_skews(means: Inference, skews: Floats | None) -> Inference:
+    """Stretch the arms' means by at least some `skews`."""
+    own = means.estimate
+    if skews is None or own.skews is None:
         return means
     return replace(means, estimate=replace(own, skews=np.maximum(own.skews, skews)))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.absorbed import Absorbed
-from proxsurr.core.arrays import Floats, Mask, ratio, squared_norms
+from proxsurr.core.arrays import Floats, Mask, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.jackknife import spanning
 from proxsurr.core.stage import Scores
@@ -44,40 +44,6 @@ class Strata(NamedTuple):
         return cls(int(filled.sum()), inverses)
 
 
-class ArmTerms(NamedTuple):
-    """An orthonormal `basis` (j, m) of the effects and, without any strata, of the constant.
-
-    So many `covariates` are the other terms beyond the strata. The rows have a `total_weight`.
-    """
-
-    basis: Floats
-    covariates: int
-    total_weight: float
-
-    @classmethod
-    def among(cls, scores: Scores, strata: Strata | None) -> ArmTerms | None:
-        """Find them among a regression's terms, if it has effects."""
-        if scores.effects is None:
-            return None
-        rows, directions = scores.rows, scores.effects
-        if strata is None and rows.absorbed is None:
-            constant = rows.factor[:, CONSTANT] @ rows.factor @ scores.instruments
-            directions = np.vstack([constant, directions])
-        basis = spanning(directions)[0]
-        covariates = basis.shape[1] - len(basis) - (strata.levels if strata else 0)
-        return cls(basis, covariates, rows.total_weight)
-
-    def leverage(self, block: Block, terms: Floats, of_terms: Floats) -> Floats:
-        """Give the arms' part of the leverage `of_terms`, raised for rows far out on a covariate.
-
-        The factor is (j + n h) / (j + k), for the leverage h of k covariates, and has the mean one.
-        If h were added instead, the far rows of a large arm would outweigh a whole small one.
-        """
-        of_arms, count = squared_norms(self.basis @ terms), len(self.basis)
-        relative = (of_terms - of_arms) * self.total_weight / block.values[CONSTANT] ** 2
-        return of_arms * (count + relative) / (count + self.covariates)
-
-
 class Plan(NamedTuple):
     """A regression's combinations, transposed. `fitted` is centred.
 
@@ -86,8 +52,7 @@ class Plan(NamedTuple):
     The loadings are the `directions` (d, m) of the `terms` (m, K). Each of `masks` picks the
     directions for one bound on the degrees of freedom, and each of `bases` spans them.
     With very many absorbed levels, all scores are `divided` by one minus their leverage.
-    `strata` is given if the terms hold the rows' widest dummies, and `arms` for the scores of the
-    arms' means and effects.
+    `strata` is given if the terms hold the rows' widest dummies.
     """
 
     terms: Floats
@@ -97,7 +62,7 @@ class Plan(NamedTuple):
     directions: Floats
     absorbed: Absorbed | None
     held_out: bool
-    arms: ArmTerms | None
+    of_arms: bool
     masks: list[Mask]
     bases: list[Floats]
     divided: bool
@@ -109,14 +74,12 @@ class Plan(NamedTuple):
         rows, masks = scores.rows, [np.ones(len(directions), dtype=bool)]
         if len(rows.strata):
             loadings = rows.factor @ scores.instruments @ directions.T
-            dummies = rows.factor[:, np.r_[CONSTANT, rows.strata]]
-            sizes = np.outer(np.linalg.norm(dummies, axis=0), np.linalg.norm(directions, axis=1))
-            slopes = (np.abs(dummies.T @ loadings) <= 1e-7 * sizes).all(axis=0)
+            strata = rows.factor[:, np.r_[CONSTANT, rows.strata]]
+            sizes = np.outer(np.linalg.norm(strata, axis=0), np.linalg.norm(directions, axis=1))
+            slopes = (np.abs(strata.T @ loadings) <= 1e-7 * sizes).all(axis=0)
             masks += [slopes] if 0 < slopes.sum() < len(slopes) else []
         fitted = scores.residuals[:, :0] if scores.fitted is None else rows.centred(scores.fitted)
-        strata = Strata.among(scores)
-        arms = ArmTerms.among(scores, strata)
-        of_rows = (arms is not None or scores.held_out) and rows.cluster_labels is None
+        of_rows = (scores.of_arms or scores.held_out) and rows.cluster_labels is None
         outcomes = scores.residuals + fitted if of_rows and fitted.size else fitted[:, :0]
         return cls(
             scores.instruments.T.copy(),
@@ -126,23 +89,17 @@ class Plan(NamedTuple):
             directions,
             rows.absorbed if scores.absorbs else None,
             scores.held_out,
-            arms,
+            scores.of_arms,
             masks,
             [spanning(directions[among])[0] for among in masks],
             scores.absorbs and rows.absorbed_count > _MANY_LEVELS and not rows.weighted,
-            strata,
+            Strata.among(scores),
         )
-
-    @property
-    def of_arms(self) -> bool:
-        """Whether only the arms' means and effects are taken from the scores."""
-        return self.arms is not None
 
     @property
     def terms_key(self) -> Hashable:
         """What two plans share if only their residuals and directions differ."""
-        arms = self.arms and self.arms.basis.tobytes()
-        return self.terms.tobytes(), arms, self.absorbed is None, self.held_out
+        return self.terms.tobytes(), self.absorbed is None, self.held_out
 
     @property
     def on_terms(self) -> bool:
@@ -161,20 +118,14 @@ class Plan(NamedTuple):
 
     @property
     def slopes(self) -> int:
-        """The number of terms beyond a constant or any strata, less any covariates beside arms."""
-        beyond = len(self.terms) - (self.strata.levels if self.strata else self.absorbed is None)
-        return beyond - (self.arms.covariates if self.arms else 0)
+        """The number of terms beyond a constant, or beyond any strata."""
+        return len(self.terms) - (self.strata.levels if self.strata else self.absorbed is None)
 
-    def carrying(self, block: Block, terms: Floats, of_terms: Floats) -> Floats:
-        """Give the leverage that says which rows carry a value, from that of the `terms` (m, n).
-
-        A stratum's dummy has no part in it, as if it were absorbed.
-        """
-        if self.strata is not None:
-            of_terms = of_terms - self.strata.inverses @ block.values * block.values[CONSTANT]
-        if self.arms is None or not self.arms.covariates:
+    def within_strata(self, block: Block, of_terms: Floats) -> Floats:
+        """Take the leverage of each row's dummy out of that of its terms, as absorbing would."""
+        if self.strata is None:
             return of_terms
-        return self.arms.leverage(block, terms, of_terms)
+        return of_terms - self.strata.inverses @ block.values * block.values[CONSTANT]
 
     def leverage(self, block: Block, of_terms: Floats) -> Floats:
         """Add the leverage of each row's absorbed level to that of its terms."""

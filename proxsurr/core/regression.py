@@ -74,20 +74,16 @@ class LinearIV:
     def stage(
         self, outcomes: Floats, contrasts: Floats | None = None, of_arms: bool = False
     ) -> Stage:
-        """Give each outcome's coefficients in turn, or some `contrasts` (q, k) of them.
-
-        Those are `of_arms` if they are the control mean and then the effects.
-        """
+        """Give each outcome's coefficients in turn, or some `contrasts` (q, k) of them."""
         coefficients, rows = self.coefficients(outcomes), self.rows
         # Only as many combinations of the instruments as there are regressors move the estimate.
         used = np.linalg.qr(self.bread.T)[0] if self.spare.size else np.eye(len(coefficients))
         left = outcomes - self.regressors @ coefficients
         fitted = self.basis @ self.projection(outcomes) + (rows.raw(outcomes) - outcomes)
+        scores = Scores(rows, self.basis @ used, left, fitted, absorbs=True, of_arms=of_arms)
         values, bread = coefficients, self.bread @ used
         if contrasts is not None:
             values, bread = contrasts @ values, contrasts @ bread
-        effects = bread[1:] if of_arms else None
-        scores = Scores(rows, self.basis @ used, left, fitted, absorbs=True, effects=effects)
         return Stage(values.T.ravel(), [(scores, each(outcomes.shape[1], bread))])
 
 

@@ -42,7 +42,7 @@ class Contrast(NamedTuple):
 class Shape(NamedTuple):
     """What r residuals e show of their tails, in a sample's `rows` and in any few `clusters`.
 
-    `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h of `Plan.carrying`.
+    `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h within any strata.
     `tilt` is the same with e |e|, and `reach` (d,) is sum(a h). Times the `event_size` (r,), that
     is how far one more event would move a value, in a row like those that carry its variance.
     `leverage` is the mean h of the terms beyond a constant or the strata. An outcome can be

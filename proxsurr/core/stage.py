@@ -28,8 +28,7 @@ class Scores(Noise):
     `fitted` (K, r) holds the means on which the residuals' variance may depend, if there are any.
     `held_out` residuals come from fits on other rows, so their own leverage has not shrunk them.
     A regression that `absorbs` has the rows' absorbed levels among its terms.
-    If only the arms' means and effects are taken from the scores, the latter lie along `effects`
-    (any, m).
+    The scores are `of_arms` if only the arms' means and effects are taken from them.
     They are `beside_index` if their outcome is added to an index, but has no part in it.
     """
 
@@ -39,7 +38,7 @@ class Scores(Noise):
     fitted: Floats | None = None
     held_out: bool = False
     absorbs: bool = False
-    effects: Floats | None = None
+    of_arms: bool = False
     beside_index: bool = False
 
     @property

@@ -36,9 +36,9 @@ class Survey(NamedTuple):
     `exact` holds (q, residuals, the root of w, w q) for the units to delete exactly, and `cells`
     their sums by absorbed level. `rare` has the rows that may make a level by themselves, and
     `ordinary` the sums over the other units. `gram` is sum(w q q'), or zero if unweighted. `tails`
-    has the residuals' `power_sums`. For the leverage h of `Plan.carrying`, `leaning` is
-    sum(h e^2 q' / sqrt(w)), `tilt` the same with e |e|, and `reach` sum(h q sqrt(w)). `spread` has
-    the fit's second and fourth moments.
+    has the residuals' `power_sums`, `leaning` is sum(h e^2 q' / sqrt(w)) for the leverage h within
+    strata, `tilt` the same with e |e|, and `reach` sum(h q sqrt(w)). `spread` has the fit's second
+    and fourth moments.
     `weights` has the weight of the rows with a residual, sum(w (1 - h)) for the whole leverage,
     sum(w) and sum(w^2), where equal weights count as one. If there are clusters and all are deleted
     exactly, `by_cluster` has each one's sums of w and of w e.
@@ -183,7 +183,7 @@ def _survey_block(
     squares = total if given is None else inner(weights, given)
     with_residual = inner(weights, leverage < 1 - FITS_ITSELF)
     residuals = evaluated.residuals if given is None else evaluated.residuals / np.sqrt(given)
-    within = bundle.first.carrying(block, terms, evaluated.of_terms) * copies
+    within = bundle.first.within_strata(block, evaluated.of_terms) * copies
     leaning = evaluated.residuals * (within if given is None else within / np.sqrt(given))
     return Survey(
         *_exact_rows(block, exact, bundle.first, evaluated),

@@ -7,39 +7,34 @@ fitted in full, with the covariate and without.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from proxsurr.analysis.benchmark import benchmark_effects
 from proxsurr.core.arrays import Floats
-from proxsurr.core.association import VARY_BELOW, association
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
-from proxsurr.core.estimate import Estimate
-from proxsurr.core.inference import Inference
-from proxsurr.core.matrix import Matrix
 from proxsurr.core.noise_models import HEAVY_KURTOSIS
 from proxsurr.core.parallel import one_blas_thread
-from proxsurr.core.regression import LinearIV
 from proxsurr.core.rows import Rows
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
-from proxsurr.estimators.estimand import GAP_OVER_ERRORS, is_short_enough
-from proxsurr.estimators.imbalance import is_even
+from proxsurr.formula.pilot import drawn_design
 
 _BINS = AsinhBins(width=0.25, per_side=25)
 _DRAWS = 100
-_NAMES = ["constant", "treated", "covariate", "their product", "index", "residual"]
-_COLUMNS = np.eye(len(_NAMES))
-_ARMS, _ADDITIVE, _INTERACTED = _COLUMNS[:, :2], _COLUMNS[:, :3], _COLUMNS[:, :4]
-_TREATED, _COVARIATE, _, _INDEX, _RESIDUAL = np.hsplit(_COLUMNS[:, 1:], 5)
 
 
 class LongCovariate(NamedTuple):
-    """The `chances` of some cells, and their `values` (2, cells).
+    """A pilot's rows, grouped in cells by the two parts of their index.
 
-    Those are the covariates' fit of the index and what it leaves, in the latter's deviations.
+    One part is the covariates' fit of the index, and the other is the residual. `values`
+    (2, cells) has each cell's mean of both, in standard deviations of the residual. `chances`
+    (cells,) has its share of the pilot.
     """
 
     values: Floats
@@ -60,57 +55,36 @@ class LongCovariate(NamedTuple):
         return cls(values * spreads[:, None] / spreads[1], chances)
 
     def lengthening(self, counts: Floats) -> Floats:
-        """Give the factor (2,) below the estimate and above it, for arms with so many rows."""
-        rng, factors = np.random.default_rng(0), []
-        even = is_even(counts[1:] / counts.sum())
+        """Give the factors (2, draws) below the estimate and above it, for arms of some sizes.
+
+        The draws are in the order of their estimates, with which the factors vary.
+        """
+        rng, estimates, factors = np.random.default_rng(0), [], []
         with one_blas_thread():
             for _ in range(_DRAWS):
-                rows = self._drawn(rng.multinomial(counts.astype(int), self.chances))
-                try:
-                    alone = _margins([_effect(rows, _ARMS, _RESIDUAL)])
-                    factors.append(_margins(_adjusted(rows, even)) / alone)
-                except ProxsurrError:  # Hardly a row had the covariate, or any residual.
-                    factors.append(np.ones(2))
-        return np.exp(np.mean(np.log(factors), axis=0))
+                drawn = self._drawn(rng.multinomial(counts.astype(int), self.chances))
+                with suppress(ProxsurrError):  # A fit refuses a draw that has no noise.
+                    estimate, alone = _fitted(drawn, "residual", [])
+                    _, adjusted = _fitted(drawn, "index", ["covariate"])
+                    if np.isfinite([alone, adjusted]).all():
+                        estimates.append(estimate)
+                        factors.append(adjusted / alone)
+        return np.array(factors)[np.argsort(estimates)].T if factors else np.ones((2, 1))
 
-    def _drawn(self, copies: Floats) -> Rows:
-        """Give the rows of an experiment with so many `copies` (2, cells) in each arm."""
+    def _drawn(self, copies: Floats) -> pd.DataFrame:
+        """Give an experiment with so many `copies` (2, cells) of each cell in each arm."""
         arm, cell = np.nonzero(copies)
-        (covariate, residual), counts = self.values[:, cell], copies[arm, cell].astype(float)
-        product = arm * (covariate - np.average(covariate, weights=counts))
-        values = np.array(
-            [np.ones(len(arm)), arm, covariate, product, covariate + residual, residual]
-        )
-        return Matrix("the plan", _NAMES, len(_NAMES), values, counts, counts=counts).rows
+        covariate, residual = self.values[:, cell]
+        parts = {"covariate": covariate, "residual": residual, "index": covariate + residual}
+        return pd.DataFrame({"treated": arm, "copies": copies[arm, cell], **parts})
 
 
-def _adjusted(rows: Rows, even: bool) -> list[Estimate]:
-    """Give the estimates that the default interval covers, as `interacted_regression` would."""
-    first = _effect(rows, _ADDITIVE, _INDEX)
-    vary = association(rows, rows.centred(_COVARIATE), rows.centred(_TREATED), VARY_BELOW)
-    if even and not vary:
-        return [first]
-    second = _effect(rows, _INTERACTED, _INDEX)
-    apart = abs(second.values - first.values) > GAP_OVER_ERRORS * first.errors
-    return [first, second] if (vary or apart) and is_short_enough(second, first) else [first]
-
-
-def _effect(rows: Rows, terms: Floats, outcome: Floats) -> Estimate:
-    """Regress an outcome (K, 1) on some terms (K, k), of which the second is the treatment."""
-    solver = LinearIV(rows, terms)
-    if solver.fits_exactly(outcome).all():
-        raise ProxsurrError("The draw has no noise.")
-    stage = solver.stage(outcome, np.eye(2, terms.shape[1]), of_arms=True)
-    return Variance("robust").estimate(stage).take(slice(1, 2))
-
-
-def _margins(estimates: list[Estimate]) -> Floats:
-    """Give how far the interval reaches below the first estimate, and above it."""
-    table = Inference.covering(estimates).table()
-    margins = np.abs(np.r_[table["ci_lower"], table["ci_upper"]] - table["estimate"])
-    if np.isinf(margins).any():
-        raise ProxsurrError("The draw has no finite interval.")
-    return margins
+def _fitted(drawn: pd.DataFrame, outcome: str, covariates: list[str]) -> tuple[float, Floats]:
+    """Give the estimate, and how far its default interval reaches below it and above it."""
+    design = drawn_design(drawn, outcome, "treated", covariates, "copies")
+    table = benchmark_effects(design, "ate", Variance("robust")).table()
+    (estimate,) = table["estimate"]
+    return estimate, np.abs(np.r_[table["ci_lower"], table["ci_upper"]] - estimate)
 
 
 def _cell_sums(standardised: Floats, block: Block) -> Floats:

@@ -146,7 +146,7 @@ class PlannedExperiment:
 
     def _lengthening(self, rows: float) -> Floats:
         if self.pilot.long_covariate is None:
-            return np.ones(2)
+            return np.ones((2, 1))
         if rows not in self._lengthenings:
             self._lengthenings[rows] = self.pilot.long_covariate.lengthening(self._counts(rows))
         return self._lengthenings[rows]

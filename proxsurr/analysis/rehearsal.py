@@ -95,8 +95,14 @@ class Rehearsal(NamedTuple):
         return Rehearsal(errors * np.sqrt(factor), variances * factor, dfs, skews * factor)
 
     def lengthened(self, factors: Floats) -> Rehearsal:
-        """Multiply the intervals by some `factors` (2,), below the estimates and above them."""
-        by_side = (self.variances + self.skews) * factors[:, None] ** 2
+        """Multiply the intervals below the estimates and above them, by some `factors` (2, m).
+
+        Those are from m other draws, in the order of their errors. Each of ours takes the one with
+        the same quantile.
+        """
+        quantiles = self.errors.argsort().argsort() / len(self.errors)
+        own = factors[:, (quantiles * factors.shape[1]).astype(int)]
+        by_side = (self.variances + self.skews) * own**2
         return self._replace(skews=by_side - self.variances)
 
 

@@ -89,12 +89,12 @@ def interacted_regression(
             return None
         if needed:
             return second
-        if is_short_enough(variance.estimate(effects_of(second)), ours):
+        if _is_short_enough(variance.estimate(effects_of(second)), ours):
             return second
     return None
 
 
-def is_short_enough(second: Estimate, first: Estimate) -> bool:
+def _is_short_enough(second: Estimate, first: Estimate) -> bool:
     """Say whether a second regression's intervals count, where the arms differ only slightly.
 
     Such arms overlap, so a far longer interval rests on a few odd rows.

@@ -60,7 +60,7 @@ def imbalances(
     settled = not vary and np.array_equal(others, sloped)  # A stricter test would not reject.
     plainly = not settled and arms_differ_on(given, others, PLAIN_BELOW)
     vary = vary or plainly or (stratified and arms_differ_by_stratum(given))
-    even = is_even(rows.means @ rows.raw(design.combination("arms")))
+    even = _is_even(rows.means @ rows.raw(design.combination("arms")))
     straight = None
     if vary or (not even and variance.corrected and can_miss):
         straight = Imbalance(sloped, None, stratified, vary, plainly)
@@ -80,7 +80,7 @@ def imbalances(
     return list(map(of_outcome, outcomes.T[:, :, None], bends.affected))
 
 
-def is_even(treated: Floats) -> bool:
+def _is_even(treated: Floats) -> bool:
     """Say whether the `treated` arms' shares are those of an even split in two.
 
     The weight p (1 - p) is flat at one half, so slight differences in chance do not move it.

@@ -2,13 +2,17 @@
 
 from typing import Any
 
+import pandas as pd
+
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.experiment import Experiment
+from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.roles import BridgeTerms, own_columns, parse_effect
+from proxsurr.formula.roles import BridgeTerms, EffectFormula, own_columns, parse_effect
 from proxsurr.formula.sample import Input
-from proxsurr.formula.terms import Part, learn
+from proxsurr.formula.terms import Part, Terms, learn
+from proxsurr.formula.treatment import column_expression
 
 
 def pilot_design(
@@ -36,3 +40,15 @@ def pilot_design(
     adjusted = Part(tuple(dict.fromkeys(effect.part.terms + part.terms)))
     experiment = Experiment.read(data, terms, effect._replace(part=adjusted))
     return experiment.design(covariates=experiment.covariates), experiment.arms.treated(arm)
+
+
+def drawn_design(
+    drawn: pd.DataFrame, outcome: str, treatment: str, covariates: list[str], counts: str
+) -> Design:
+    """Lay out the effect regression of a simulated experiment, whose outcome is a column."""
+    seen, *terms = ((column_expression(name),) for name in (outcome, treatment, *covariates))
+    sample = Input(Frame(drawn, "planned"), freq_weights=counts).read(drawn.columns)
+    (learned,) = learn(sample, [Part((seen,))])
+    no_index = BridgeTerms(learned, Terms(), Terms(), Terms())
+    effect = EffectFormula(Part(((), *terms)), treatment, None, "ate", "raise")
+    return Experiment.of(sample, no_index, effect).design(outcome=learned)

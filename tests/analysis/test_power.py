@@ -10,6 +10,7 @@ from launches import assert_same, history, index_of, people, repeated
 from scipy import stats
 
 import proxsurr as ps
+from proxsurr.analysis.rehearsal import Rehearsal
 
 index, pilot = index_of("Y ~ S + X", cov_type="HC0"), people(1000, 1, (0.8,))
 fit = smf.ols("Y ~ S + X", history).fit(cov_type="HC0")
@@ -346,3 +347,10 @@ def test_a_long_tailed_covariate_costs_the_power_that_it_does_in_simulations():
     draws = (past_spending(rng, 500, 0.25) for _ in range(500))
     fits = (exact.estimate(own, treatment="A", effect="A + past") for own in draws)
     assert plan.power == pytest.approx(np.mean([f.pvalues["A"] < 0.05 for f in fits]), abs=0.07)
+
+
+def test_a_rehearsed_draw_is_lengthened_by_the_factor_at_its_own_quantile():
+    draws = Rehearsal(np.array([2.0, -1, 1, -2]), np.full(4, 3.0), np.ones(4), np.ones((2, 4)))
+    longer = draws.lengthened(np.array([[1.0, 2], [3, 1]]))
+    lengths = np.sqrt(longer.variances + longer.skews)
+    np.testing.assert_allclose(lengths, [[4, 2, 4, 2], [2, 6, 2, 6]])

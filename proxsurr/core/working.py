@@ -170,7 +170,7 @@ class WorkingModel:
             by_side = np.maximum(by_side, self.shape.for_sparse(weights, contrast.pooled))
             added = np.maximum(by_side - unbiased, self.skewed * self.shape.short_by(contrast))
             kept = 0 * unbiased
-            if self.by_arm:  # An arm can have a tail that the others lack.
+            if self.of_arms_or_held_out:  # An arm can have a tail that the others lack.
                 added = np.maximum(added, self.heavy * self.shape.for_own_events(contrast))
                 kept = _KEPT_BY_ARMS * unbiased
             spared = self.shape.spared(contrast) * (added <= added[::-1])
@@ -183,12 +183,12 @@ class WorkingModel:
 
         None does for an arm's rows, which can lack their tail anywhere along the covariates.
         """
-        if self.modelled is None or self.by_arm:
+        if self.modelled is None or self.of_arms_or_held_out:
             return self.shape.skewed
         return self.shape.skewed & ~self.modelled.growing
 
     @property
-    def by_arm(self) -> bool:
+    def of_arms_or_held_out(self) -> bool:
         """Whether the values rest on the arms' rows, or on a cross-fit's weights for them."""
         return self.of_arms or self.held_out
 

@@ -152,6 +152,16 @@ def premium_tier(rng):
     return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None)
 
 
+def skewed_gains(treated, controls, rng, paired=False):
+    """The outcome is normal, and the treatment adds a lognormal gain to it."""
+    arm, size = 1 * (np.arange(treated + controls) < treated), treated + controls
+    s = rng.normal(0, 0.5, size) + arm * rng.lognormal(-0.72, 1.2, size)
+    columns = {"X": rng.standard_normal(size), "pair": np.arange(size) % treated}
+    experiment = pd.DataFrame({"A": arm, "S": s, "Y": s, **columns})
+    absorb = {"experimental": "pair"} if paired else None
+    return Study(experiment, records(rng, x=0, u=0), "A + X", "X", "Y ~ S", None, absorb=absorb)
+
+
 def counts(rng):
     """Overdispersed counts, whose mean is 4 in a control of 25 rows and 2 in the 200 others."""
     arm = 1 * (np.arange(225) >= 25)
@@ -448,6 +458,8 @@ DESIGNS = {
     "Ten buyers in a holdout, revenue cut by 70%": (sparse_holdout, TWO_SAMPLES),
     "A holdout, with last period's revenue as a covariate": (adjusted_holdout, ALL),
     "Six big spenders, all treated": (premium_tier, TWO_SAMPLES),
+    "30 treated of 630, with skewed gains": (partial(skewed_gains, 30, 600), ALL),
+    "30 pairs, with skewed gains": (partial(skewed_gains, 30, 30, paired=True), LINEAR),
     "Overdispersed counts, a control of 25": (counts, LINEAR),
     "10 of 100 clusters treated, skewed shocks": (partial(skewed_clusters, 100, 10), LINEAR),
     "A rare event in an arm of 100": (rare_events, LINEAR),

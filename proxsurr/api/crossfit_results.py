@@ -163,7 +163,7 @@ class CrossfitResults(CrossFitted, IndexResults):
             for name, found in self._each.items()
         }
         if self._smooth is not None:
-            both = Inference.covering([self._each["MR"], self._smooth])
+            both = Inference.joined([Inference(self._each["MR"]), Inference(self._smooth)])
             inferences["MR"] = both.beside_product(Inference(effects.estimate))
         return inferences
 

@@ -22,6 +22,7 @@ from proxsurr.core.tails import Tails
 from proxsurr.core.working import HEAVY_ERRORS, Moments, WorkingModel
 
 _MORE_FROM_TAIL = 20
+_OF_PAIRS = 0.5  # Only levels of one row take a larger share, and those carry no effect.
 _EVEN_WEIGHTS = 0.99  # The effective share of rows above which the weights hardly differ.
 
 
@@ -108,6 +109,7 @@ def _working_model(
     if found.spread.size and not rows.bounded and rows.log_link_mean is None:
         explained = None if plan.of_arms or plan.held_out else found.spread[0] / weight
         events = tails.event_size(noise, explained)
+    strata = _strata(rows, plan) if plan.of_arms else 0
     shape = Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
@@ -115,8 +117,9 @@ def _working_model(
         found.tilt @ plan.directions.T,
         plan.directions @ found.reach,
         events,
-        plan.slopes / rows.nobs,
+        (plan.slopes - (strata > 0)) / rows.nobs,
         two_valued,
+        min(strata / rows.nobs, _OF_PAIRS),
     )
     spread, design_effect = found.spread / rows.total_weight, _design_effects(rows, found)
     modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
@@ -138,6 +141,13 @@ def _working_model(
         plan.held_out,
         plan.of_arms,
     )
+
+
+def _strata(rows: Rows, plan: Plan) -> int:
+    """Count a regression's strata, whether it absorbs them or has them as dummies."""
+    if plan.absorbed is not None:
+        return rows.absorbed_count
+    return plan.strata.levels if plan.strata else 0
 
 
 def _design_effects(rows: Rows, found: Survey) -> Floats:

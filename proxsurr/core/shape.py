@@ -12,6 +12,8 @@ _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED = 18, 6, 3
 _POOLED_ROWS, _TWO_EVENTS, _PER_KURTOSIS = 12, 16, 4
 _SLIGHT, _SLIGHT_FOR_SPARSE, _FOR_OWN_EVENT = 0.05, 0.2, 2
 _PLAIN_ASYMMETRY, _AGREEING = 2, (-0.6, 0.3)
+FEW_ROWS, _FOR_OWN_SKEW = 400, 2.3
+_LEAST_TILT, _TILT_BY_CHANCE, _MORE_TILT = 0.2, 0.7, 0.1
 
 
 class Contrast(NamedTuple):
@@ -48,6 +50,9 @@ class Shape(NamedTuple):
     `leverage` is the mean h of the terms beyond a constant or the strata. An outcome can be
     `two_valued` (r,) in independent rows, though its residuals around unlike means are not coarse.
     Then one event shows all its tail.
+
+    The strata of a regression on arms take a share of the degrees of freedom, `for_strata`, which
+    is a half in pairs. They also take the constant's part of h, and `leverage` is less by that.
     """
 
     rows: Tails
@@ -58,6 +63,7 @@ class Shape(NamedTuple):
     event_size: Floats
     leverage: float
     two_valued: Mask
+    for_strata: float = 0.0
 
     @property
     def skewed(self) -> Mask:
@@ -105,11 +111,25 @@ class Shape(NamedTuple):
         big spenders. With t = sum(a |a| e |e|) / sum(a^2 e^2), one more would move the value by
         about t sqrt(kurtosis / units) standard errors. Twice that move goes into `_wilson`.
         """
-        has_arms = self.leverage > 0  # A plain mean has no term beyond its constant.
-        tilted = self._share(self.tilt, contrast) * ~self.two_valued * has_arms
+        tilted = self._tilted(contrast)
         moved = _FOR_OWN_EVENT * tilted * np.sqrt(self.rows.kurtosis / self.rows.units)
         moves = np.maximum(np.array([-moved, moved]) - _SLIGHT, 0)
         return contrast.own * (_wilson(moves, 1) - 1)
+
+    def for_own_skew(self, contrast: Contrast) -> Floats:
+        """Give what to add for a null below the value and above it, (2, p, r).
+
+        A small arm may be skewed where the others are not, which all the residuals together hardly
+        show. On the side of the t of `for_own_events`, the m rows behind a value add
+        2.3 (sqrt(400 / m) - 1) times their variance. They show the least skew just when they lack
+        their tail, so a slight t gets all of that.
+        """
+        _, own, _, _, dfs, _ = contrast
+        tilted = self._tilted(contrast)
+        least = np.maximum(_LEAST_TILT, _TILT_BY_CHANCE / np.sqrt(dfs))
+        shown = np.clip((np.array([-tilted, tilted]) - least) / _MORE_TILT, 0, 1)
+        few = np.maximum(np.sqrt(FEW_ROWS / contrast.behind) - 1, 0)
+        return _FOR_OWN_SKEW * dfs / (dfs + _FEW_DFS) * own * few * shown
 
     def spared(self, contrast: Contrast) -> Floats:
         """Give the share (2, p, r) of the floors that a null below the value, or above, is spared.
@@ -125,12 +145,17 @@ class Shape(NamedTuple):
         too_low *= np.interp(np.sign(too_low) * self._share(self.tilt, contrast), _AGREEING, (0, 1))
         return np.maximum([too_low, -too_low], 0)
 
+    def _tilted(self, contrast: Contrast) -> Floats:
+        has_arms = self.leverage + self.for_strata > 0  # A plain mean has only its constant.
+        return self._share(self.tilt, contrast) * ~self.two_valued * has_arms
+
     def _share(self, sums: Floats, contrast: Contrast) -> Floats:
         """Turn some `sums` of a h x into sum(a |a| x) over the variance, from -1 to 1.
 
         That takes |a| to be in proportion to the leverage.
         """
-        signed, behind = np.sum(contrast.weights * sums, axis=-1), contrast.behind
+        left = 1 - self.for_strata  # Strata shrink the squares, and the degrees of freedom.
+        signed, behind = np.sum(contrast.weights * sums, axis=-1) / left, contrast.behind / left
         signed = signed * np.sqrt(contrast.true / behind) / (1 / behind + self.leverage)
         return np.clip(ratio(signed * contrast.design_effect, contrast.own, 0), -1, 1)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions, ratio
 from proxsurr.core.cached import cached_property
-from proxsurr.core.shape import Contrast, Shape
+from proxsurr.core.shape import FEW_ROWS, Contrast, Shape
 
 _HIDDEN = 1e-9  # A jackknife this small beside the true variance is rounding.
 HEAVY_ERRORS = 5  # A kurtosis. That of normal errors is 3.
@@ -172,6 +172,7 @@ class WorkingModel:
             kept = 0 * unbiased
             if self.of_arms_or_held_out:  # An arm can have a tail that the others lack.
                 added = np.maximum(added, self.heavy * self.shape.for_own_events(contrast))
+                added = np.maximum(added, self._few_rows * self.shape.for_own_skew(contrast))
                 kept = _KEPT_BY_ARMS * unbiased
             spared = self.shape.spared(contrast) * (added <= added[::-1])
             by_side = unbiased + added - spared * np.maximum(added - kept, 0)
@@ -195,7 +196,18 @@ class WorkingModel:
     @property
     def lopsided(self) -> bool:
         """Whether any interval may be longer on one side."""
+        return self.long_tailed or (self.of_arms_or_held_out and bool(self._few_rows.any()))
+
+    @property
+    def long_tailed(self) -> bool:
+        """Whether all the rows together show a tail or a skew."""
         return self.modelled is not None or bool((self.skewed | self.heavy).any())
+
+    @cached_property
+    def _few_rows(self) -> Mask:
+        """Whether some direction rests on so few units that a skew of their own would matter."""
+        expected = np.einsum("...dd->...d", self.independent.expected)
+        return (expected**2 < FEW_ROWS * self.independent.squares).any(axis=-1, keepdims=True)
 
     @property
     def heavy(self) -> Mask:

@@ -22,7 +22,7 @@ def unabsorbed_skews(fit: IndexEffects) -> Floats | None:
     """Give the skews (arms, 2) of the means in a regression on the arms alone, if needed."""
     rows, design, sandwich = fit.regression.rows, fit.design, fit.estimate.sandwich
     models = [source.working for source in sandwich.sources] if sandwich else []
-    if not rows.absorbed or not any(m and m.of_arms and m.lopsided for m in models):
+    if not rows.absorbed or not any(m and m.of_arms and m.long_tailed for m in models):
         return None
     index = index_combination(design, fit.bridge.coefficients.values)
     combination = rows.raw(np.hstack([rows.constant, design.combination("arms"), index]))

@@ -640,3 +640,28 @@ def test_absorbing_idle_strata_leaves_an_arms_mean_its_long_side():
         absorbed, plain = (f.arm_means.conf_int().iloc[:, 1] - f.arm_means.params for f in fits)
         ratios.extend(absorbed / plain)
     assert 0.9 < np.quantile(ratios, 0.25) < np.median(ratios) < 1.1
+
+
+def skewed_gains(rng, treated, controls):
+    """Normal noise, to which the treatment adds a lognormal gain with mean one."""
+    arm, size = 1 * (np.arange(treated + controls) < treated), treated + controls
+    s = rng.normal(0, 0.5, size) + arm * rng.lognormal(-1.125, 1.5, size)
+    return pd.DataFrame({"A": arm, "S": s})
+
+
+def test_a_small_arm_that_alone_is_skewed_is_covered():
+    rng, index = np.random.default_rng(0), exact_index()
+    draws = (index.estimate(skewed_gains(rng, 40, 1000), treatment="A") for _ in range(600))
+    low, high = np.array([fit.conf_int().iloc[0] for fit in draws]).T
+    assert np.mean((low < 1) & (high > 1)) > 0.915
+
+
+def test_skewed_differences_stretch_the_paired_t_interval_on_their_side():
+    gains = stats.expon.ppf((np.arange(25) + 0.5) / 25)
+    pairs = pd.DataFrame({"A": np.repeat([1, 0], 25), "pair": np.tile(np.arange(25), 2)})
+    pairs["S"] = pairs["pair"] + np.r_[gains, np.zeros(25)]
+    low, high = stats.ttest_1samp(gains, 0).confidence_interval() - gains.mean()
+    stretch = np.sqrt(1 + 2.3 * (np.sqrt(400 / 24) - 1) * 24 / 30)
+    for options in {"absorb": "pair"}, {"effect": "A + C(pair)"}:
+        fit = exact_index().estimate(pairs, treatment="A", **options)
+        assert_allclose(fit.conf_int().iloc[0] - gains.mean(), [low, stretch * high], rtol=1e-3)

@@ -15,11 +15,12 @@ from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import regressions_under_null
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.experiment import with_additive
+from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.partition import Partition
 from proxsurr.formula.sample import Filter, Sample
 from proxsurr.formula.terms import Part, Terms, learn
-from proxsurr.formula.treatment import Arms, column_expression, level_counts
+from proxsurr.formula.treatment import Arms, level_counts
 
 USED = "the row is used"
 

@@ -13,9 +13,9 @@ from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.estimand import covered_regressions
 from proxsurr.estimators.index_effects import estimate_effects
 from proxsurr.estimators.linear import LinearFit
+from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.frames import check_column_name
 from proxsurr.formula.terms import Part, as_outcome, learn
-from proxsurr.formula.treatment import column_expression
 
 
 def complier_effects(fit: LinearFit, took_up: str) -> tuple[Inference, Estimate, int]:

@@ -7,6 +7,7 @@ from proxsurr.analysis.backtest import Backtest
 from proxsurr.api.estimates import Estimates, Heading
 from proxsurr.api.experiments import ExperimentResults
 from proxsurr.estimators.experiments import Experiments
+from proxsurr.report.notes import moved_subgroups_note
 from proxsurr.report.programme import UNBOUNDED_SLOPE, backtest_section
 from proxsurr.report.table import Table
 
@@ -46,6 +47,7 @@ class BacktestResults(Estimates):
             [experiments.record.nobs, experiments.indices.each[0].sample.nobs],
             unbounded=UNBOUNDED_SLOPE,
             cov_type=predicted.cov_type,
+            notes=[moved_subgroups_note(column) for column in experiments.moved_segments],
             reasons=self._rows["reason"].dropna().to_dict(),
         )
         super().__init__(heading, ["slope"], found.slope)

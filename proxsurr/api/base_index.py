@@ -1,13 +1,14 @@
 """Apply the index of one outcome or of several to experiments."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from proxsurr.api.experiments import ExperimentResults
 from proxsurr.api.model import resolve_inputs
+from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.experiments import Experiments
 from proxsurr.estimators.linear import LinearFit, read_and_apply
@@ -73,10 +74,7 @@ class BaseIndex:
         )
         data, formula = self._with_effect(data, effect, treatment, control, estimand, unsupported)
         if by is not None:
-            experiments = Experiments(self._indices, data, formula, by, variance)
-            for column in experiments.moved_segments:
-                warnings.warn(moved_subgroups_note(column), stacklevel=2)
-            return ExperimentResults(experiments)
+            return ExperimentResults(self._experiments(data, formula, by, variance))
         if isinstance(formula.control, Mapping):
             raise ProxsurrError("control= maps experiments to their arms only with by=.")
         return self._results(read_and_apply(self._indices.each, data, formula, variance))
@@ -87,6 +85,20 @@ class BaseIndex:
 
     def _results(self, fits: list[LinearFit]) -> Any:
         raise NotImplementedError
+
+    def _experiments(
+        self,
+        data: Input,
+        effect: EffectFormula,
+        by: Any,
+        variance: Variance,
+        also: Sequence[str] = (),
+    ) -> Experiments:
+        """Estimate each group, and warn the user's line of any segment that the treatment moves."""
+        experiments = Experiments(self._indices, data, effect, by, variance, also)
+        for column in experiments.moved_segments:
+            warnings.warn(moved_subgroups_note(column), stacklevel=3)
+        return experiments
 
     def _with_effect(
         self,

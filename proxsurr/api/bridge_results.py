@@ -187,7 +187,7 @@ class BridgeResults(Results[Index]):
         return weakest(self._first_stage)
 
     def _describe(self, fit: Index) -> tuple[dict[str, Any], list[str]]:
-        return {"Surrogates, covariates": fit.terms.shared.columns, **fit.terms.proxy_roles}, []
+        return fit.terms.roles, []
 
     def _sections(self, alpha: float) -> list[Table]:
         notes = fgls_notes(self._estimate.sandwich, self._index.bridge)

@@ -15,7 +15,7 @@ from proxsurr.api.linear_results import LinearResults
 from proxsurr.errors import ProxsurrError, check_share, listing
 from proxsurr.formula.treatment import Arms
 from proxsurr.report.comparison import Panel, Shown, Style, comparison_table
-from proxsurr.report.dummies import without_dummies
+from proxsurr.report.dummies import is_transform, without_dummies
 from proxsurr.report.options import checked_labels, listed
 from proxsurr.report.table import Table
 
@@ -122,7 +122,8 @@ def tidy_estimates(
 def _usual_terms(column: Column) -> list[str]:
     """Leave out the dummies of fixed effects, but no effect of a treatment, however many."""
     has_dummies = not isinstance(column, OwnColumn) or isinstance(column.fit, BridgeResults)
-    return (has_dummies and without_dummies(column.terms)[0]) or column.terms
+    few = set(without_dummies(column.terms)[0] if has_dummies else column.terms)
+    return [term for term in column.terms if term in few or is_transform(term)] or column.terms
 
 
 def _check_controls(named: Mapping[str, Column], row: Mapping[str, str]) -> None:

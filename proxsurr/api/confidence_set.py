@@ -10,16 +10,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.blockwise import Tested
-from proxsurr.core.inversion import Intervals
-from proxsurr.report.numbers import interval, significant
-
-
-def as_text(pieces: Intervals, number: Callable[[float], str] = significant) -> str:
-    """Write a set, with `number` formatting each finite end."""
-    return " or ".join(
-        interval(*(str(end) if math.isinf(end) else number(end) for end in piece))
-        for piece in pieces
-    )
+from proxsurr.report.numbers import level, set_text, significant
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +87,7 @@ class ConfidenceSet:
 
     def format(self, number: Callable[[float], str]) -> str:
         """Write the set, with `number` formatting each finite end."""
-        return as_text(self._intervals, number)
+        return set_text(self._intervals, number)
 
     def __repr__(self) -> str:
-        return f"<{100 * (1 - self.alpha):g}% confidence set: {self}>"
+        return f"<{level(self.alpha)} confidence set: {self}>"

@@ -14,9 +14,9 @@ from proxsurr.formula.sample import Sample
 class CrossFitted(Results[Any]):
     """What every cross-fitted result offers.
 
-    Each attribute maps a sample's name to a frame with that sample's row labels. Dropped rows
-    hold NaN, and the first column level is the repeat. They are computed when asked, and need
-    frames in memory.
+    Each attribute maps a sample's name to a frame with that sample's row labels, which
+    repeat for each copy under `freq_weights`. Dropped rows hold NaN, and the first column level is
+    the repeat. They are computed when asked, and need frames in memory.
     """
 
     def _keep(self, crossfit: CrossFit, split: Sequence[Sample]) -> None:

@@ -103,7 +103,7 @@ class CrossfitResults(CrossFitted, IndexResults):
 
     @property
     def variance_shares(self) -> pd.DataFrame:
-        """As `LinearResults.variance_shares`, for the MR estimate, averaged over the repeats."""
+        """Each sample's share of MR's variance, averaged over the repeats. It needs the rows."""
         self._require_rows("variance_shares")
         shares = np.mean([variance_shares(own, self._variance) for own in self._measured], axis=0)
         return pd.DataFrame(shares, self._names, [EXPERIMENTAL, OBSERVATIONAL])

@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from proxsurr.api.backtest import BacktestResults
 from proxsurr.api.checks import Sensitivity
@@ -29,7 +30,7 @@ from proxsurr.report.drawing import (
     plain,
     require_results,
 )
-from proxsurr.report.sections import level
+from proxsurr.report.numbers import level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -186,15 +187,15 @@ def plot_horizon(
     if term not in terms:
         raise ProxsurrError(f"Choose an effect with term=, one of {listing(terms)}.")
     ax.axhline(0, color=GREY, linewidth=0.8)
-    table = table.xs(term, level="term").copy()
-    if results.benchmark is not None:
-        table.loc[("", "benchmark"), :] = results.benchmark.summary_frame().loc[term]
-    limits, ends = limits_of(table), ["ci_lower", "ci_upper"]
+    table = table.xs(term, level="term")
+    benchmark = [] if results.benchmark is None else [results.benchmark.summary_frame().loc[[term]]]
+    limits = limits_of(pd.concat([table, *benchmark], ignore_index=True))
+    ends = ["ci_lower", "ci_upper"]
     if r2 is not None:
         bounds = results.bias_bounds(r2).xs(term, level="term")[["lower", "upper"]].to_numpy()
         limits = limits_for(np.r_[limits, bounds.ravel()], np.zeros(1), bounds)
-    if results.benchmark is not None:
-        truth = table.iloc[-1]
+    if benchmark:
+        truth = benchmark[0].iloc[0]
         ax.axhspan(*np.clip(truth[ends], *limits), color=GREEN, alpha=0.12, linewidth=0)
         ax.axhline(truth["estimate"], color=GREEN, linestyle="--", label="Benchmark")
     fits = results.results[periods[0]]

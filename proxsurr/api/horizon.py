@@ -18,7 +18,7 @@ from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, F
 from proxsurr.formula.specification import Specification
 from proxsurr.formula.syntax import split_formula
 from proxsurr.report.footer import STRENGTH, experiment_controls
-from proxsurr.report.numbers import significant
+from proxsurr.report.numbers import with_errors
 from proxsurr.report.sections import horizon_table
 from proxsurr.report.table import Displayed, Table
 
@@ -165,8 +165,7 @@ def _benchmark(fit: LinearFit) -> tuple[Estimates | None, str]:
         )
     except ProxsurrError as error:
         return None, f"No benchmark from the rows with the outcome. {error}"
-    pairs = zip(found.estimate.values, found.estimate.errors, strict=True)
-    shown = ", ".join(f"{significant(v, 4)} (SE {significant(se, 4)})" for v, se in pairs)
+    shown = with_errors(found.estimate.values, found.estimate.errors, 4)
     heading = Heading(
         "Benchmark",
         terms.outcome_name,

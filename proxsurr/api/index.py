@@ -19,7 +19,6 @@ from proxsurr.api.power import PowerAnalysis
 from proxsurr.core.family import GAUSSIAN
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_choice, check_count, check_flag, check_share
-from proxsurr.estimators.experiments import Experiments
 from proxsurr.estimators.given_moments import effects_from_moments
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.outcomes import Indices
@@ -73,6 +72,11 @@ class FittedIndex(BridgeResults, BaseIndex):
         Returns
         -------
         BacktestResults
+
+        Warns
+        -----
+        UserWarning
+            As `estimate` does.
         """
         check_share("alpha", alpha)
         frames = [Frame(experimental, EXPERIMENTAL)]
@@ -81,7 +85,7 @@ class FittedIndex(BridgeResults, BaseIndex):
         )
         data, formula = self._with_effect(data, effect, treatment, control, estimand, unsupported)
         outcome = self._index.terms.outcome.columns
-        experiments = Experiments(self._indices, data, formula, by, variance, outcome)
+        experiments = self._experiments(data, formula, by, variance, outcome)
         return BacktestResults(backtest(experiments), experiments, alpha)
 
     def power(

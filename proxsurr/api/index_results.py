@@ -106,7 +106,8 @@ class IndexResults(ArmResults[LinearFit]):
         Returns
         -------
         IVDiagnostic
-            With the fit's covariance. Under a conventional one, that is HC1, as in the paper.
+            With the fit's covariance. Under a conventional one, that is HC1, as in the paper, with
+            the fit's clusters.
         """
         experiment = self._require_rows("iv_diagnostic").experiment
         frame = experiment.sample.frame if data is None else Frame(data, "data")

@@ -16,7 +16,6 @@ from proxsurr.analysis.subgroups import subgroup_effects
 from proxsurr.analysis.surrogacy import surrogacy_bounds
 from proxsurr.api.bridge_results import BridgeResults
 from proxsurr.api.checks import HypothesisTest, Sensitivity
-from proxsurr.api.confidence_set import as_text
 from proxsurr.api.estimates import Estimates
 from proxsurr.api.index_results import IndexResults
 from proxsurr.api.seen_outcome_results import SeenOutcomeResults
@@ -44,6 +43,7 @@ from proxsurr.report.notes import (
     second_notes,
     take_up_note,
 )
+from proxsurr.report.numbers import set_text
 from proxsurr.report.programme import share_notes
 from proxsurr.report.sections import wald_section
 from proxsurr.report.table import Table
@@ -386,7 +386,7 @@ class LinearResults(IndexResults):
                 if isinstance(self._robust, str) or self.weak_robust
                 else self._robust
             )
-            sets = [as_text(found) for found in others.sets(alpha)]
+            sets = [set_text(found) for found in others.sets(alpha)]
             wald = pd.DataFrame(
                 self._estimate.table(alpha) | {"df": self._estimate.dfs}, self._names
             )

@@ -1,6 +1,5 @@
 """The results of an experiment that is known only by its arms' moments."""
 
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -40,11 +39,8 @@ class MomentResults(ArmResults[ArmMoments]):
             record_of(index.sample),
         ]
         super().__init__(heading, found.inference.estimate, variance, moments, samples, None, None)
-        self._both, self._absorbed = found.inference, index.bridge.absorbed
-        self._roles = {
-            "Surrogates, covariates": index.terms.shared.columns,
-            **index.terms.proxy_roles,
-        }
+        self._with_baseline, self._absorbed = found.inference, index.bridge.absorbed
+        self._roles = index.terms.roles
         self._index_notes = index_notes(index, variance)
         shares = variance_shares(found.stage, variance)[1:]
         self._shares = pd.DataFrame(shares, self._names, [EXPERIMENTAL, OBSERVATIONAL])
@@ -55,17 +51,13 @@ class MomentResults(ArmResults[ArmMoments]):
         """Each sample's share of each effect's variance; see `LinearResults.variance_shares`."""
         return self._shares.copy()
 
-    @cached_property
-    def _with_baseline(self) -> Inference:
-        return self._both
-
     def _with_control_mean(self, purpose: str) -> Inference:
         if self._absorbed:
             raise ProxsurrError(
                 f"{purpose} needs the values of the levels of {listing(self._absorbed)}, and so "
                 "the experiment's rows."
             )
-        return self._both
+        return self._with_baseline
 
     def _describe(self, fit: ArmMoments) -> tuple[dict[str, Any], list[str]]:
         return {"Treatment": fit.arms.description} | self._roles, self._index_notes

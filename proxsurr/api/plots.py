@@ -33,8 +33,8 @@ from proxsurr.report.drawing import (
 )
 from proxsurr.report.dummies import term_of
 from proxsurr.report.mathematics import joined
+from proxsurr.report.numbers import level
 from proxsurr.report.options import checked_labels, checked_published, listed
-from proxsurr.report.sections import level
 from proxsurr.report.validation import DIAGNOSTICS
 
 if TYPE_CHECKING:

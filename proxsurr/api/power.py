@@ -17,7 +17,7 @@ class PowerAnalysis(Displayed):
     Attributes
     ----------
     effect_size, rows, target_power
-        As given.
+        As given. `rows` is by default the pilot's.
     assumption : str
         Which of the index's terms the treatment is taken to move, on which the floor depends.
     """

@@ -170,7 +170,7 @@ class ArmResults(Results[F]):
         effect: Part | None,
     ) -> None:
         assert heading.arms is not None
-        self._arms, self._joint = heading.arms, baseline_and_effects
+        self._arms = heading.arms
         effects = baseline_and_effects.take(slice(1, None))
         super().__init__(heading, self._arms.names, effects, variance, fit, samples, model, effect)
 
@@ -219,7 +219,8 @@ class ArmResults(Results[F]):
 
     @cached_property
     def _with_baseline(self) -> Inference:
-        return Inference(self._joint)
+        """The control mean and then the effects, with their tests. A subclass gives or sets it."""
+        raise NotImplementedError
 
     @cached_property
     def _inference(self) -> Inference:

@@ -31,10 +31,10 @@ class SeenOutcomeResults(ArmResults[SeenOutcomes]):
     """
 
     def __init__(self, fit: SeenOutcomes, options: Response, heading: Heading, model: Any) -> None:
-        self._both, experiment = fit.estimate(), fit.experiment
+        self._with_baseline, experiment = fit.estimate(), fit.experiment
         title = "Effect with the outcomes seen"
         heading = heading._replace(title=title, weak_robust=False, unbounded=None)
-        found = self._both.estimate, fit.effects.variance, fit, [experiment.sample]
+        found = self._with_baseline.estimate, fit.effects.variance, fit, [experiment.sample]
         super().__init__(heading, *found, model, experiment.formula)
         self.seen, self._absorbed = fit.seen.sample.nobs, experiment.sample.source.absorb
         self._response = response_roles(
@@ -59,17 +59,13 @@ class SeenOutcomeResults(ArmResults[SeenOutcomes]):
         table = pd.DataFrame(error.table(), self._names)
         return Check.of("Outcome against index", null, error.wald(), table)
 
-    @cached_property
-    def _with_baseline(self) -> Inference:
-        return self._both
-
     def _with_control_mean(self, purpose: str) -> Inference:
         if self._absorbed:
             raise ProxsurrError(
                 f"{purpose} needs the values of the absorbed levels, which with_outcomes() does "
                 "not estimate. Write them in effect=, in C()."
             )
-        return self._both
+        return self._with_baseline
 
     def _describe(self, fit: SeenOutcomes) -> tuple[dict[str, Any], list[str]]:
         effect = {"Effect regression": fit.experiment.effect.formula}
@@ -78,6 +74,6 @@ class SeenOutcomeResults(ArmResults[SeenOutcomes]):
     def _sections(self, alpha: float) -> list[Table]:
         note = "The estimate does not need the index to be right: a good one only sharpens it."
         effects = self._table(
-            alpha, "Long-term effect", [note, *second_notes(bool(self._both.tests))]
+            alpha, "Long-term effect", [note, *second_notes(bool(self._with_baseline.tests))]
         )
         return [*self.opening_sections(), effects, check_section(self._index_test)]

@@ -10,7 +10,6 @@ from proxsurr.api.cross_fitted import CrossFitted
 from proxsurr.api.estimates import Heading
 from proxsurr.api.model import OutcomeModel, resolve_inputs
 from proxsurr.api.results import ArmResults
-from proxsurr.core.inference import Inference
 from proxsurr.errors import check_choice
 from proxsurr.estimators.average import AverageFit, fit_average
 from proxsurr.formula.absorb import Absorb
@@ -144,7 +143,7 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         found = fit.crossfit.estimate, fit.crossfit.variance, fit, [fit.one.observed]
         super().__init__(heading, *found, model, fit.one.effect)
         self._keep(fit.crossfit, [fit.one.sample])
-        self._covered = fit.inference
+        self._with_baseline = fit.inference
 
     @property
     def overlap(self) -> pd.DataFrame:
@@ -157,15 +156,11 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         one, weights = fit.one, fit.one.sample.in_memory("an overlap plot").row_weights()
         weights = np.ones(one.sample.nobs) if weights is None else weights
         labels = np.array([f"{one.arms.column} = {level}" for level in one.arms.levels])
-        chances = fit.chances()[:, 1 + self._arms.treated(term)]
+        chances = fit.chances()[:, 1 + self._arms.treated(term, "term")]
         columns = {"sample": labels[one.arm], "value": chances, "weight": weights / weights.sum()}
         rows = pd.DataFrame(columns)
         rows.attrs["label"] = "Propensity"
         return rows.sort_values("sample", kind="stable")
-
-    @cached_property
-    def _with_baseline(self) -> Inference:
-        return self._covered
 
     @cached_property
     def _overlap(self) -> pd.DataFrame:
@@ -188,6 +183,6 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         return one_sample_roles([fit.one], fit.crossfit) | response, notes
 
     def _sections(self, alpha: float) -> list[Table]:
-        notes = [_COVERS_AIPW] if self._covered.tests else []
+        notes = [_COVERS_AIPW] if self._with_baseline.tests else []
         effects = self._table(alpha, "Average effect", notes)
         return [*self.opening_sections(), effects, propensity_section(self._overlap)]

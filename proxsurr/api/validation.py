@@ -14,9 +14,7 @@ from proxsurr.errors import ProxsurrError, check_choice
 from proxsurr.estimators.bridge import METHODS
 from proxsurr.formula.absorb import Absorb, absorbed_columns
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, Frame
-from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.roles import BridgeFormula, parse_effect
-from proxsurr.formula.specification import Family, Specification, families
+from proxsurr.formula.specification import Family, Specification
 from proxsurr.report.table import Displayed, Table
 from proxsurr.report.validation import DIAGNOSTICS, Display, ValidationTables
 
@@ -191,17 +189,12 @@ def validate(
         )
     (frame,) = repeated([Frame(data, "data")], freq_weights, "validate")
     frame.require_memory("validate")
-    namespace = Namespace([frame])
     (rows,), variance = resolve_inputs([frame], weights, cov_type, groups, weak_robust)
     parts = [frame.branch(), frame.branch()]
     parts[0].name, parts[1].name = EXPERIMENTAL, OBSERVATIONAL
     inputs = [rows._replace(absorb=columns) for columns in absorbed_columns(absorb, parts)]
-    roles = treatment, control, estimand, unsupported
-    bridges = BridgeFormula.parse_each(formula, instruments, namespace)
-    models = [
-        Specification(bridge, parse_effect(effect, *roles, bridge, namespace), own)
-        for bridge, own in zip(bridges, families(family, bridges), strict=True)
-    ]
+    roles = treatment, effect, control, estimand, unsupported, family
+    models = Specification.parse_each(formula, instruments, *roles, [frame, frame])
     options = Splitting(splits, experimental_share, strata, seed, n_jobs, progress)
     found = run_validation(models, inputs, Estimation(method, benchmark, variance), options)
     return ValidationResults(found, benchmark, rows.groups, variance)

@@ -8,11 +8,11 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.association import MOVED_BELOW, association
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.formula.experiment import Experiment
+from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.groups import Group
 from proxsurr.formula.labels import Level
 from proxsurr.formula.terms import Terms
-from proxsurr.formula.treatment import column_expression
 
 
 def differs_between_arms(experiment: Experiment, by: str, levels: tuple[Level, ...]) -> bool:

@@ -261,3 +261,8 @@ def _compiled(code: str) -> CodeType:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SyntaxWarning)  # Running the code gives the real error.
         return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
+
+
+def column_expression(name: str) -> Expression:
+    """Give the expression that is one column."""
+    return Expression(name, f"Q({name!r})", (name,))

@@ -6,13 +6,14 @@ from typing import Any
 
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.experiment import without_column
+from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import own_columns, parse_outcomes
 from proxsurr.formula.sample import Input, Sample
 from proxsurr.formula.specification import Specification
 from proxsurr.formula.syntax import split_formula
 from proxsurr.formula.terms import Part
-from proxsurr.formula.treatment import Arms, column_expression, level_counts
+from proxsurr.formula.treatment import Arms, level_counts
 from proxsurr.formula.unsupported import supported
 
 

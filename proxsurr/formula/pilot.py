@@ -7,12 +7,12 @@ import pandas as pd
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.design import Design, lay_out
 from proxsurr.formula.experiment import Experiment
+from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import BridgeTerms, EffectFormula, own_columns, parse_effect
 from proxsurr.formula.sample import Input
 from proxsurr.formula.terms import Part, Terms, learn
-from proxsurr.formula.treatment import column_expression
 
 
 def pilot_design(

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from proxsurr.errors import ProxsurrError, check_choice, listing
+from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.frames import check_column_name
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.sample import Sample
 from proxsurr.formula.syntax import split_formula
 from proxsurr.formula.terms import Part, Terms, as_outcome, learn
-from proxsurr.formula.treatment import column_expression, level_counts
+from proxsurr.formula.treatment import level_counts
 from proxsurr.formula.unsupported import UNSUPPORTED
 
 P = TypeVar("P", Part, Terms)
@@ -53,6 +54,11 @@ class BridgeTerms(_Roles[Terms]):
     def index_names(self) -> list[str]:
         """The names of the design columns that the coefficients multiply."""
         return self.shared.names + self.proxies.names
+
+    @property
+    def roles(self) -> dict[str, list[str]]:
+        """The columns, as the summary of a bridge lists them."""
+        return {"Surrogates, covariates": self.shared.columns, **self.proxy_roles}
 
     @property
     def proxy_roles(self) -> dict[str, list[str]]:

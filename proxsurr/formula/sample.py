@@ -203,7 +203,7 @@ class Sample:
         return _missing(column) in self.dropped
 
     def filtered(self, rule: Filter) -> "Sample":
-        """Apply one more rule, here and whenever the sample is read again."""
+        """Apply one more rule. If it drops any row, it also applies whenever this is read again."""
         parts = self.parts.map(partial(_filtered, rule))
         if (nobs := sum(parts.collect(attrgetter("nobs")))) == self.nobs:
             return self

@@ -12,7 +12,7 @@ from proxsurr.core.arrays import Positions
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.allowlist import forbidden
 from proxsurr.formula.builder import Setting
-from proxsurr.formula.expressions import Expression, parsed
+from proxsurr.formula.expressions import Expression, column_expression, parsed
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.labels import Level, LevelFinder, refuse_placeholders, sort_levels
 from proxsurr.formula.partition import Partition
@@ -21,11 +21,6 @@ from proxsurr.formula.sample import Sample
 from proxsurr.formula.terms import Part, Terms, learn
 
 MAX_LEVELS = 100
-
-
-def column_expression(name: str) -> Expression:
-    """Give the expression that is one column."""
-    return Expression(name, f"Q({name!r})", (name,))
 
 
 def level_counts(
@@ -89,6 +84,8 @@ class Arms:
         The name of the treatment's column.
     levels : tuple
         The treatment's values, the control first.
+    kind : str
+        What that column holds: "numbers" or "text".
     """
 
     column: str
@@ -122,7 +119,7 @@ class Arms:
         position = LevelFinder(self.levels).position(label)
         return label if position < 0 else self.levels[position]
 
-    def treated(self, arm: Any) -> int:
+    def treated(self, arm: Any, option: str = "arm") -> int:
         """Give a treated arm's position among them, from its level or its effect's name."""
         levels = list(self.levels[1:])
         if arm is None and len(levels) == 1:
@@ -130,7 +127,7 @@ class Arms:
         for options in (levels, self.names):
             if self.level(arm) in options:
                 return options.index(self.level(arm))
-        raise ProxsurrError(f"Say which treated arm you mean, one of {levels} (arm=).")
+        raise ProxsurrError(f"Say which treated arm you mean, one of {levels} ({option}=).")
 
     def check_replicated(self, sample: Sample, counts: dict[Level, int], having: str = "") -> None:
         """Refuse an arm with fewer than two independent units, whose noise cannot be seen.

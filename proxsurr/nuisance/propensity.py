@@ -18,11 +18,12 @@ from proxsurr.core.split import Batch, Split
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_share, counted, listing
 from proxsurr.formula.design import Design
+from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.sample import Sample
 from proxsurr.formula.terms import Part, Terms, learn
-from proxsurr.formula.treatment import Arms, column_expression
+from proxsurr.formula.treatment import Arms
 from proxsurr.nuisance.learners import check_learner
 
 _CONTRADICTED_BELOW = 1e-4

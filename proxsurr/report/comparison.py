@@ -11,8 +11,8 @@ from proxsurr.analysis.first_stage import is_weak
 from proxsurr.core.estimate import critical_value
 from proxsurr.report.footer import CONTROL_MEAN, STATISTICS, STRENGTH, Control, samples_of
 from proxsurr.report.mathematics import as_label, joined, separated
-from proxsurr.report.numbers import Number, decimals_for, fixed, interval
-from proxsurr.report.sections import WEAK_REMARK, level
+from proxsurr.report.numbers import Number, decimals_for, fixed, interval, level
+from proxsurr.report.sections import WEAK_REMARK
 from proxsurr.report.table import Table
 
 NOT_ESTIMATED = "n/a"

@@ -14,6 +14,11 @@ def term_of(name: str) -> str:
     return _LEVEL.sub("", name)
 
 
+def is_transform(name: str) -> bool:
+    """Say whether a column is one of a call that gives numbers, as "bs(age, df=12)[3]" is."""
+    return re.fullmatch(r"(?![CQ]\()[\w.]+\([^:]*\)\[\d+\]", name) is not None
+
+
 def without_dummies(names: Sequence[str]) -> tuple[list[str], list[str]]:
     """Give the names to show, and a phrase for each term that has too many columns for that."""
     widths = Counter(map(term_of, names))

@@ -23,12 +23,12 @@ from proxsurr.formula.frames import OBSERVATIONAL
 from proxsurr.formula.sample import Sample
 from proxsurr.nuisance.one_sample import OneSample
 from proxsurr.report.dummies import omitted_notes
-from proxsurr.report.numbers import significant
+from proxsurr.report.numbers import significant, with_errors
 
 _MANY_CLIPPED = 0.02
 _MANY_LACKING = 0.1
 _FEW_DF = 30
-_MOST_GAPS = 3
+_MOST_SHOWN = 3
 
 UNBOUNDED_LIFT = (
     "The data cannot bound a lift whose interval is infinite: the control mean may be zero."
@@ -79,6 +79,11 @@ def interval_notes(
     return notes
 
 
+def first_few(notes: list[str], more: str) -> list[str]:
+    """Cut a long list of notes short, and end it by saying where there are `more`."""
+    return notes if len(notes) <= _MOST_SHOWN else [*notes[:_MOST_SHOWN], more]
+
+
 def gap_notes(sets: Mapping[str, Sequence[tuple[float, float]]]) -> list[str]:
     """Give the gaps in some sets, which explain a small p-value beside a wide interval."""
     notes = [
@@ -86,9 +91,7 @@ def gap_notes(sets: Mapping[str, Sequence[tuple[float, float]]]) -> list[str]:
         for name, pieces in sets.items()
         for (_, low), (high, _) in pairwise(pieces)
     ]
-    if len(notes) > _MOST_GAPS:
-        return [*notes[:_MOST_GAPS], "There are more gaps; see confidence_set()."]
-    return notes
+    return first_few(notes, "There are more gaps; see confidence_set().")
 
 
 def second_notes(covered: bool) -> list[str]:
@@ -103,14 +106,12 @@ def second_notes(covered: bool) -> list[str]:
 def reason_notes(reasons: Mapping[str, str]) -> list[str]:
     """Say why some rows have no estimate."""
     notes = [f"No estimate for {name}. {reason}" for name, reason in reasons.items()]
-    return notes if len(notes) <= _MOST_GAPS else [*notes[:_MOST_GAPS], "See reasons for the rest."]
+    return first_few(notes, "See reasons for the rest.")
 
 
 def take_up_note(column: str, effects: Estimate) -> str:
     """Give the first stage of the effect on compliers."""
-    pairs = zip(effects.values, effects.errors, strict=True)
-    shown = ", ".join(f"{significant(gap, 3)} (SE {significant(se, 3)})" for gap, se in pairs)
-    return f"The effect on {column} is {shown}."
+    return f"The effect on {column} is {with_errors(effects.values, effects.errors, 3)}."
 
 
 def moved_subgroups_note(column: str) -> str:

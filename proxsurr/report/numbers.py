@@ -1,10 +1,12 @@
 """Format numbers for tables."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.inversion import Intervals
 from proxsurr.errors import check_count
 
 
@@ -37,6 +39,27 @@ def fixed(value: float, decimals: int) -> Number:
 def interval(low: str, high: str) -> Number:
     """Bracket two formatted ends. An infinite one is open."""
     return Number(f"{'(' if low == '-inf' else '['}{low}, {high}{')' if high == 'inf' else ']'}")
+
+
+def set_text(pieces: Intervals, number: Callable[[float], str] = significant) -> str:
+    """Write a set, with `number` formatting each finite end."""
+    return " or ".join(
+        interval(*(str(end) if math.isinf(end) else number(end) for end in piece))
+        for piece in pieces
+    )
+
+
+def level(alpha: float) -> str:
+    """Write a confidence level: '95%'."""
+    return f"{100 * (1 - alpha):g}%"
+
+
+def with_errors(values: Floats, errors: Floats, digits: int) -> str:
+    """List some estimates in a sentence: '1.25 (SE 0.300), 2.10 (SE 0.410)'."""
+    return ", ".join(
+        f"{significant(value, digits)} (SE {significant(error, digits)})"
+        for value, error in zip(values, errors, strict=True)
+    )
 
 
 def decimals_for(errors: Floats, digits: int | None) -> int:

@@ -8,12 +8,10 @@ import pandas as pd
 from proxsurr.analysis.launch_checks import Concerns
 from proxsurr.analysis.power import MANY_ROWS, PlannedExperiment
 from proxsurr.formula.labels import Level
-from proxsurr.report.notes import IMBALANCED
-from proxsurr.report.numbers import count, fixed, significant
+from proxsurr.report.notes import IMBALANCED, first_few
+from proxsurr.report.numbers import count, fixed, level, significant
 from proxsurr.report.sections import WIDTH, roles_table
 from proxsurr.report.table import Table
-
-_MOST_SHOWN = 3
 
 SHARED_ERROR = (
     "The experiments share the index's error, so add effects up with total() or t_test(), and not "
@@ -70,8 +68,7 @@ def concern_words(concerns: Concerns, group: int) -> str | None:
 def concern_notes(concerns: pd.Series) -> list[str]:
     """Give the first few rows' warnings."""
     notes = [f"{name}: {words}" for name, words in concerns.dropna().items()]
-    more = ["The table's column of warnings has more."] if len(notes) > _MOST_SHOWN else []
-    return notes[:_MOST_SHOWN] + more
+    return first_few(notes, "The table's column of warnings has more.")
 
 
 def pooled_notes(arms: Sequence[Level]) -> list[str]:
@@ -105,7 +102,7 @@ def backtest_section(
         ["Mean of true less predicted effects", significant(figures["mean_error"], 3)],
         ["Root mean square of that, net of noise", significant(figures["error"], 3)],
         [
-            f"Its {100 * (1 - alpha):g}% interval",
+            f"Its {level(alpha)} interval",
             " to ".join(significant(end, 3) for end in error_interval),
         ],
         ["Share of launch decisions that agree", fixed(figures["agreement"], 3)],

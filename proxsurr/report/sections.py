@@ -20,6 +20,7 @@ from proxsurr.report.numbers import (
     decimals_for,
     fixed,
     interval,
+    level,
     significant,
     statistic,
 )
@@ -50,11 +51,6 @@ DIAGNOSTIC_NOTE = (
     "H0: the treatment has no effect beyond the surrogates. Compare the intervals: a "
     "coefficient can lose significance just because its standard error grew."
 )
-
-
-def level(alpha: float) -> str:
-    """Write a confidence level: '95%'."""
-    return f"{100 * (1 - alpha):g}%"
 
 
 def note_section(note: str) -> Table:

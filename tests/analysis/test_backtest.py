@@ -202,3 +202,11 @@ def test_an_outcome_in_percent_does_not_suit_a_binomial_index():
         index_of("R ~ S", family="binomial").backtest(
             past.assign(R=100 * past.R), treatment="A", by="test"
         )
+
+
+def test_a_segment_that_the_treatment_moves_gets_a_warning_and_a_note():
+    moved = past.assign(active=past.S > 0)
+    with pytest.warns(UserWarning, match="'active' differs between the arms") as caught:
+        found = index.backtest(moved, treatment="A", by=["test", "active"])
+    assert caught[0].filename == __file__
+    assert "'active' differs between the arms" in " ".join(str(found.summary()).split())

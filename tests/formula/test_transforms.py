@@ -11,13 +11,13 @@ from scipy.interpolate import BSpline
 
 from proxsurr.core.partitions import Partitions
 from proxsurr.formula.design import lay_out
+from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.fixed import FIXED
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.prediction import new_design
 from proxsurr.formula.sample import Input
 from proxsurr.formula.terms import Part, learn
-from proxsurr.formula.treatment import column_expression
 from proxsurr.formula.variable import Variable
 
 POWER, KNOTS, ARRAY_KNOTS = 3, [-0.5, 0.7], np.array([-1.0, 0.0, 1.0])

@@ -2,6 +2,7 @@
 
 import maketables
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
@@ -104,6 +105,22 @@ def test_the_horizon_band_is_the_bias_bounds(curve):
     (band,) = (each for each in ax.collections if "bounds" in each.get_label())
     assert_allclose(np.unique(band.get_paths()[0].vertices[:, 1]), np.unique(bounds))
     assert ax.get_ylim()[0] < bounds["lower"].min() < bounds["upper"].max() < ax.get_ylim()[1]
+
+
+def test_the_horizon_plot_takes_times_as_periods():
+    periods = {pd.Timedelta(days=7): "S", pd.Timedelta(days=14): "W2"}
+    timed = ps.horizon_curve(
+        "Y ~ X", periods=periods, treatment="A", experimental=exp, observational=obs
+    )
+    (line,) = (own for own in ps.plot_horizon(timed).lines if own.get_label() == "Benchmark")
+    assert_allclose(line.get_ydata(), exp.groupby("A").Y.mean().diff().iloc[1])
+
+
+def test_a_comparison_hides_dummies_but_not_a_wide_spline():
+    index = ps.fit_index("Y ~ bs(S, df=10) + C(site)", observational=obs)
+    names = cells(ps.compare([index]))
+    assert sum(name.startswith("bs(S") for name in names) == 10
+    assert not any(name.startswith("C(site)") for name in names)
 
 
 def test_the_horizon_benchmark_has_its_fixed_effects_and_clusters(curve):

@@ -74,7 +74,7 @@ def formulas(draws, jobs):
         "Nothing": ({}, ESTIMATORS),
         "h (no square)": ({"h": "Y ~ S + X | W"}, ["SB", "MR"]),
         "q (linear link)": ({"surrogate_link": "linear"}, ["OB-OR", "OB-IPW", "MR"]),
-        "Propensity (constant)": ({"propensity": "1"}, ["OB-OR", "MR"]),
+        "Propensity (constant)": ({"propensity": "1"}, ["OB-OR", "SB", "MR"]),
         "Effect regression (A alone)": ({"effect": "A"}, ["OB-IPW", "SB", "MR"]),
     }
     bound = efficiency_bound()

@@ -67,7 +67,7 @@ def measure(truth, rng, default, conventional=None, reloaded=None, narrower=None
 
 
 def interval_cells(found):
-    """Fill the columns. The ideal length is that from the true quantiles of the error."""
+    """Fill the columns. The ideal interval reaches a true quantile of the error on both sides."""
     if "length" not in found:
         return "-", percent(found["refused"]), "-", "-"
     lengths, ideal = found["length"].dropna(), 2 * found["error"].abs().quantile(0.95)

@@ -168,7 +168,7 @@ def calls(rows):
 
 
 def features(chosen):
-    print_header("Call", "Seconds, 50,000 rows", "500,000 rows", "Ratio", "In plain fits")
+    print_header("Call", "Seconds, 50,000 rows", "500,000 rows", "Large / small", "In plain fits")
     small, large = calls(LARGE // 10), calls(LARGE)
     for name in filter(partial(re.search, chosen.only), large):
         few, many = (fastest(own[name], 0.5)[1] for own in (small, large))

@@ -116,17 +116,17 @@ class Shape(NamedTuple):
         moves = np.maximum(np.array([-moved, moved]) - _SLIGHT, 0)
         return contrast.own * (_wilson(moves, 1) - 1)
 
-    def for_own_skew(self, contrast: Contrast) -> Floats:
+    def for_own_skew(self, contrast: Contrast, held_out: bool) -> Floats:
         """Give what to add for a null below the value and above it, (2, p, r).
 
         A small arm may be skewed where the others are not, which all the residuals together hardly
         show. On the side of the t of `for_own_events`, the m rows behind a value add
         2.3 (sqrt(400 / m) - 1) times their variance. They show the least skew just when they lack
-        their tail, so a slight t gets all of that.
+        their tail, so a slight t gets all of that. Chance gives `held_out` residuals twice the t.
         """
         _, own, _, _, dfs, _ = contrast
         tilted = self._tilted(contrast)
-        least = np.maximum(_LEAST_TILT, _TILT_BY_CHANCE / np.sqrt(dfs))
+        least = np.maximum(_LEAST_TILT, (1 + held_out) * _TILT_BY_CHANCE / np.sqrt(dfs))
         shown = np.clip((np.array([-tilted, tilted]) - least) / _MORE_TILT, 0, 1)
         few = np.maximum(np.sqrt(FEW_ROWS / contrast.behind) - 1, 0)
         return _FOR_OWN_SKEW * dfs / (dfs + _FEW_DFS) * own * few * shown

@@ -172,7 +172,8 @@ class WorkingModel:
             kept = 0 * unbiased
             if self.of_arms_or_held_out:  # An arm can have a tail that the others lack.
                 added = np.maximum(added, self.heavy * self.shape.for_own_events(contrast))
-                added = np.maximum(added, self._few_rows * self.shape.for_own_skew(contrast))
+                for_skew = self._few_rows * self.shape.for_own_skew(contrast, self.held_out)
+                added = np.maximum(added, for_skew)
                 kept = _KEPT_BY_ARMS * unbiased
             spared = self.shape.spared(contrast) * (added <= added[::-1])
             by_side = unbiased + added - spared * np.maximum(added - kept, 0)

@@ -162,6 +162,16 @@ def skewed_gains(treated, controls, rng, paired=False):
     return Study(experiment, records(rng, x=0, u=0), "A + X", "X", "Y ~ S", None, absorb=absorb)
 
 
+def skewed_cluster_gains(rng):
+    """Half of 50 clusters are treated, and each of those gains its own lognormal amount."""
+    cluster = np.repeat(np.arange(50), rng.integers(4, 13, 50))
+    gains = rng.lognormal(-0.5, 1, 50)[cluster] * (cluster < 25)
+    s = gains + shocks(rng, cluster, 0.25) + rng.normal(0, 0.5, len(cluster))
+    experiment = pd.DataFrame({"A": 1 * (cluster < 25), "S": s, "cluster": cluster})
+    groups = {"experimental": "cluster"}
+    return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, groups=groups)
+
+
 def counts(rng):
     """Overdispersed counts, whose mean is 4 in a control of 25 rows and 2 in the 200 others."""
     arm = 1 * (np.arange(225) >= 25)
@@ -460,6 +470,7 @@ DESIGNS = {
     "Six big spenders, all treated": (premium_tier, TWO_SAMPLES),
     "30 treated of 630, with skewed gains": (partial(skewed_gains, 30, 600), ALL),
     "30 pairs, with skewed gains": (partial(skewed_gains, 30, 30, paired=True), LINEAR),
+    "25 of 50 clusters treated, with skewed gains": (skewed_cluster_gains, LINEAR),
     "Overdispersed counts, a control of 25": (counts, LINEAR),
     "10 of 100 clusters treated, skewed shocks": (partial(skewed_clusters, 100, 10), LINEAR),
     "A rare event in an arm of 100": (rare_events, LINEAR),

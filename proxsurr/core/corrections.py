@@ -62,8 +62,8 @@ def corrections(
             by_cluster=found.by_cluster[np.r_[0, 1 + own]],
             outcomes=found.outcomes[bundle.outcomes[number]],
         )
-        working = _working_model(rows, plan, about, *known[along], thin)
-        yield Correction(working, jackknife.scores(own, plan.held_out) if clustered else None)
+        scores = jackknife.scores(own, plan.held_out) if clustered else None
+        yield Correction(_working_model(rows, plan, about, *known[along], thin, scores), scores)
 
 
 def _jackknives(rows: Rows, bundle: Bundle, found: Survey) -> list[Jackknife]:
@@ -91,6 +91,7 @@ def _working_model(
     moments: Moments,
     correlated: Moments | None,
     thin: Floats,
+    scores: Floats | None,
 ) -> WorkingModel:
     left = 1.0 if plan.absorbed is None else plan.absorbed.left
     totals, (weight, squared_weights) = found.weights[:2], found.weights[2:]
@@ -120,6 +121,7 @@ def _working_model(
         (plan.slopes - (strata > 0)) / rows.nobs,
         two_valued,
         min(strata / rows.nobs, _OF_PAIRS),
+        _cluster_tilt(scores, moments) if scores is not None and found.by_cluster.size else None,
     )
     spread, design_effect = found.spread / rows.total_weight, _design_effects(rows, found)
     modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
@@ -141,6 +143,12 @@ def _working_model(
         plan.held_out,
         plan.of_arms,
     )
+
+
+def _cluster_tilt(scores: Floats, moments: Moments) -> Floats:
+    """Give sum(s |s|), (r, d), of the clusters' scores s, on the scale of the unbiased variance."""
+    signed = np.sum(scores * np.abs(scores), axis=0).reshape(-1, len(moments.true))
+    return signed * ratio(np.diag(moments.true), np.diag(moments.expected), 0)
 
 
 def _strata(rows: Rows, plan: Plan) -> int:

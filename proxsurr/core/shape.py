@@ -13,6 +13,7 @@ _POOLED_ROWS, _TWO_EVENTS, _PER_KURTOSIS = 12, 16, 4
 _SLIGHT, _SLIGHT_FOR_SPARSE, _FOR_OWN_EVENT = 0.05, 0.2, 2
 _PLAIN_ASYMMETRY, _AGREEING = 2, (-0.6, 0.3)
 FEW_ROWS, _FOR_OWN_SKEW = 400, 2.3
+_CLUSTERS_TO_SEE_SKEW = 6, 12
 _LEAST_TILT, _TILT_BY_CHANCE, _MORE_TILT = 0.2, 0.7, 0.1
 
 
@@ -53,6 +54,7 @@ class Shape(NamedTuple):
 
     The strata of a regression on arms take a share of the degrees of freedom, `for_strata`, which
     is a half in pairs. They also take the constant's part of h, and `leverage` is less by that.
+    With few clusters, `cluster_tilt` (r, d) is sum(s |s|) for their scores s. Files hold neither.
     """
 
     rows: Tails
@@ -64,6 +66,7 @@ class Shape(NamedTuple):
     leverage: float
     two_valued: Mask
     for_strata: float = 0.0
+    cluster_tilt: Floats | None = None
 
     @property
     def skewed(self) -> Mask:
@@ -120,16 +123,17 @@ class Shape(NamedTuple):
         """Give what to add for a null below the value and above it, (2, p, r).
 
         A small arm may be skewed where the others are not, which all the residuals together hardly
-        show. On the side of the t of `for_own_events`, the m rows behind a value add
-        2.3 (sqrt(400 / m) - 1) times their variance. They show the least skew just when they lack
-        their tail, so a slight t gets all of that. Chance gives `held_out` residuals twice the t.
+        show. The t of `for_own_events` does, for its rows or for its clusters. The clusters' t is
+        exact for each effect and arm's mean, but says little of only a handful.
         """
-        _, own, _, _, dfs, _ = contrast
-        tilted = self._tilted(contrast)
+        weights, own, _, _, dfs, _ = contrast
         least = np.maximum(_LEAST_TILT, (1 + held_out) * _TILT_BY_CHANCE / np.sqrt(dfs))
-        shown = np.clip((np.array([-tilted, tilted]) - least) / _MORE_TILT, 0, 1)
-        few = np.maximum(np.sqrt(FEW_ROWS / contrast.behind) - 1, 0)
-        return _FOR_OWN_SKEW * dfs / (dfs + _FEW_DFS) * own * few * shown
+        factors = _for_tilt(self._tilted(contrast), least, contrast.behind)
+        if self.cluster_tilt is not None:
+            signed = np.sum(weights * np.abs(weights) * self.cluster_tilt, axis=-1)
+            enough = np.interp(dfs, _CLUSTERS_TO_SEE_SKEW, (0, 1))
+            factors = np.maximum(factors, enough * _for_tilt(ratio(signed, own, 0), least, dfs))
+        return own * factors * dfs / (dfs + _FEW_DFS)
 
     def spared(self, contrast: Contrast) -> Floats:
         """Give the share (2, p, r) of the floors that a null below the value, or above, is spared.
@@ -171,6 +175,16 @@ class Shape(NamedTuple):
         two_events = np.maximum(_TWO_EVENTS, _PER_KURTOSIS * self.rows.kurtosis)
         rows = np.maximum(_POOLED_ROWS * self.rows.coarse, two_events * self.two_valued)
         return np.minimum(rows / behind, 1) * (pooled - own) - _SLIGHT * own
+
+
+def _for_tilt(tilted: Floats, least: Floats, units: Floats) -> Floats:
+    """Give 2.3 (sqrt(400 / m) - 1) for m `units`, (2, p, r), on the side that they are `tilted` to.
+
+    They show the least skew just when they lack their tail, so a tilt that is only a little over
+    the `least` gets all of that. Chance gives held-out residuals twice the tilt of others.
+    """
+    shown = np.clip((np.array([-tilted, tilted]) - least) / _MORE_TILT, 0, 1)
+    return _FOR_OWN_SKEW * np.maximum(np.sqrt(FEW_ROWS / units) - 1, 0) * shown
 
 
 def _wilson(moves: Floats, variance: float | Floats) -> Floats:

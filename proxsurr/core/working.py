@@ -119,7 +119,8 @@ class WorkingModel:
     @cached_property
     def layout(self) -> Hashable:
         """What models must share to be `stacked`."""
-        lacking = (part is None for part in (self.correlated, self.modelled, self.shape.clusters))
+        optional = self.correlated, self.modelled, self.shape.clusters, self.shape.cluster_tilt
+        lacking = (part is None for part in optional)
         sizes = len(self.noise), self.thin.shape, len(self.independent.bounds)
         return *sizes, *lacking, self.held_out, self.of_arms
 

@@ -665,3 +665,20 @@ def test_skewed_differences_stretch_the_paired_t_interval_on_their_side():
     for options in {"absorb": "pair"}, {"effect": "A + C(pair)"}:
         fit = exact_index().estimate(pairs, treatment="A", **options)
         assert_allclose(fit.conf_int().iloc[0] - gains.mean(), [low, stretch * high], rtol=1e-3)
+
+
+def test_one_arms_skewed_clusters_stretch_the_t_interval_of_their_means():
+    quantiles = (np.arange(20) + 0.5) / 20
+    means = np.r_[stats.norm.ppf(quantiles) / 2, stats.expon.ppf(quantiles)]
+    collapsed = pd.DataFrame({"A": np.repeat([0, 1], 20), "S": means, "site": np.arange(40)})
+    rows = collapsed.loc[collapsed.index.repeat(20)]
+    rows = rows.assign(S=rows["S"] + np.tile(np.linspace(-3, 3, 20), 40))
+    ends = exact_index().estimate(rows, treatment="A", groups="site").conf_int().iloc[0]
+    effect, control, treated = means[20:].mean(), means[:20], means[20:]
+    margin = np.ptp(stats.ttest_ind(treated, control).confidence_interval()) / 2
+    scores = np.r_[treated - effect, -control]
+    shown = (scores @ np.abs(scores) / (scores @ scores) - 0.2) / 0.1
+    stretch = np.sqrt(1 + min(shown, 1) * 2.3 * (np.sqrt(400 / 38) - 1) * 38 / 44)
+    assert stretch > 2
+    assert_allclose(ends.iloc[1] - effect, stretch * margin, rtol=1e-3)
+    assert margin < effect - ends.iloc[0] < 1.05 * margin  # The skew of all the clusters adds this.

@@ -14,6 +14,7 @@ import scipy
 
 from proxsurr.core.arm_means import arms_meat, arms_shape
 from proxsurr.core.arrays import Floats
+from proxsurr.core.shape import FEW_ROWS, LEAST_TILT, TILT_BY_CHANCE
 from proxsurr.core.tails import power_sums
 
 _DRAWS = 4000
@@ -75,6 +76,14 @@ class Spread(NamedTuple):
         """Its kurtosis."""
         return float(self.chances @ self.values**4) / max(self.variance**2, 1e-300)
 
+    def may_be_widened(self, rows: float) -> bool:
+        """Say whether the default test would often widen the interval of so many such rows."""
+        if self.kurtosis > _LONG_TAILS:
+            return rows < _ROWS_PER_KURTOSIS * self.kurtosis
+        tilt = abs(self.chances @ (self.values * np.abs(self.values))) / max(self.variance, 1e-300)
+        skewed = tilt + 2 * TILT_BY_CHANCE / np.sqrt(rows) > LEAST_TILT
+        return bool(skewed and rows < FEW_ROWS and not self.two_valued)
+
     @property
     def relative_error(self) -> float:
         """The standard error of the log of its standard deviation, sqrt((k - 1) / n) / 2."""
@@ -111,12 +120,7 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
 
     The draws are in units of the effect's standard error.
     """
-    kurtosis = max(spread.kurtosis for spread in spreads)
-    if (
-        kurtosis <= _LONG_TAILS
-        or counts.min() >= _ROWS_PER_KURTOSIS * kurtosis
-        or counts.max() > 1e15
-    ):
+    if counts.max() > 1e15 or not any(own.may_be_widened(counts.min()) for own in spreads):
         return None
     means, tails = np.empty((2, _DRAWS)), np.empty((2, 3, _DRAWS))
     for arm, ((values, chances, _), count) in enumerate(zip(spreads, counts, strict=True)):

@@ -110,7 +110,9 @@ def _working_model(
     if found.spread.size and not rows.bounded and rows.log_link_mean is None:
         explained = None if plan.of_arms or plan.held_out else found.spread[0] / weight
         events = tails.event_size(noise, explained)
-    strata = _strata(rows, plan) if plan.of_arms else 0
+    strata, cluster_tilt = _strata(rows, plan) if plan.of_arms else 0, None
+    if scores is not None and found.by_cluster.size:
+        cluster_tilt = _cluster_tilt(scores, moments) / left
     shape = Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
@@ -121,7 +123,7 @@ def _working_model(
         (plan.slopes - (strata > 0)) / rows.nobs,
         two_valued,
         min(strata / rows.nobs, _OF_PAIRS),
-        _cluster_tilt(scores, moments) if scores is not None and found.by_cluster.size else None,
+        cluster_tilt,
     )
     spread, design_effect = found.spread / rows.total_weight, _design_effects(rows, found)
     modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)

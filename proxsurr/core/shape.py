@@ -13,8 +13,8 @@ _POOLED_ROWS, _TWO_EVENTS, _PER_KURTOSIS = 12, 16, 4
 _SLIGHT, _SLIGHT_FOR_SPARSE, _FOR_OWN_EVENT = 0.05, 0.2, 2
 _PLAIN_ASYMMETRY, _AGREEING = 2, (-0.6, 0.3)
 FEW_ROWS, _FOR_OWN_SKEW = 400, 2.3
-_CLUSTERS_TO_SEE_SKEW = 6, 12
-_LEAST_TILT, _TILT_BY_CHANCE, _MORE_TILT = 0.2, 0.7, 0.1
+_CLUSTERS_TO_SEE_SKEW, _ENOUGH_FOR_MILD_SKEW = (6, 12), 25
+LEAST_TILT, TILT_BY_CHANCE, _MORE_TILT = 0.2, 0.7, 0.1
 
 
 class Contrast(NamedTuple):
@@ -124,15 +124,17 @@ class Shape(NamedTuple):
 
         A small arm may be skewed where the others are not, which all the residuals together hardly
         show. The t of `for_own_events` does, for its rows or for its clusters. The clusters' t is
-        exact for each effect and arm's mean, but says little of only a handful.
+        exact for each effect and arm's mean, but says little of only a handful. Chance gives
+        `held_out` residuals twice the t of others.
         """
         weights, own, _, _, dfs, _ = contrast
-        least = np.maximum(_LEAST_TILT, (1 + held_out) * _TILT_BY_CHANCE / np.sqrt(dfs))
-        factors = _for_tilt(self._tilted(contrast), least, contrast.behind)
-        if self.cluster_tilt is not None:
+        least = np.maximum(LEAST_TILT, (1 + held_out) * TILT_BY_CHANCE / np.sqrt(dfs))
+        factors = _for_tilt(self._tilted(contrast), least, contrast.behind, self.rows)
+        if self.cluster_tilt is not None and self.clusters is not None:
             signed = np.sum(weights * np.abs(weights) * self.cluster_tilt, axis=-1)
             enough = np.interp(dfs, _CLUSTERS_TO_SEE_SKEW, (0, 1))
-            factors = np.maximum(factors, enough * _for_tilt(ratio(signed, own, 0), least, dfs))
+            of_clusters = _for_tilt(ratio(signed, own, 0), least, dfs, self.clusters)
+            factors = np.maximum(factors, enough * of_clusters)
         return own * factors * dfs / (dfs + _FEW_DFS)
 
     def spared(self, contrast: Contrast) -> Floats:
@@ -177,14 +179,17 @@ class Shape(NamedTuple):
         return np.minimum(rows / behind, 1) * (pooled - own) - _SLIGHT * own
 
 
-def _for_tilt(tilted: Floats, least: Floats, units: Floats) -> Floats:
-    """Give 2.3 (sqrt(400 / m) - 1) for m `units`, (2, p, r), on the side that they are `tilted` to.
+def _for_tilt(tilted: Floats, least: Floats, behind: Floats, sample: Tails) -> Floats:
+    """Give 2.3 (sqrt(400 / m) - 1) for m units `behind` a value, (2, p, r), on their `tilted` side.
 
     They show the least skew just when they lack their tail, so a tilt that is only a little over
-    the `least` gets all of that. Chance gives held-out residuals twice the tilt of others.
+    the `least` gets all of that. An arm shows any mild skew that the whole `sample` has, which is
+    harmless with a few dozen units. So where they are only a part of it, more must show more.
     """
+    part = behind * (1 - behind / sample.units)
+    tilted = tilted / np.cbrt(np.maximum(part / _ENOUGH_FOR_MILD_SKEW, 1))
     shown = np.clip((np.array([-tilted, tilted]) - least) / _MORE_TILT, 0, 1)
-    return _FOR_OWN_SKEW * np.maximum(np.sqrt(FEW_ROWS / units) - 1, 0) * shown
+    return _FOR_OWN_SKEW * np.maximum(np.sqrt(FEW_ROWS / behind) - 1, 0) * shown
 
 
 def _wilson(moves: Floats, variance: float | Floats) -> Floats:

@@ -102,7 +102,8 @@ def test_noise_in_the_gaps_moves_a_weak_index_s_standard_error(records, effect):
     centre = typical * spread @ slopes / (slopes @ spread @ slopes)
     gaps = np.random.default_rng(0).multivariate_normal(centre, spread / 25, 200_000)
     of_index = np.sum(gaps @ weak.cov_params().loc[terms, terms].to_numpy() * gaps, axis=1)
-    rejects = (gaps @ slopes) ** 2 > 1.96**2 * (slopes @ spread @ slopes / 25 + of_index)
+    critical = stats.t.ppf(0.975, 98)
+    rejects = (gaps @ slopes) ** 2 > critical**2 * (slopes @ spread @ slopes / 25 + of_index)
     assert plan.power == pytest.approx(rejects.mean(), abs=0.03)
 
 
@@ -354,3 +355,13 @@ def test_a_rehearsed_draw_is_lengthened_by_the_factor_at_its_own_quantile():
     longer = draws.lengthened(np.array([[1.0, 2], [3, 1]]))
     lengths = np.sqrt(longer.variances + longer.skews)
     np.testing.assert_allclose(lengths, [[4, 2, 4, 2], [2, 6, 2, 6]])
+
+
+def test_a_small_arm_with_a_mild_skew_has_the_power_that_it_does_in_simulations():
+    rng, steps = np.random.default_rng(0), np.arange(50)
+    records = pd.DataFrame({"S": steps, "Y": steps + (-1) ** steps / 1000})
+    exact, arm = ps.fit_index("Y ~ S", observational=records), 1 * (np.arange(512) < 51)
+    plan = exact.power(pd.DataFrame({"S": rng.gamma(4, size=200_000)}), -0.8, 512, 0.1)
+    draws = (pd.DataFrame({"A": arm, "S": rng.gamma(4, size=512) - 0.8 * arm}) for _ in range(800))
+    rejected = [exact.estimate(own, treatment="A").pvalues["A"] < 0.05 for own in draws]
+    assert plan.power == pytest.approx(np.mean(rejected), abs=0.05)

@@ -682,3 +682,10 @@ def test_one_arms_skewed_clusters_stretch_the_t_interval_of_their_means():
     assert stretch > 2
     assert_allclose(ends.iloc[1] - effect, stretch * margin, rtol=1e-3)
     assert margin < effect - ends.iloc[0] < 1.05 * margin  # The skew of all the clusters adds this.
+
+
+def test_a_mild_skew_in_a_small_arm_of_a_hundred_keeps_the_t_interval():
+    values = [stats.gamma.ppf((np.arange(rows) + 0.5) / rows, 4) for rows in (100, 1000)]
+    frame = pd.DataFrame({"A": np.repeat([1, 0], [100, 1000]), "S": np.concatenate(values)})
+    welch = stats.ttest_ind(*values, equal_var=False).confidence_interval()
+    assert_allclose(exact_index().estimate(frame, treatment="A").conf_int().iloc[0], welch, 0.02)

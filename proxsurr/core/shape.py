@@ -13,7 +13,7 @@ _POOLED_ROWS, _TWO_EVENTS, _PER_KURTOSIS = 12, 16, 4
 _SLIGHT, _SLIGHT_FOR_SPARSE, _FOR_OWN_EVENT = 0.05, 0.2, 2
 _PLAIN_ASYMMETRY, _AGREEING = 2, (-0.6, 0.3)
 FEW_ROWS, _FOR_OWN_SKEW = 400, 2.3
-_CLUSTERS_TO_SEE_SKEW, _ENOUGH_FOR_MILD_SKEW = (6, 12), 25
+_DFS_TO_SEE_SKEW, _ENOUGH_FOR_MILD_SKEW = (6, 12), 25
 LEAST_TILT, TILT_BY_CHANCE, _MORE_TILT = 0.2, 0.7, 0.1
 
 
@@ -124,18 +124,17 @@ class Shape(NamedTuple):
 
         A small arm may be skewed where the others are not, which all the residuals together hardly
         show. The t of `for_own_events` does, for its rows or for its clusters. The clusters' t is
-        exact for each effect and arm's mean, but says little of only a handful. Chance gives
-        `held_out` residuals twice the t of others.
+        exact for each effect and arm's mean. With a handful of units t is mostly chance, which
+        gives `held_out` residuals twice as much as others.
         """
         weights, own, _, _, dfs, _ = contrast
         least = np.maximum(LEAST_TILT, (1 + held_out) * TILT_BY_CHANCE / np.sqrt(dfs))
         factors = _for_tilt(self._tilted(contrast), least, contrast.behind, self.rows)
         if self.cluster_tilt is not None and self.clusters is not None:
             signed = np.sum(weights * np.abs(weights) * self.cluster_tilt, axis=-1)
-            enough = np.interp(dfs, _CLUSTERS_TO_SEE_SKEW, (0, 1))
             of_clusters = _for_tilt(ratio(signed, own, 0), least, dfs, self.clusters)
-            factors = np.maximum(factors, enough * of_clusters)
-        return own * factors * dfs / (dfs + _FEW_DFS)
+            factors = np.maximum(factors, of_clusters)
+        return own * factors * np.interp(dfs, _DFS_TO_SEE_SKEW, (0, 1)) * dfs / (dfs + _FEW_DFS)
 
     def spared(self, contrast: Contrast) -> Floats:
         """Give the share (2, p, r) of the floors that a null below the value, or above, is spared.

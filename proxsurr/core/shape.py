@@ -13,6 +13,7 @@ _POOLED_ROWS, _TWO_EVENTS, _PER_KURTOSIS = 12, 16, 4
 _SLIGHT, _SLIGHT_FOR_SPARSE, _FOR_OWN_EVENT = 0.05, 0.2, 2
 _PLAIN_ASYMMETRY, _AGREEING = 2, (-0.6, 0.3)
 FEW_ROWS, _FOR_OWN_SKEW = 400, 2.3
+_CLUSTERS_BY_CHANCE = 1.0  # Uneven sizes and leverage make their tilt vary more than rows' does.
 _DFS_TO_SEE_SKEW, _ENOUGH_FOR_MILD_SKEW = (6, 12), 25
 LEAST_TILT, TILT_BY_CHANCE, _MORE_TILT = 0.2, 0.7, 0.1
 
@@ -132,6 +133,7 @@ class Shape(NamedTuple):
         factors = _for_tilt(self._tilted(contrast), least, contrast.behind, self.rows)
         if self.cluster_tilt is not None and self.clusters is not None:
             signed = np.sum(weights * np.abs(weights) * self.cluster_tilt, axis=-1)
+            least = np.maximum(least, _CLUSTERS_BY_CHANCE / np.sqrt(dfs))
             of_clusters = _for_tilt(ratio(signed, own, 0), least, dfs, self.clusters)
             factors = np.maximum(factors, of_clusters)
         return own * factors * np.interp(dfs, _DFS_TO_SEE_SKEW, (0, 1)) * dfs / (dfs + _FEW_DFS)

@@ -1,6 +1,7 @@
 """Data and models that several test files use."""
 
 import numpy as np
+import pandas as pd
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
@@ -18,6 +19,13 @@ def conventional(groups=None):
 def wald(groups=None):
     """Those options, with Wald tests where there are proxies."""
     return conventional(groups) | {"weak_robust": False}
+
+
+def exact_index():
+    """An index that is S itself, and adds next to no error."""
+    steps = np.arange(50)
+    records = pd.DataFrame({"S": steps, "Y": steps + (-1) ** steps / 1000})
+    return ps.fit_index("Y ~ S", observational=records)
 
 
 def job_corps_model(data, outcome="earny4", bridge=None, **options):

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from proxsurr.analysis.long_covariate import LongCovariate
 from proxsurr.analysis.pilot import Pilot
 from proxsurr.analysis.rehearsal import Rehearsal, rehearse
 from proxsurr.core.arrays import Floats, ratio
@@ -141,14 +142,14 @@ class PlannedExperiment:
         if key not in self._rehearsals:
             spreads = [self.pilot.control, self.pilot.treated_under(effect)]
             draws = rehearse(spreads, self._counts(rows))
-            self._rehearsals[key] = draws and draws.lengthened(self._lengthening(rows))
+            if draws and self.pilot.long_covariate:
+                draws = draws.lengthened(self._lengthening(self.pilot.long_covariate, rows))
+            self._rehearsals[key] = draws
         return self._rehearsals[key]
 
-    def _lengthening(self, rows: float) -> Floats:
-        if self.pilot.long_covariate is None:
-            return np.ones((2, 1))
+    def _lengthening(self, covariate: LongCovariate, rows: float) -> Floats:
         if rows not in self._lengthenings:
-            self._lengthenings[rows] = self.pilot.long_covariate.lengthening(self._counts(rows))
+            self._lengthenings[rows] = covariate.lengthening(self._counts(rows))
         return self._lengthenings[rows]
 
     def _counts(self, rows: float) -> Floats:

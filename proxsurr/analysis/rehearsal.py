@@ -1,6 +1,7 @@
-"""Draws of a two-arm experiment and its default test, where long tails defeat the normal formula.
+"""Draws of a two-arm experiment and its default test, where the normal formula is far off.
 
-A small arm's mean is then skewed, and the default interval is wider than its spread.
+That is with long tails, or a small arm that may look skewed. An arm's mean is then skewed, and the
+default interval is wider than its spread.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import scipy
 
 from proxsurr.core.arm_means import arms_meat, arms_shape
 from proxsurr.core.arrays import Floats
-from proxsurr.core.shape import FEW_ROWS, LEAST_TILT, TILT_BY_CHANCE
+from proxsurr.core.shape import may_look_skewed
 from proxsurr.core.tails import power_sums
 
 _DRAWS = 4000
@@ -80,9 +81,8 @@ class Spread(NamedTuple):
         """Say whether the default test would often widen the interval of so many such rows."""
         if self.kurtosis > _LONG_TAILS:
             return rows < _ROWS_PER_KURTOSIS * self.kurtosis
-        tilt = abs(self.chances @ (self.values * np.abs(self.values))) / max(self.variance, 1e-300)
-        skewed = tilt + 2 * TILT_BY_CHANCE / np.sqrt(rows) > LEAST_TILT
-        return bool(skewed and rows < FEW_ROWS and not self.two_valued)
+        tilt = self.chances @ (self.values * np.abs(self.values)) / max(self.variance, 1e-300)
+        return not self.two_valued and may_look_skewed(tilt, rows)
 
     @property
     def relative_error(self) -> float:

@@ -111,7 +111,7 @@ class SeparateFits:
     def _benchmark(self, trial: Input, outcome: Terms) -> Effects:
         (_, benchmark, variance), formula = self.estimation, self.formula
         if benchmark == "regression":
-            no_index = BridgeTerms(outcome, Terms(), Terms(), Terms())
+            no_index = BridgeTerms.without_index(outcome)
             whole = Experiment.read(trial, no_index, self.effect, outcome.columns)
             self._check_arms(whole.arms, "RCT")
             effects = benchmark_effects(whole.design(outcome=outcome), whole.estimand, variance)

@@ -94,7 +94,7 @@ class BaseIndex:
         variance: Variance,
         also: Sequence[str] = (),
     ) -> Experiments:
-        """Estimate each group, and warn the user's line of any segment that the treatment moves."""
+        """Estimate each group, and warn of any segment that the treatment moves."""
         experiments = Experiments(self._indices, data, effect, by, variance, also)
         for column in experiments.moved_segments:
             warnings.warn(moved_subgroups_note(column), stacklevel=3)

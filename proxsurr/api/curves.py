@@ -188,14 +188,14 @@ def plot_horizon(
         raise ProxsurrError(f"Choose an effect with term=, one of {listing(terms)}.")
     ax.axhline(0, color=GREY, linewidth=0.8)
     table = table.xs(term, level="term")
-    benchmark = [] if results.benchmark is None else [results.benchmark.summary_frame().loc[[term]]]
-    limits = limits_of(pd.concat([table, *benchmark], ignore_index=True))
+    seen = None if results.benchmark is None else results.benchmark.summary_frame().loc[[term]]
+    limits = limits_of(pd.concat([table, seen], ignore_index=True))
     ends = ["ci_lower", "ci_upper"]
     if r2 is not None:
         bounds = results.bias_bounds(r2).xs(term, level="term")[["lower", "upper"]].to_numpy()
         limits = limits_for(np.r_[limits, bounds.ravel()], np.zeros(1), bounds)
-    if benchmark:
-        truth = benchmark[0].iloc[0]
+    if seen is not None:
+        truth = seen.iloc[0]
         ax.axhspan(*np.clip(truth[ends], *limits), color=GREEN, alpha=0.12, linewidth=0)
         ax.axhline(truth["estimate"], color=GREEN, linestyle="--", label="Benchmark")
     fits = results.results[periods[0]]

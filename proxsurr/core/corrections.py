@@ -93,27 +93,52 @@ def _working_model(
     thin: Floats,
     scores: Floats | None,
 ) -> WorkingModel:
-    left = 1.0 if plan.absorbed is None else plan.absorbed.left
+    noise, tails, trust = _noise(rows, plan, found)
+    shape = _shape(rows, plan, found, noise, tails)
+    if scores is not None and shape.clusters is not None and (plan.of_arms or plan.held_out):
+        shape = shape._replace(cluster_tilt=_cluster_tilt(scores, moments) / plan.left)
+    spread, design_effect = found.spread / rows.total_weight, _design_effects(rows, found)
+    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
+    if modelled is not None and rows.log_link_mean is not None:
+        # Rows that lack the tail understate an exponential and its noise at once.
+        more = 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)
+        modelled = modelled._replace(variances=modelled.variances * more, sides=0 * modelled.sides)
+    return WorkingModel(
+        moments.shrunk(plan.left),
+        correlated,
+        thin @ plan.directions.T,
+        noise,
+        shape,
+        modelled,
+        plan.held_out,
+        plan.of_arms,
+    )
+
+
+def _noise(rows: Rows, plan: Plan, found: Survey) -> tuple[Floats, Tails, Floats]:
+    """Give each residual's variance (r,), its tails, and the `trust` of any `QuietWeights`."""
     totals, (weight, squared_weights) = found.weights[:2], found.weights[2:]
     least = 1e-9 * totals.max() + np.finfo(float).tiny
     with_residual, residual_df = np.maximum(totals, least)
     effective_rows = weight**2 / squared_weights
     tails = Tails.of(with_residual, found.tails, effective_rows)
-    noise, trust = found.tails[0] / residual_df / left, np.zeros(len(plan.residuals))
+    noise = found.tails[0] / residual_df / plan.left
     uneven = found.gram.any() and effective_rows < _EVEN_WEIGHTS * rows.nobs
     if uneven and (tails.kurtosis > HEAVY_ERRORS).any():
         quiet = QuietWeights.of(rows, plan, noise, tails)
-        (noise, tails), trust = quiet.adjusted(noise, tails), quiet.trust
-    unknown = np.zeros(len(plan.residuals), dtype=bool)
+        return *quiet.adjusted(noise, tails), quiet.trust
+    return noise, tails, np.zeros(len(noise))
+
+
+def _shape(rows: Rows, plan: Plan, found: Survey, noise: Floats, tails: Tails) -> Shape:
+    unknown = np.zeros(len(noise), dtype=bool)
     two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown
     events = 0 * noise
     if found.spread.size and not rows.bounded and rows.log_link_mean is None:
-        explained = None if plan.of_arms or plan.held_out else found.spread[0] / weight
+        explained = None if plan.of_arms or plan.held_out else found.spread[0] / found.weights[2]
         events = tails.event_size(noise, explained)
-    strata, cluster_tilt = _strata(rows, plan) if plan.of_arms else 0, None
-    if scores is not None and found.by_cluster.size:
-        cluster_tilt = _cluster_tilt(scores, moments) / left
-    shape = Shape(
+    strata = _strata(rows, plan) if plan.of_arms else 0
+    return Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
         Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
         found.leaning @ plan.directions.T,
@@ -123,27 +148,6 @@ def _working_model(
         (plan.slopes - (strata > 0)) / rows.nobs,
         two_valued,
         min(strata / rows.nobs, _OF_PAIRS),
-        cluster_tilt,
-    )
-    spread, design_effect = found.spread / rows.total_weight, _design_effects(rows, found)
-    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
-    if modelled is not None and rows.log_link_mean is not None:
-        # Rows that lack the tail understate an exponential and its noise at once.
-        more = 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)
-        modelled = modelled._replace(variances=modelled.variances * more, sides=0 * modelled.sides)
-    return WorkingModel(
-        moments._replace(
-            expected=left * moments.expected,
-            squares=left * moments.squares,
-            bounds=[bound._replace(quartic=left * bound.quartic) for bound in moments.bounds],
-        ),
-        correlated,
-        thin @ plan.directions.T,
-        noise,
-        shape,
-        modelled,
-        plan.held_out,
-        plan.of_arms,
     )
 
 

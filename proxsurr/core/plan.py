@@ -117,6 +117,11 @@ class Plan(NamedTuple):
         return None if self.absorbed is None or self.absorbed.nested else self.absorbed
 
     @property
+    def left(self) -> float:
+        """The share of the errors' variance that any absorbed levels leave in the residuals."""
+        return 1.0 if self.absorbed is None else self.absorbed.left
+
+    @property
     def slopes(self) -> int:
         """The number of terms beyond a constant, or beyond any strata."""
         return len(self.terms) - (self.strata.levels if self.strata else self.absorbed is None)

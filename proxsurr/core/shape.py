@@ -15,7 +15,7 @@ _PLAIN_ASYMMETRY, _AGREEING = 2, (-0.6, 0.3)
 FEW_ROWS, _FOR_OWN_SKEW = 400, 2.3
 _CLUSTERS_BY_CHANCE = 1.0  # Uneven sizes and leverage make their tilt vary more than rows' does.
 _DFS_TO_SEE_SKEW, _ENOUGH_FOR_MILD_SKEW = (6, 12), 25
-LEAST_TILT, TILT_BY_CHANCE, _MORE_TILT = 0.2, 0.7, 0.1
+_LEAST_TILT, _TILT_BY_CHANCE, _MORE_TILT = 0.2, 0.7, 0.1
 
 
 class Contrast(NamedTuple):
@@ -46,16 +46,21 @@ class Contrast(NamedTuple):
 class Shape(NamedTuple):
     """What r residuals e show of their tails, in a sample's `rows` and in any few `clusters`.
 
-    `leaning` (r, d) is sum(a h e^2), for the loadings a and the leverage h within any strata.
-    `tilt` is the same with e |e|, and `reach` (d,) is sum(a h). Times the `event_size` (r,), that
-    is how far one more event would move a value, in a row like those that carry its variance.
-    `leverage` is the mean h of the terms beyond a constant or the strata. An outcome can be
-    `two_valued` (r,) in independent rows, though its residuals around unlike means are not coarse.
-    Then one event shows all its tail.
+    For a row's loadings a along d directions, and its leverage h within any strata:
 
-    The strata of a regression on arms take a share of the degrees of freedom, `for_strata`, which
-    is a half in pairs. They also take the constant's part of h, and `leverage` is less by that.
-    With few clusters, `cluster_tilt` (r, d) is sum(s |s|) for their scores s. Files hold neither.
+    - `leaning` (r, d) is sum(a h e^2), and says whether the variance is on positive loadings.
+    - `tilt` (r, d) is sum(a h e |e|), and says which way the large residuals move a value.
+    - `reach` (d,) is sum(a h). Times the `event_size` (r,), that is how far one more event would
+      move a value, in a row like those that carry its variance.
+    - `leverage` is the mean h of the terms beyond a constant or the strata.
+    - `two_valued` (r,) marks the outcomes with two values in independent rows. One event shows all
+      their tail, though their residuals around unlike means take many values.
+
+    Only an experiment has the last two, so index files hold neither:
+
+    - `for_strata` is the share of the degrees of freedom that strata take, a half in pairs. They
+      also take the constant's part of h, and `leverage` is less by that.
+    - `cluster_tilt` (r, d) is sum(s |s|) for the scores s of any few clusters.
     """
 
     rows: Tails
@@ -124,12 +129,14 @@ class Shape(NamedTuple):
         """Give what to add for a null below the value and above it, (2, p, r).
 
         A small arm may be skewed where the others are not, which all the residuals together hardly
-        show. The t of `for_own_events` does, for its rows or for its clusters. The clusters' t is
-        exact for each effect and arm's mean. With a handful of units t is mostly chance, which
-        gives `held_out` residuals twice as much as others.
+        show. The value's own scores s do, through their tilt t = sum(s |s|) / sum(s^2). That is
+        read from the rows, and from any few clusters, and the larger allowance holds.
+
+        Chance alone gives a tilt of the order 1 / sqrt(dfs), and `held_out` residuals twice that.
+        So a smaller one counts for nothing, and a handful of units get no allowance at all.
         """
         weights, own, _, _, dfs, _ = contrast
-        least = np.maximum(LEAST_TILT, (1 + held_out) * TILT_BY_CHANCE / np.sqrt(dfs))
+        least = np.maximum(_LEAST_TILT, (1 + held_out) * _TILT_BY_CHANCE / np.sqrt(dfs))
         factors = _for_tilt(self._tilted(contrast), least, contrast.behind, self.rows)
         if self.cluster_tilt is not None and self.clusters is not None:
             signed = np.sum(weights * np.abs(weights) * self.cluster_tilt, axis=-1)
@@ -180,12 +187,19 @@ class Shape(NamedTuple):
         return np.minimum(rows / behind, 1) * (pooled - own) - _SLIGHT * own
 
 
-def _for_tilt(tilted: Floats, least: Floats, behind: Floats, sample: Tails) -> Floats:
-    """Give 2.3 (sqrt(400 / m) - 1) for m units `behind` a value, (2, p, r), on their `tilted` side.
+def may_look_skewed(tilt: float, rows: float) -> bool:
+    """Say whether `for_own_skew` could often apply to so many rows of a law with this tilt."""
+    return rows < FEW_ROWS and abs(tilt) + 2 * _TILT_BY_CHANCE / np.sqrt(rows) > _LEAST_TILT
 
-    They show the least skew just when they lack their tail, so a tilt that is only a little over
-    the `least` gets all of that. An arm shows any mild skew that the whole `sample` has, which is
-    harmless with a few dozen units. So where they are only a part of it, more must show more.
+
+def _for_tilt(tilted: Floats, least: Floats, behind: Floats, sample: Tails) -> Floats:
+    """Give the share (2, p, r) to add to a variance, on the side to which its units are `tilted`.
+
+    That is 2.3 (sqrt(400 / m) - 1) for m units `behind` the value. They show the least skew just
+    when they lack their tail, so a tilt that is only a little over the `least` gets all of it.
+
+    An arm also shows any mild skew that the whole `sample` has, which is harmless with a few dozen
+    units. So the more units an arm has beyond that, the larger the tilt that it needs.
     """
     part = behind * (1 - behind / sample.units)
     tilted = tilted / np.cbrt(np.maximum(part / _ENOUGH_FOR_MILD_SKEW, 1))

@@ -49,6 +49,11 @@ class Moments(NamedTuple):
     squares: Floats
     bounds: list[Bound]
 
+    def shrunk(self, share: float) -> Moments:
+        """Give the moments if the residuals keep only some `share` of the errors' variance."""
+        bounds = [bound._replace(quartic=share * bound.quartic) for bound in self.bounds]
+        return Moments(self.true, share * self.expected, share * self.squares, bounds)
+
     def dfs(self, weights: Floats, jointly: int, mixing: bool) -> Floats:
         """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else less.
 

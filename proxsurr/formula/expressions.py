@@ -263,6 +263,6 @@ def _compiled(code: str) -> CodeType:
         return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
 
 
-def column_expression(name: str) -> Expression:
-    """Give the expression that is one column."""
-    return Expression(name, f"Q({name!r})", (name,))
+def column_expression(name: str, label: str | None = None) -> Expression:
+    """Give the expression that is one column, with its name as the `label` by default."""
+    return Expression(label or name, f"Q({name!r})", (name,))

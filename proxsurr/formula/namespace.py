@@ -20,6 +20,7 @@ from proxsurr.formula.expressions import (
     Expression,
     Scope,
     called,
+    column_expression,
     literal,
     parsed,
 )
@@ -60,7 +61,7 @@ class Namespace:
     def bind(self, code: str) -> Expression:
         """Rewrite a factor so that it names its columns and carries all else that it needs."""
         if code in self.columns and code.isidentifier():
-            return Expression(code, f"Q({self.columns[code]!r})", (self.columns[code],))
+            return column_expression(self.columns[code], label=code)
         for constants in (True, False):  # A term needs data: `log(age)` cannot mean a scalar.
             binder = _Binder(self, code, constants)
             try:

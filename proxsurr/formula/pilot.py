@@ -12,7 +12,7 @@ from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.roles import BridgeTerms, EffectFormula, own_columns, parse_effect
 from proxsurr.formula.sample import Input
-from proxsurr.formula.terms import Part, Terms, learn
+from proxsurr.formula.terms import Part, learn
 
 
 def pilot_design(
@@ -49,6 +49,6 @@ def drawn_design(
     seen, *terms = ((column_expression(name),) for name in (outcome, treatment, *covariates))
     sample = Input(Frame(drawn, "planned"), freq_weights=counts).read(drawn.columns)
     (learned,) = learn(sample, [Part((seen,))])
-    no_index = BridgeTerms(learned, Terms(), Terms(), Terms())
+    no_index = BridgeTerms.without_index(learned)
     effect = EffectFormula(Part(((), *terms)), treatment, None, "ate", "raise")
     return Experiment.of(sample, no_index, effect).design(outcome=learned)

@@ -40,6 +40,11 @@ class _Roles(Generic[P]):
 class BridgeTerms(_Roles[Terms]):
     """The parts of a bridge, learned from a sample."""
 
+    @classmethod
+    def without_index(cls, outcome: Terms) -> "BridgeTerms":
+        """Give the parts for an effect on the outcome itself."""
+        return cls(outcome, Terms(), Terms(), Terms())
+
     @property
     def parts(self) -> dict[str, Terms]:
         """All the parts by name."""

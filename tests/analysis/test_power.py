@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from launches import assert_same, history, index_of, people, repeated
+from models import exact_index
 from scipy import stats
 
 import proxsurr as ps
@@ -341,9 +342,7 @@ def past_spending(rng, rows, effect):
 
 
 def test_a_long_tailed_covariate_costs_the_power_that_it_does_in_simulations():
-    rng, steps = np.random.default_rng(0), np.arange(50)
-    records = pd.DataFrame({"S": steps, "Y": steps + (-1) ** steps / 1000})
-    exact = ps.fit_index("Y ~ S", observational=records)
+    rng, exact = np.random.default_rng(0), exact_index()
     plan = exact.power(past_spending(rng, 200_000, 0), 0.25, 500, covariates="past")
     draws = (past_spending(rng, 500, 0.25) for _ in range(500))
     fits = (exact.estimate(own, treatment="A", effect="A + past") for own in draws)
@@ -358,9 +357,7 @@ def test_a_rehearsed_draw_is_lengthened_by_the_factor_at_its_own_quantile():
 
 
 def test_a_small_arm_with_a_mild_skew_has_the_power_that_it_does_in_simulations():
-    rng, steps = np.random.default_rng(0), np.arange(50)
-    records = pd.DataFrame({"S": steps, "Y": steps + (-1) ** steps / 1000})
-    exact, arm = ps.fit_index("Y ~ S", observational=records), 1 * (np.arange(512) < 51)
+    rng, exact, arm = np.random.default_rng(0), exact_index(), 1 * (np.arange(512) < 51)
     plan = exact.power(pd.DataFrame({"S": rng.gamma(4, size=200_000)}), -0.8, 512, 0.1)
     draws = (pd.DataFrame({"A": arm, "S": rng.gamma(4, size=512) - 0.8 * arm}) for _ in range(800))
     rejected = [exact.estimate(own, treatment="A").pvalues["A"] < 0.05 for own in draws]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from models import model
+from models import exact_index, model
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.linear_model import LinearRegression
@@ -32,12 +32,6 @@ def records(seed):
     rng = np.random.default_rng(seed)
     s = revenue(rng)
     return pd.DataFrame({"S": s, "Y": (1 + 3 * s) * np.exp(rng.standard_normal(len(s)) - 0.5)})
-
-
-def exact_index():
-    steps = np.arange(50)
-    exact = pd.DataFrame({"S": steps, "Y": steps + (-1) ** steps / 1000})
-    return ps.fit_index("Y ~ S", observational=exact)
 
 
 def words(result):

@@ -27,6 +27,7 @@ _CLUMP_BINS, _EMPTY_BINS, _MOST_CODES = 5, 30, 4
 _FAR = 3  # A gap of so many times the range of the other values sets a code apart.
 _EVERYWHERE = -np.inf, np.inf
 _ROUNDING = 1e-12
+_TIED = 1e-6  # Whole numbers often tie, and rounding must not decide between them.
 _MOST_STEPS = 3
 _JUMP_BELOW = 0.002  # The best of all steps gets this low by chance in about 5% of samples.
 
@@ -154,11 +155,13 @@ def _squares_within(centred: Floats, reach: float, block: Block) -> Floats:
 def _knots_and_scores(weights: Floats, z: Floats) -> tuple[Floats, Floats]:
     """Give a profile's knots and any scores, from the bins' weights and means of z."""
     reached = np.cumsum(weights) / weights.sum()
-    at = np.searchsorted(reached, KNOT_SHARES + np.where(KNOT_SHARES > 0.5, -1e-9, 1e-9))
-    below, above = np.diff(z[at[[0, 2, -1]]])
-    lopsided = max(below, above) > _SKEWED * min(below, above)
-    skewed = len(z) > 2 and (lopsided or 0 < below + above < _SWAMPED)
-    at = np.unique(at)
+    # A share that falls between two bins takes the one nearer the middle, and the median both.
+    lower = np.searchsorted(reached, KNOT_SHARES[KNOT_SHARES <= 0.5] + _TIED)
+    upper = np.searchsorted(reached, KNOT_SHARES[KNOT_SHARES >= 0.5] - _TIED)
+    below, above = np.diff([z[lower[0]], (z[lower[-1]] + z[upper[0]]) / 2, z[upper[-1]]])
+    lopsided = max(below, above) > (_SKEWED + _TIED) * min(below, above)
+    skewed = len(z) > 2 and (lopsided or 0 < below + above < _SWAMPED - _TIED)
+    at = np.union1d(lower, upper)
     scores = scipy.special.ndtri(reached[at] - weights[at] / weights.sum() / 2)
     return z[at], scores if skewed else scores[:0]
 
@@ -169,7 +172,7 @@ def _without_codes(weights: Floats, z: Floats) -> tuple[slice, tuple[float, floa
     Returns the bins that are left, and a range of z that holds them and no code.
     """
     ends = min(_MOST_CODES, (len(z) - 2) // 2)
-    reach = _FAR * (z[-1 - ends] - z[ends])
+    reach = (_FAR + _TIED) * (z[-1 - ends] - z[ends])
     far = np.flatnonzero(np.diff(z) > reach)
     first, last = 1 + far[far < ends].max(initial=-1), far[far > ends].min(initial=len(z) - 1)
     # Zeros far below all other values are no code, if they are most of the rows.
@@ -190,19 +193,23 @@ def _jumps(weights: Floats, smooth: Floats, sums: Floats, known: list[int], most
 
     `sums` (a, bins) are those of whitened residuals r, scaled so that a term of unit norm explains
     a chi^2(a) of them by chance. A step s does so with (s'r)^2 / s's, where both are less their fit
-    on some `smooth` terms (k, bins) and the earlier steps.
+    on some `smooth` terms (k, bins) and the earlier steps. With few bins, several steps explain the
+    same, and the one that would explain most by itself is taken.
     """
     roots, shares = np.sqrt(weights), np.cumsum(weights)[:-1] / weights.sum()
-    inner = (shares > KNOT_SHARES[0]) & (shares < KNOT_SHARES[-1])
-    jumps = list(known)
+    inner = (shares > KNOT_SHARES[0] + _TIED) & (shares < KNOT_SHARES[-1] - _TIED)
+    alone = ratio(np.sum(np.cumsum(sums, axis=1)[:, :-1] ** 2, axis=0), shares * (1 - shares), 0)
+    # A flat logit is a line, but for rounding.
+    jumps, curves = list(known), scipy.linalg.orth((smooth * roots).T, _TIED).T
     for _ in range(most if inner.any() and len(sums) else 0):
-        terms = np.vstack([smooth, *(np.arange(len(roots)) > jump for jump in jumps)])
-        basis = scipy.linalg.orth((terms * roots).T).T
+        steps = (roots * (np.arange(len(roots)) > jump) for jump in jumps)
+        basis = scipy.linalg.orth(np.vstack([curves, *steps]).T).T
         left = sums - (sums / roots) @ basis.T @ basis * roots
         totals, fitted = (np.cumsum(own, axis=1)[:, :-1] for own in (left, basis * roots))
         norms = np.cumsum(weights)[:-1] - np.sum(fitted**2, axis=0)
         explained = ratio(np.sum(totals**2, axis=0), norms * (norms > 1e-9 * weights.sum()), 0)
-        best = int(np.argmax(explained * inner))
+        tied = inner & (explained >= (1 - _TIED) * explained[inner].max())
+        best = int(np.argmax(np.where(tied, alone, -1)))
         if tail(explained[best], len(sums), np.inf) >= _JUMP_BELOW:
             break
         jumps.append(best)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from dense import experiment_alone
+from models import exact_index
 from scipy.special import expit
 
 import proxsurr as ps
@@ -262,3 +263,16 @@ def test_a_clump_at_zero_hides_no_jump_among_the_other_values(near_zero):
         frame = pd.DataFrame({"A": a, "X": 1000 * x, "Y": a + 2 * (x > 50) + rng.normal(size=2000)})
         with pytest.raises(ps.ProxsurrError, match="curved in 'X'"):
             dense.experiment_alone(frame, "A + X").fit()
+
+
+def test_the_origin_and_unit_of_a_whole_number_change_no_interval():
+    rng, school = np.random.default_rng(0), np.arange(20).repeat(15)
+    for _ in range(120):
+        grade, shock = rng.standard_normal((2, 20))
+        arm = rng.permutation(20) < 7
+        columns = {"A": 1 * arm[school], "X": grade.round()[school], "school": school}
+        data = pd.DataFrame(columns).assign(S=0.4 * shock[school] + rng.standard_normal(300))
+        fit = partial(exact_index().estimate, treatment="A", effect="A + X", groups="school")
+        recoded = (data.assign(X=x) for x in (data.X, data.X + 2020, 0.7 - data.X / 10))
+        first, *others = (fit(own).conf_int() for own in recoded)
+        np.testing.assert_allclose(others, [first] * 2, atol=1e-4)

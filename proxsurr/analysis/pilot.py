@@ -207,7 +207,9 @@ def _natural_gaps(bridge: Bridge, design: Design, moved: Floats) -> Floats:
     rows, shared = design.rows, design["shared"]
     own = rows.combination(shared, bridge.coefficients.values[: len(shared), None])
     fixed = np.hstack([rows.constant, design.combination("covariates", "proxies")])
-    return (rows.factor @ moved).T @ (rows.factor @ residuals(rows, fixed, own))[:, 0]
+    # A large mean would magnify the rounding in the residuals' sum, so both sides lose theirs.
+    left = residuals(rows, fixed, rows.centred(own))
+    return (rows.factor @ rows.centred(moved)).T @ (rows.factor @ left)[:, 0]
 
 
 def _arm_sums(members: Floats, residual: Floats, block: Block) -> Floats:

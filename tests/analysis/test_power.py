@@ -362,3 +362,12 @@ def test_a_small_arm_with_a_mild_skew_has_the_power_that_it_does_in_simulations(
     draws = (pd.DataFrame({"A": arm, "S": rng.gamma(4, size=512) - 0.8 * arm}) for _ in range(800))
     rejected = [exact.estimate(own, treatment="A").pvalues["A"] < 0.05 for own in draws]
     assert plan.power == pytest.approx(np.mean(rejected), abs=0.05)
+
+
+def test_a_proxy_with_a_large_mean_changes_no_plan():
+    def plan(shift):
+        records, rows = (own.assign(W=own.W + shift) for own in (history, pilot))
+        found = index_of(observational=records, groups="site").power(rows, 0.5, covariates="X")
+        return found.power, found.mde, found.rows_needed
+
+    np.testing.assert_allclose(plan(1e6), plan(0), rtol=1e-5)

@@ -42,6 +42,7 @@ def corrections(
     """
     bundle, clustered = request.bundles.each[which], rows.cluster_labels is not None
     all_exact = request.shares is None or bool(request.shares.min() > EXACT_CLUSTER)
+    few_clusters = all_exact and not rows.independent
     jackknives, thin = _jackknives(rows, bundle, found), thin_levels(found.rare)
     known: dict[int, tuple[Moments, Moments | None]] = {}
     for number, plan in enumerate(bundle.plans):
@@ -52,8 +53,7 @@ def corrections(
             if request.ordinary:
                 shrinking = divided and not plan.held_out
                 moments = request.ordinary[which].joined(number, found.ordinary, moments, shrinking)
-            correlated = jackknife.correlated(plan.masks) if clustered and all_exact else None
-            known[along] = moments, correlated
+            known[along] = moments, jackknife.correlated(plan.masks) if few_clusters else None
         about = found._replace(
             tails=found.tails[:, own],
             leaning=found.leaning[own],
@@ -138,9 +138,10 @@ def _shape(rows: Rows, plan: Plan, found: Survey, noise: Floats, tails: Tails) -
         explained = None if plan.of_arms or plan.held_out else found.spread[0] / found.weights[2]
         events = tails.event_size(noise, explained)
     strata = _strata(rows, plan) if plan.of_arms else 0
+    of_clusters = found.by_cluster.size and not rows.independent
     return Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
-        Tails.of_clusters(found.by_cluster, found.tails[0]) if found.by_cluster.size else None,
+        Tails.of_clusters(found.by_cluster, found.tails[0]) if of_clusters else None,
         found.leaning @ plan.directions.T,
         found.tilt @ plan.directions.T,
         plan.directions @ found.reach,

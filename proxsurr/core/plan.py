@@ -79,7 +79,7 @@ class Plan(NamedTuple):
             slopes = (np.abs(strata.T @ loadings) <= 1e-7 * sizes).all(axis=0)
             masks += [slopes] if 0 < slopes.sum() < len(slopes) else []
         fitted = scores.residuals[:, :0] if scores.fitted is None else rows.centred(scores.fitted)
-        of_rows = (scores.of_arms or scores.held_out) and rows.cluster_labels is None
+        of_rows = (scores.of_arms or scores.held_out) and rows.independent
         outcomes = scores.residuals + fitted if of_rows and fitted.size else fitted[:, :0]
         return cls(
             scores.instruments.T.copy(),

@@ -25,6 +25,7 @@ R = TypeVar("R")
 
 _MAX_CONDITION = 1e5  # Up to this condition number, a cross-product keeps about eleven digits.
 _NARROW = 100
+_NEARLY_ONE_ROW = 1.05
 _PIECE_ROWS, _MOST_HALVINGS = 100_000, 3
 _NEVER_THREADED = 2**18  # BLAS does fewer multiplications than this on one thread by itself.
 
@@ -63,6 +64,11 @@ class Rows:
     def units(self) -> int:
         """The clusters, or without any the rows."""
         return self.nobs if self.cluster_labels is None else len(self.cluster_labels)
+
+    @property
+    def independent(self) -> bool:
+        """Whether next to no rows share a cluster, as when a user's id only links two samples."""
+        return self.nobs <= _NEARLY_ONE_ROW * self.units
 
     def passing(self) -> AbstractContextManager[None]:
         """Keep BLAS's threads asleep between passes too. Once woken, they spin on the cores."""

@@ -683,3 +683,22 @@ def test_a_mild_skew_in_a_small_arm_of_a_hundred_keeps_the_t_interval():
     frame = pd.DataFrame({"A": np.repeat([1, 0], [100, 1000]), "S": np.concatenate(values)})
     welch = stats.ttest_ind(*values, equal_var=False).confidence_interval()
     assert_allclose(exact_index().estimate(frame, treatment="A").conf_int().iloc[0], welch, 0.02)
+
+
+@pytest.mark.parametrize("outcome", ["event", "revenue"])
+def test_clustering_on_an_id_for_each_row_changes_no_interval(outcome):
+    rng, arm = np.random.default_rng(0), 1 * (np.arange(300) < 60)
+    s = rng.random(300) < 0.1 + 0.15 * arm if outcome == "event" else rng.lognormal(0.3 * arm)
+    data = pd.DataFrame({"A": arm, "S": 1.0 * s, "X": rng.standard_normal(300), "id": range(300)})
+    index = exact_index()
+    fits = (index.estimate(data, treatment="A", effect="A + X", groups=g) for g in (None, "id"))
+    assert_allclose(*(fit.conf_int() for fit in fits), rtol=1e-9)
+
+
+def test_a_few_users_who_appear_twice_hardly_lengthen_an_events_interval():
+    rng, arm = np.random.default_rng(0), 1 * (np.arange(300) < 60)
+    data = pd.DataFrame({"A": arm, "S": 1.0 * (rng.random(300) < 0.1 + 0.15 * arm)})
+    data["id"] = np.r_[0, 0, 2:298, 298, 298]
+    fits = (exact_index().estimate(data, treatment="A", groups=g) for g in (None, "id"))
+    alone, clustered = (np.ptp(fit.conf_int().to_numpy()) for fit in fits)
+    assert clustered == pytest.approx(alone, rel=0.05)

@@ -156,14 +156,14 @@ def _knots_and_scores(weights: Floats, z: Floats) -> tuple[Floats, Floats]:
     """Give a profile's knots and any scores, from the bins' weights and means of z."""
     reached = np.cumsum(weights) / weights.sum()
     # A share that falls between two bins takes the one nearer the middle, and the median both.
-    lower = np.searchsorted(reached, KNOT_SHARES[KNOT_SHARES <= 0.5] + _TIED)
-    upper = np.searchsorted(reached, KNOT_SHARES[KNOT_SHARES >= 0.5] - _TIED)
-    below, above = np.diff([z[lower[0]], (z[lower[-1]] + z[upper[0]]) / 2, z[upper[-1]]])
+    nudges = _TIED * np.array([[1, 1, -1, -1, -1], [1, 1, 1, -1, -1]])
+    at = np.searchsorted(reached, KNOT_SHARES + nudges)
+    knots, middles = z[at].mean(axis=0), (reached - weights / weights.sum() / 2)[at].mean(axis=0)
+    below, above = np.diff(knots[[0, 2, -1]])
     lopsided = max(below, above) > (_SKEWED + _TIED) * min(below, above)
     skewed = len(z) > 2 and (lopsided or 0 < below + above < _SWAMPED - _TIED)
-    at = np.union1d(lower, upper)
-    scores = scipy.special.ndtri(reached[at] - weights[at] / weights.sum() / 2)
-    return z[at], scores if skewed else scores[:0]
+    knots, first = np.unique(knots, return_index=True)
+    return knots, scipy.special.ndtri(middles[first]) if skewed else middles[:0]
 
 
 def _without_codes(weights: Floats, z: Floats) -> tuple[slice, tuple[float, float]]:

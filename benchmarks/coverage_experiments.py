@@ -177,6 +177,23 @@ def adjusted_power(rng, rows, share, move):
     return found
 
 
+def small_power(rng, covariates, move):
+    """Sixty people have a count, last period's count and one of eight sites."""
+
+    def draw(size, effect):
+        habit, site = rng.gamma(2, 2.5, size), rng.integers(8, size=size)
+        arm, (past, now) = np.arange(size) % 2, rng.poisson(habit, (2, size))
+        return pd.DataFrame({"A": arm, "past": past, "site": site, "S": now + effect * arm})
+
+    records = pd.DataFrame({"S": rng.normal(0, 3, 5000)})
+    index = ps.fit_index("Y ~ S", observational=records.assign(Y=rng.normal(records["S"])))
+    result = index.estimate(draw(60, move), treatment="A", effect=f"A + {covariates}")
+    found = {"rejects": result.pvalues["A"] < 0.05}
+    if rng.random() < 0.005:
+        found["predicted"] = index.power(draw(100_000, 0), move, 60, covariates=covariates).power
+    return found
+
+
 def uncertain_power(rng, history, groups, move):
     """The index's own error, from skewed or from clustered records, has few degrees of freedom."""
 
@@ -279,6 +296,10 @@ TABLES = {
             adjusted_power, rows=2000, share=0.5, move=0.3
         ),
         "The same, 15% treated": partial(adjusted_power, rows=2000, share=0.15, move=0.4),
+        "60 rows, last period's count as a covariate": partial(
+            small_power, covariates="past", move=2.2
+        ),
+        "The same, with eight sites": partial(small_power, covariates="past + C(site)", move=2.4),
         "3,000 skewed records": partial(uncertain_power, history=3000, groups=None, move=0.35),
         "Records in 6 clusters": partial(uncertain_power, history=600, groups="site", move=0.07),
         "A strong proxy": partial(proximal_power, strength=1),

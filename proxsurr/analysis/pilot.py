@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.analysis.long_covariate import LongCovariate
+from proxsurr.analysis.planned_covariates import PlannedCovariates
 from proxsurr.analysis.rehearsal import Spread
 from proxsurr.core.arrays import Floats
 from proxsurr.core.bins import AsinhBins
@@ -17,6 +17,7 @@ from proxsurr.core.family import GAUSSIAN, NONLINEAR
 from proxsurr.core.inference import Inference
 from proxsurr.core.inversion import first_reaching
 from proxsurr.core.meat import Meat, Source
+from proxsurr.core.rank import orthonormal
 from proxsurr.core.regression import residuals
 from proxsurr.core.rounding import negligible
 from proxsurr.core.stage import Stage, each
@@ -66,8 +67,8 @@ class Pilot(NamedTuple):
     That rests on the pilot's own gaps between the arms if it is `from_arms`. The floors for long
     tails widen the test but add no noise, so `relative_noise` is r without them. r has `df` degrees
     of freedom. The test of zero acts as if r were `relative_margin`, for the index's skew and any
-    weak proxies. The index has the bridge's `family`, and this `mean`. The fit of its
-    covariates may be a `long_covariate`.
+    weak proxies. The index has the bridge's `family`, and this `mean`. The experiment may
+    adjust for `covariates`.
     """
 
     control: Spread
@@ -80,7 +81,7 @@ class Pilot(NamedTuple):
     gap_noise: GapNoise
     family: str
     mean: float
-    long_covariate: LongCovariate | None
+    covariates: PlannedCovariates | None
 
     @property
     def keeps_spread(self) -> bool:
@@ -123,19 +124,22 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
     if arm is not None:
         regression, treated = EffectRegression(design, "regression"), design.combination("arms")
         members = np.column_stack([rows.constant[:, 0] - treated.sum(axis=1), treated[:, arm]])
-        arms = design.combination("effect")
-        covariates = np.hstack([covariates, arms])
+        arms = np.hstack([rows.constant, treated])
+        covariates = np.hstack([covariates, treated])
     left = residuals(rows, covariates, index)
     if np.linalg.norm(rows.factor @ left) <= negligible(rows.factor @ index)[0]:
         raise ProxsurrError(
             f"The index does not vary in {rows.label}, beyond any covariates, so it says nothing "
             "of an experiment's noise. Use more rows, and keep the surrogates out of covariates=."
         )
-    long_covariate = LongCovariate.of(rows, residuals(rows, arms, index) - left, left)
+    adjusted, fitted = None, orthonormal(rows, covariates).shape[1]
+    if added := fitted - arms.shape[1]:
+        adjusted = PlannedCovariates.of(rows, added, residuals(rows, arms, index) - left, left)
     counts, weights, squares = rows.total(
         partial(_arm_sums, members.T, left.T), np.zeros((3, members.shape[1]))
     )
     variances = squares / weights**2 * counts**2 / (counts - 1)
+    variances *= 1 + added / (rows.nobs - fitted)  # The covariates have fitted some of the noise.
     scaled = left.T * np.sqrt(rows.nobs / squares.sum())
     bins = rows.total(partial(_bin_sums, members.T, scaled), np.zeros((len(counts), 2, _BINS.size)))
     spreads = [
@@ -161,7 +165,7 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
     of_gaps = GapNoise.of(plain, gaps, left, margin)
     errors, mean = (error, noise, margin, effect.dfs[0]), float(rows.means @ index[:, 0])
     return Pilot(
-        spreads[0], spreads[-1], *errors, from_arms, of_gaps, bridge.family, mean, long_covariate
+        spreads[0], spreads[-1], *errors, from_arms, of_gaps, bridge.family, mean, adjusted
     )
 
 

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from proxsurr.analysis.long_covariate import LongCovariate
 from proxsurr.analysis.pilot import Pilot
-from proxsurr.analysis.rehearsal import Rehearsal, rehearse
+from proxsurr.analysis.rehearsal import Rehearsal, Spread, rehearse
 from proxsurr.core.arrays import Floats, ratio
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import critical_of_sum
 from proxsurr.core.inversion import first_reaching
 
 MANY_ROWS = 1e16  # With so many rows, the normal formula holds.
+_MOST_DRAWN = 1e15
 _QUANTILES = (np.arange(50) + 0.5) / 50
 
 
@@ -42,7 +42,8 @@ class PlannedExperiment:
         """Give the experiment's part of it."""
         control, share = self.pilot.control, self.treated_share
         treated = self.pilot.treated_under(effect).variance
-        return float(np.sqrt((treated / share + control.variance / (1 - share)) / rows))
+        inflation = self.pilot.covariates.inflation(rows) if self.pilot.covariates else 1
+        return inflation * float(np.sqrt((treated / share + control.variance / (1 - share)) / rows))
 
     def power(self, effect: float, rows: float) -> float:
         """Give the chance of a rejection with this index, over the experiment's error.
@@ -81,6 +82,8 @@ class PlannedExperiment:
                 * np.divide(self.detectable(power, MANY_ROWS, np.sign(effect)), effect) ** 2
             )
         fewest = 2 / min(self.treated_share, 1 - self.treated_share)
+        if self.pilot.covariates:
+            fewest = max(fewest, self.pilot.covariates.fewest_rows)
         if normal >= MANY_ROWS:
             return float(np.ceil(normal))
 
@@ -141,16 +144,20 @@ class PlannedExperiment:
         key = effect, rows
         if key not in self._rehearsals:
             spreads = [self.pilot.control, self.pilot.treated_under(effect)]
-            draws = rehearse(spreads, self._counts(rows))
-            if draws and self.pilot.long_covariate:
-                draws = draws.lengthened(self._lengthening(self.pilot.long_covariate, rows))
-            self._rehearsals[key] = draws
+            self._rehearsals[key] = self._rehearsed(spreads, rows)
         return self._rehearsals[key]
 
-    def _lengthening(self, covariate: LongCovariate, rows: float) -> Floats:
+    def _rehearsed(self, spreads: list[Spread], rows: float) -> Rehearsal | None:
+        """Rehearse the test, unless the normal formula will do."""
+        counts, covariates = self._counts(rows), self.pilot.covariates
+        if counts.max() > _MOST_DRAWN:
+            return None
+        widened = any(own.may_be_widened(counts.min()) for own in spreads)
+        if covariates is None or not covariates.lengthen(counts, widened):
+            return rehearse(spreads, counts) if widened else None
         if rows not in self._lengthenings:
-            self._lengthenings[rows] = covariate.lengthening(self._counts(rows))
-        return self._lengthenings[rows]
+            self._lengthenings[rows] = covariates.lengthening(counts)
+        return rehearse(spreads, counts).lengthened(self._lengthenings[rows])
 
     def _counts(self, rows: float) -> Floats:
         return np.maximum(np.rint(rows * np.array([1 - self.treated_share, self.treated_share])), 2)

@@ -115,13 +115,8 @@ class Rehearsal(NamedTuple):
         return self._replace(skews=by_side - self.variances)
 
 
-def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal | None:
-    """Draw a control and a treated arm of some sizes, unless the normal formula will do.
-
-    The draws are in units of the effect's standard error.
-    """
-    if counts.max() > 1e15 or not any(own.may_be_widened(counts.min()) for own in spreads):
-        return None
+def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal:
+    """Draw a control and a treated arm of some sizes, in units of the effect's standard error."""
     means, tails = np.empty((2, _DRAWS)), np.empty((2, 3, _DRAWS))
     for arm, ((values, chances, _), count) in enumerate(zip(spreads, counts, strict=True)):
         means[arm], tails[arm] = _drawn(arm, int(count), tuple(values), tuple(chances))

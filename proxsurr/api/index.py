@@ -150,6 +150,11 @@ class FittedIndex(BridgeResults, BaseIndex):
                 f"With treated_share={treated_share:g}, {rows:,} rows leave an arm under two."
             )
         found = read_pilot(self._index.bridge, design, planned, alpha)
+        if found.covariates and rows < found.covariates.fewest_rows:
+            raise ProxsurrError(
+                f"{rows:,} rows are too few beside the {found.covariates.terms:,} terms of "
+                "covariates=. Plan more rows, or adjust for less."
+            )
         if not found.allows(float(size)):
             raise ProxsurrError(
                 f"effect_size={size:g} would take the mean from {found.mean:.3g} out of the range "

@@ -57,7 +57,8 @@ def test_arms_that_hardly_differ_give_no_direction():
 def test_covariates_take_out_their_noise_and_do_not_move():
     plan = index.power(pilot, 0.3, 2000, covariates="X")
     assert_same(plan.floor, 0.3 / abs(fit.tvalues["S"]))
-    assert_same(plan.se**2 - plan.floor**2, smf.ols("P ~ X", pilot).fit().resid.var() / 500)
+    noise = smf.ols("P ~ X", pilot).fit().mse_resid
+    assert_same(plan.se**2 - plan.floor**2, noise / 500 * (2000 - 3) / (2000 - 4))
 
 
 @pytest.mark.parametrize("name", ["proximal", "binomial"])
@@ -371,3 +372,31 @@ def test_a_proxy_with_a_large_mean_changes_no_plan():
         return found.power, found.mde, found.rows_needed
 
     np.testing.assert_allclose(plan(1e6), plan(0), rtol=1e-5)
+
+
+def five_covariates(rng, rows, effect):
+    arm, (noise, *values) = np.arange(rows) % 2, rng.standard_normal((6, rows))
+    columns = dict(zip("BDEFG", values, strict=True))
+    return pd.DataFrame(columns).assign(A=arm, S=sum(values) / 2 + noise + effect * arm)
+
+
+def test_a_small_experiment_pays_for_its_covariates_as_in_simulations():
+    rng, exact, terms = np.random.default_rng(0), exact_index(), "B + D + E + F + G"
+    plan = exact.power(five_covariates(rng, 100_000, 0), 0.9, 40, covariates=terms)
+    draws = (five_covariates(rng, 40, 0.9) for _ in range(800))
+    fits = [exact.estimate(own, treatment="A", effect=f"A + {terms}") for own in draws]
+    assert plan.power == pytest.approx(np.mean([f.pvalues["A"] < 0.05 for f in fits]), abs=0.05)
+    assert plan.se == pytest.approx(np.std([f.params["A"] for f in fits]), rel=0.05)
+
+
+def test_a_pilots_arms_do_not_hide_its_long_tailed_covariate():
+    rows = past_spending(np.random.default_rng(0), 200_000, 0)
+    plans = (exact_index().power(rows, 0.25, 512, 0.5, a, covariates="past") for a in (None, "A"))
+    without, with_arms = (plan.power for plan in plans)
+    assert with_arms == pytest.approx(without, abs=0.04)
+
+
+def test_a_plan_needs_more_rows_than_terms():
+    with pytest.raises(ps.ProxsurrError, match="too few beside the 24 terms"):
+        index.power(pilot, 0.3, 20, covariates="C(site)")
+    assert index.power(pilot, 50, 10_000, covariates="C(site)").rows_needed > 26

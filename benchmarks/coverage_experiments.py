@@ -224,26 +224,34 @@ def proximal_power(rng, strength):
     return {"predicted": plan.power, "rejects": result.pvalues["A"] < 0.05}
 
 
+def from_moments(index, counts, means, covariances, truth):
+    estimate = partial(
+        index.estimate_from_moments, counts=counts, means=means, covariances=covariances
+    )
+    return {
+        "covers": covers(estimate(), truth),
+        "conventional": covers(estimate(cov_type="HC1"), truth),
+    }
+
+
 def holdout(rows, lift, rng):
     arm = 1 * (np.arange(rows) >= rows // 100)
     arms = spending(rng, pd.DataFrame({"A": arm, "lift": lift})).groupby("A")[["S"]]
-    moments = {"counts": arms.size(), "means": arms.mean(), "covariances": arms.cov()}
-    index, truth = revenue_index(rng), 2 * lift * np.exp(1.5**2 / 2)
-    return {
-        "covers": covers(index.estimate_from_moments(**moments), truth),
-        "conventional": covers(index.estimate_from_moments(**moments, cov_type="HC1"), truth),
-    }
+    truth = 2 * lift * np.exp(1.5**2 / 2)
+    return from_moments(revenue_index(rng), arms.size(), arms.mean(), arms.cov(), truth)
+
+
+def halved_durations(rng):
+    arm = 1 * (np.arange(125) >= 25)
+    arms = pd.Series(rng.lognormal(0, 0.7, 125) * (1 - arm / 2)).groupby(arm)
+    truth = -np.exp(0.7**2 / 2) / 2
+    return from_moments(event_index(rng), arms.size(), arms.mean(), arms.var(), truth)
 
 
 def event_holdout(rows, rates, rng):
     arm = 1 * (np.arange(rows) >= rows // 100)
     arms = pd.Series(1 * coins(rng, rows, np.take(rates, arm))).groupby(arm)
-    moments = {"counts": arms.size(), "means": arms.mean(), "covariances": arms.var()}
-    index, truth = event_index(rng), rates[1] - rates[0]
-    return {
-        "covers": covers(index.estimate_from_moments(**moments), truth),
-        "conventional": covers(index.estimate_from_moments(**moments, cov_type="HC1"), truth),
-    }
+    return from_moments(event_index(rng), arms.size(), arms.mean(), arms.var(), rates[1] - rates[0])
 
 
 TABLES = {
@@ -311,6 +319,7 @@ TABLES = {
         "1% of 20,000 rows, revenue halved": partial(holdout, 20_000, -0.5),
         "1% of 100,000 rows, 5% lift": partial(holdout, 100_000, 0.05),
         "1% of 20,000 rows, a 1% event halved": partial(event_holdout, 20_000, (0.01, 0.005)),
+        "25 of 125 rows, a duration halved": halved_durations,
     },
 }
 

@@ -18,7 +18,7 @@ from proxsurr.formula.moments import ArmMoments
 
 # An arm under this share of the largest may lack the tail, unless it has very many rows itself.
 _SMALL_SHARE, _ENOUGH_ROWS = 0.5, 100_000
-_PER_RARITY, _BY_CHANCE = 6, 3
+_PER_RARITY, _BY_CHANCE, _SKEWED_FROM = 6, 3, 0.25
 _TYPED = 0.01  # Moments may be rounded, or divided by n and not n - 1.
 
 
@@ -77,9 +77,10 @@ def _event_tails(given: ArmMoments, indices: Floats) -> Floats | None:
 def _likely_tails(given: ArmMoments, index: Floats, squares: Floats) -> Floats | None:
     """Guess the tails (arms, 3, r) of indices with these sums of `squares` (arms, r).
 
-    A term that is never negative, and whose variance is c times its squared mean, is skewed if
-    c > 1. This takes it for rare events of exponential sizes, whose kurtosis is about 6 c. The
-    term counts by the square of its share in the variance of the `index` (k,).
+    A term that is never negative, and whose variance is c times its squared mean, is likely skewed
+    if c > 1/4. Up to one, this takes it for a gamma, whose sum(e |e|) is about sqrt(c) / 2 of its
+    squares. Beyond, it is rare events of exponential sizes, whose kurtosis is about 6 c. The term
+    counts by the square of its share in the variance of the `index` (k,).
     """
     counts, variances = given.counts, np.einsum("akk->ak", given.covariances)
     flipped = _are_dummies(given) & (counts @ given.means > counts.sum() / 2)
@@ -89,8 +90,10 @@ def _likely_tails(given: ArmMoments, index: Floats, squares: Floats) -> Floats |
     rarities = ratio(counts.sum() * counts @ variances, (counts @ means) ** 2, 0)
     shares = ratio(index**2 * (counts @ variances), squares[:, 0].sum(), 0)
     rarities *= possible.all(axis=0) * np.minimum(shares, 1) ** 2
-    if (rarity := rarities[term := rarities.argmax()]) <= 1:
+    if (rarity := rarities[term := rarities.argmax()]) <= _SKEWED_FROM:
         return None
-    signed = np.sign(index[term]) * (-1 if flipped[term] else 1) * rarity / (1 + rarity)
-    fourth = _PER_RARITY * rarity * squares.sum(axis=0) / counts.sum()
+    tilt = rarity / (1 + rarity) if rarity > 1 else np.sqrt(rarity) / 2
+    signed = np.sign(index[term]) * (-1 if flipped[term] else 1) * tilt
+    kurtosis = _PER_RARITY * max(rarity, (1 + rarity) / 2)
+    fourth = kurtosis * squares.sum(axis=0) / counts.sum()
     return np.stack([squares, signed * squares, fourth * squares], axis=1)

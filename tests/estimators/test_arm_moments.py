@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from launches import assert_same, figures, history, index_of, people
+from models import exact_index
 
 import proxsurr as ps
 
@@ -155,3 +156,14 @@ def test_unlabelled_figures_beside_labels_in_another_order_are_refused():
         index.estimate_from_moments(**bare("WXS"))
     in_order = index.estimate_from_moments(**bare("SXW"))
     assert_same(figures(in_order), figures(index.estimate(frame, treatment="A")))
+
+
+def test_a_small_noisy_arm_of_durations_is_covered_from_its_moments():
+    rng, index, arm = np.random.default_rng(0), exact_index(), 1 * (np.arange(125) >= 25)
+    misses, truth = [], -np.exp(0.7**2 / 2) / 2
+    for _ in range(1000):
+        arms = pd.Series(rng.lognormal(0, 0.7, 125) * (1 - arm / 2)).groupby(arm)
+        moments = {"counts": arms.size(), "means": arms.mean(), "covariances": arms.var()}
+        ((low, high),) = index.estimate_from_moments(**moments).conf_int().to_numpy()
+        misses.append(not low < truth < high)
+    assert np.mean(misses) < 0.055

@@ -200,12 +200,11 @@ def _squares(standardised: Floats, root: Floats) -> Floats:
 
 def _curved(bends: Bends, hinged: list[Profile], block: Block) -> Floats:
     values, root = block.values, block.values[CONSTANT]
-    hinges = (own.standardised @ values - np.outer(own.knots, root) for own in hinged)
     return np.vstack(
         [
             _squares(bends.standardised.T @ values, root),
             *(profile.terms(values) for profile in bends.profiles),
-            *(np.maximum(own, 0) for own in hinges),
+            *(profile.hinges(values) for profile in hinged),
         ]
     )
 

@@ -12,6 +12,8 @@ from proxsurr.core.variance import Variance
 from proxsurr.estimators.bends import Bends
 from proxsurr.estimators.effect import EffectRegression
 
+_EVEN_WITHIN = 0.05 - 1e-9  # Rounding must not decide a split of exactly 45 to 55.
+
 
 class Imbalance(NamedTuple):
     """Why a regression may miss the average effect.
@@ -85,7 +87,7 @@ def _is_even(treated: Floats) -> bool:
 
     The weight p (1 - p) is flat at one half, so slight differences in chance do not move it.
     """
-    return len(treated) == 1 and bool(abs(treated[0] - 0.5) < 0.05)
+    return len(treated) == 1 and bool(abs(treated[0] - 0.5) < _EVEN_WITHIN)
 
 
 def _strata_count(regression: EffectRegression) -> int:

@@ -110,6 +110,14 @@ class Profile(NamedTuple):
         score = [np.interp(z, self.knots, self.scores) * inside] if self.skewed else []
         return np.vstack([*score, z > self.steps[:, None]]) * values[CONSTANT]
 
+    def hinges(self, values: Floats) -> Floats:
+        """Give a block's max(z - knot, 0) for each knot.
+
+        A knot can be the greatest z, and a column of rounding would then pass for a term.
+        """
+        beyond = self.standardised @ values / values[CONSTANT] - self.knots[:, None]
+        return np.where(beyond > _TIED, beyond, 0) * values[CONSTANT]
+
     def _confirmed(self, given: EffectRegression, beyond: Floats, levels: list[float]) -> "Profile":
         """Keep the terms that the arms differ on, by tests that allow for clusters."""
         within = given.within_strata(given.design.combination("arms"))

@@ -276,3 +276,24 @@ def test_the_origin_and_unit_of_a_whole_number_change_no_interval():
         recoded = (data.assign(X=x) for x in (data.X, data.X + 2020, 0.7 - data.X / 10))
         first, *others = (fit(own).conf_int() for own in recoded)
         np.testing.assert_allclose(others, [first] * 2, atol=1e-4)
+
+
+def test_counts_give_the_interval_of_their_rows_where_the_chance_bends_in_a_rating():
+    rng = np.random.default_rng(0)
+    fit = partial(exact_index().estimate, treatment="A", effect="A + X")
+    for _ in range(20):
+        rating = np.clip(np.rint(rng.normal(3, 1, 1000)), 1, 5)
+        arm = 1 * (rng.random(1000) < expit(0.5 * (rating - 3) ** 2 - 0.5))
+        rows = pd.DataFrame({"A": arm, "X": rating, "S": rng.poisson(rating + arm)})
+        counted = fit(rows.value_counts().reset_index(), freq_weights="count")
+        np.testing.assert_allclose(counted.conf_int(), fit(rows).conf_int(), rtol=1e-7)
+
+
+def test_a_split_of_45_to_55_gives_one_interval_whichever_arm_is_the_control():
+    rng, arm = np.random.default_rng(0), 1 * (np.arange(200) < 90)
+    fit = partial(exact_index().estimate, treatment="A", effect="A + X")
+    for _ in range(40):
+        x, noise = rng.standard_normal((2, 200))
+        rows = pd.DataFrame({"A": arm, "X": x, "S": 6 * arm * x**3 + noise})
+        ours, swapped = (fit(rows, control=level).conf_int().to_numpy() for level in (0, 1))
+        np.testing.assert_allclose(ours, -swapped[:, ::-1], rtol=1e-7)

@@ -24,14 +24,19 @@ class Criterion:
         _, self._size, self._dimension = means.shape
         self._ridge = 1e-13 * np.eye(self._size)
 
+    def at(self, directions: Floats) -> Floats:
+        """Give each criterion's values at its directions."""
+        moments = (directions @ self._means.swapaxes(1, 2))[..., None]
+        return (moments * np.linalg.solve(self._variance(directions), moments)).sum(axis=(2, 3))
+
     def rough(self) -> Floats:
         """Give each criterion's value where it would be least if S had one shape."""
-        return self._values(self._homoskedastic())[:, 0]
+        return self.at(self._homoskedastic())[:, 0]
 
     def descend(self, starts: Floats, enough: float) -> tuple[Floats, Floats]:
         """Give each minimum near some starts, and its direction. Under `enough`, any will do."""
         starts, each = _unit(starts), np.arange(len(starts))
-        values = self._values(starts)
+        values = self.at(starts)
         hopeless = values > 4 * values.min(axis=1, keepdims=True) + 10
         best = starts[each, values.argmin(axis=1), None]
         if (hopeless.sum(axis=1) == starts.shape[1] - 1).all():
@@ -43,7 +48,7 @@ class Criterion:
         spread = (self._dimension - 1) ** 2
         shape = min(_TRIALS_PER_DIMENSION * spread, _MOST_TRIALS), self._dimension
         trials = _unit(np.random.default_rng(0).standard_normal(shape))
-        order = np.argsort(self._values(trials[None]), axis=1)
+        order = np.argsort(self.at(trials[None]), axis=1)
         promising = trials[order[:, : min(_POLISHED_PER_DIMENSION * spread, _MOST_POLISHED)]]
         given = [] if starts is None else [_unit(starts)]
         return self._polished(np.hstack([self._homoskedastic(), promising, *given]), enough)
@@ -55,7 +60,7 @@ class Criterion:
         statistic is the Wald form of the combination of those that is closest to zero.
         """
         directions, (means,), (covariance,) = _unit(directions), self._means, self._raw
-        (values,) = self._values(directions[None])
+        (values,) = self.at(directions[None])
         if self._size < self._dimension:  # With no spare moments, the test does not need it.
             return values, np.zeros(len(values))
         precision = np.linalg.inv(self._variance(directions[None])[0])
@@ -91,7 +96,7 @@ class Criterion:
                 values = values - decrease * close
                 break
             tried = _unit(directions[:, :, None] + _STEP_LENGTHS[:, None] * step[:, :, None])
-            reached = self._values(tried.reshape(len(tried), -1, self._dimension))
+            reached = self.at(tried.reshape(len(tried), -1, self._dimension))
             reached = reached.reshape(tried.shape[:3])
             choice = reached.argmin(axis=2)
             if not choice.any():
@@ -106,10 +111,6 @@ class Criterion:
             -1, self._dimension**2, self._size**2
         )
         return flat.reshape(*flat.shape[:2], self._size, self._size) + self._ridge
-
-    def _values(self, directions: Floats) -> Floats:
-        moments = (directions @ self._means.swapaxes(1, 2))[..., None]
-        return (moments * np.linalg.solve(self._variance(directions), moments)).sum(axis=(2, 3))
 
     def _homoskedastic(self) -> Floats:
         """Solve the problem as if S had one shape for all directions, as in LIML."""
@@ -144,6 +145,12 @@ class Criterion:
 def symmetrised(covariance: Floats) -> Floats:
     """Average a covariance (n, e, e, m, m) over the order of its directions."""
     return (covariance + covariance.swapaxes(1, 2)) / 2
+
+
+def mirrored(directions: Floats, axes: Floats) -> Floats:
+    """Give the direction (n, e) that is as far from each axis, on its other side."""
+    axes = _unit(axes)
+    return 2 * np.sum(directions * axes, axis=1, keepdims=True) * axes - directions
 
 
 def _least_ratio(top: Floats, bottom: Floats) -> Floats:

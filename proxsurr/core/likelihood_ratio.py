@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions
-from proxsurr.core.continuous_updating import Criterion
+from proxsurr.core.continuous_updating import Criterion, mirrored
 from proxsurr.core.estimate import tail
 
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(64)
 _BATCH_CELLS = 2**21
+_LOWER_BY = 0.01
 _NEAR = 0.2  # A statistic under this share of the strength has its one minimum near the fit.
 
 
@@ -79,10 +80,17 @@ class Restrictions(NamedTuple):
         variances[:, :, 0] *= shrinking
         starts = _starts(moments, fit.direction, nulls.shape[1]) / scales[:, None]
         moments *= scales[:, None]
-        statistic, found = Criterion(moments, variances, True).descend(starts, enough)
-        if (far := statistic > max(fit.least + _NEAR * fit.strength, enough)).any():
+        near = Criterion(moments, variances, True)
+        statistic, found = near.descend(starts, enough)
+        # A value that is far less noisy at the fit than beside it has a minimum on either side.
+        opposite = mirrored(found, starts[:, 0])[:, None]
+        missed = near.at(opposite)[:, 0] < statistic - _LOWER_BY
+        large = statistic > fit.least + _NEAR * fit.strength
+        if (far := (missed | large) & (statistic > enough)).any():
             criterion = Criterion(moments[far], variances[far], True)
-            statistic[far], found[far] = criterion.search(starts[far], enough)
+            statistic[far], found[far] = criterion.search(
+                np.hstack([starts, opposite])[far], enough
+            )
         return statistic, found * scales
 
 

@@ -9,6 +9,8 @@ from oracles import columns
 from scipy import integrate, optimize, stats
 
 import proxsurr as ps
+from proxsurr.core.continuous_updating import Criterion
+from proxsurr.core.likelihood_ratio import Restrictions, SlopeFit
 
 WHOLE_LINE = [-np.inf, np.inf]
 
@@ -206,3 +208,17 @@ def test_a_noise_instrument_bounds_nothing(name):
 def test_a_noise_instrument_bounds_no_gap_in_the_confounding_test():
     table = model(EXP, OBS).fit().confounding_test().table
     assert table[ENDS].iloc[-1].tolist() == WHOLE_LINE
+
+
+@pytest.mark.parametrize("lean", [-0.5, -0.2, 0.2, 0.5])
+def test_the_lower_minimum_is_found_where_a_value_has_one_on_either_side_of_the_fit(lean):
+    """The slope is -9 b and the value is `lean` b, whose noise is almost all from b."""
+    means, covariance = np.array([[[0, 9], [0, lean]]]), np.zeros((1, 2, 2, 2, 2))
+    covariance[0, 0, 0], covariance[0, 1, 1] = np.diag([1, 1e-4]), np.eye(2)
+    slopes = Criterion(means[:, :1], covariance[..., :1, :1])
+    fit = SlopeFit(slopes, np.array([1.0, 0]), 0, 81, 0, np.inf)
+    restrictions = Restrictions(fit, means, covariance, np.ones((1, 1)), np.array([np.inf]))
+    nulls, b = np.linspace(0.05, 0.6, 40)[:, None], np.linspace(-2, 2, 40_001)
+    criteria = 81 * b**2 / (1 + b**2) + (lean * b + nulls) ** 2 / (1e-4 + b**2)
+    found = [restrictions.pvalues(np.zeros(1, int), null[None])[0] for null in nulls]
+    assert_allclose(found, stats.chi2.sf(criteria.min(axis=1), 1), atol=1e-4)

@@ -51,7 +51,7 @@ def _with_unseen_events(bins: NoiseBins) -> NoiseBins:
     """
     if len(bins.counts) < 2:
         return bins
-    other, fullest = np.argsort(bins.counts, kind="stable")[-2:]
+    other, fullest = np.lexsort([-bins.fourths, bins.counts])[-2:]  # A tie goes to the quieter.
     one_event = bins.fourths[other] / (bins.squares[other] + TINY) / bins.weights[fullest]
     if bins.squares[fullest] >= _NO_EVENT * one_event:
         return bins

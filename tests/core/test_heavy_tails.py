@@ -702,3 +702,13 @@ def test_a_few_users_who_appear_twice_hardly_lengthen_an_events_interval():
     fits = (exact_index().estimate(data, treatment="A", groups=g) for g in (None, "id"))
     alone, clustered = (np.ptp(fit.conf_int().to_numpy()) for fit in fits)
     assert clustered == pytest.approx(alone, rel=0.05)
+
+
+def test_fgls_on_a_few_tied_records_does_not_depend_on_the_outcomes_sign():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        s = np.floor(rng.lognormal(0, 1.1, 40))
+        y = (np.arange(40) < 6) * np.ceil((1 + s) * rng.lognormal(0, 0.7, 40))
+        both = (pd.DataFrame({"S": s, "Y": sign * y}) for sign in (1, -1))
+        ours, negated = (ps.fit_index("Y ~ S", observational=own, method="fgls") for own in both)
+        assert_allclose(ours.params, -negated.params, rtol=1e-5, atol=1e-8)

@@ -80,7 +80,7 @@ def _likely_tails(given: ArmMoments, index: Floats, squares: Floats) -> Floats |
     A term that is never negative, and whose variance is c times its squared mean, is likely skewed
     if c > 1/4. Up to one, this takes it for a gamma, whose sum(e |e|) is about sqrt(c) / 2 of its
     squares. Beyond, it is rare events of exponential sizes, whose kurtosis is about 6 c. The term
-    counts by the square of its share in the variance of the `index` (k,).
+    counts by the fourth power of its correlation with the `index` (k,).
     """
     counts, variances = given.counts, np.einsum("akk->ak", given.covariances)
     flipped = _are_dummies(given) & (counts @ given.means > counts.sum() / 2)
@@ -88,12 +88,13 @@ def _likely_tails(given: ArmMoments, index: Floats, squares: Floats) -> Floats |
     # No n rows without a negative value have a variance over n times their squared mean.
     possible = (means >= 0) & (variances <= (1 + _TYPED) * counts[:, None] * means**2)
     rarities = ratio(counts.sum() * counts @ variances, (counts @ means) ** 2, 0)
-    shares = ratio(index**2 * (counts @ variances), squares[:, 0].sum(), 0)
+    with_index = (counts - 1) @ (given.covariances @ index)
+    shares = ratio(with_index**2, (counts - 1) @ variances * squares[:, 0].sum(), 0)
     rarities *= possible.all(axis=0) * np.minimum(shares, 1) ** 2
     if (rarity := rarities[term := rarities.argmax()]) <= _SKEWED_FROM:
         return None
     tilt = rarity / (1 + rarity) if rarity > 1 else np.sqrt(rarity) / 2
-    signed = np.sign(index[term]) * (-1 if flipped[term] else 1) * tilt
+    signed = np.sign(with_index[term]) * (-1 if flipped[term] else 1) * tilt
     kurtosis = _PER_RARITY * max(rarity, (1 + rarity) / 2)
     fourth = kurtosis * squares.sum(axis=0) / counts.sum()
     return np.stack([squares, signed * squares, fourth * squares], axis=1)

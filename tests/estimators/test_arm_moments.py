@@ -167,3 +167,19 @@ def test_a_small_noisy_arm_of_durations_is_covered_from_its_moments():
         ((low, high),) = index.estimate_from_moments(**moments).conf_int().to_numpy()
         misses.append(not low < truth < high)
     assert np.mean(misses) < 0.055
+
+
+def test_a_skewed_surrogate_counts_as_skewed_when_it_is_given_in_three_like_parts():
+    rng = np.random.default_rng(0)
+
+    def draw(rows, scale):
+        parts = scale * rng.exponential(size=(rows, 1)) * rng.gamma(50, 0.02, (rows, 3))
+        return pd.DataFrame(parts, columns=list("STU")).eval("whole = S + T + U")
+
+    records = draw(5000, 1).assign(Y=lambda own: rng.normal(own.whole, 0.01))
+    data = pd.concat([draw(200, 1).assign(A=0), draw(15, 2).assign(A=1)])
+    found = []
+    for terms in ["whole"], ["S", "T", "U"]:
+        own = ps.fit_index("Y ~ " + " + ".join(terms), observational=records)
+        found.append(own.estimate_from_moments(**moments(data, terms)).conf_int())
+    np.testing.assert_allclose(*found, rtol=0.05)

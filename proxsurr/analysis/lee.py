@@ -25,6 +25,7 @@ from proxsurr.estimators.levels import LevelValues
 from proxsurr.estimators.linear import LinearFit
 
 _PURPOSE = "attrition_bounds()"
+_TIED = 1e-10  # In equal arms, shares often tie, and rounding must not decide between them.
 
 
 def lee_bounds(fit: LinearFit) -> list[Bounds]:
@@ -79,7 +80,7 @@ class _Trimmer:
         # Where chances vary, the regression weights each arm's rows as the other arm is spread.
         loadings = self._weights * self._loadings[:, arm - 1]
         control, treated = -loadings[self._arm == 0].sum(), loadings[self._arm == arm].sum()
-        trimmed = arm if treated > control else 0
+        trimmed = arm if treated > (1 + _TIED) * control else 0
         kept_share = min(control, treated) / max(control, treated)
         from_above = lower == (trimmed == arm)
         index = self._terms @ self._coefficients
@@ -126,7 +127,7 @@ class _Trimmer:
 
 def _quantile(values: Floats, weights: Floats, share: float) -> float:
     order = np.argsort(values)
-    position = np.searchsorted(np.cumsum(weights[order]), share * weights.sum())
+    position = np.searchsorted(np.cumsum(weights[order]), (share - _TIED) * weights.sum())
     return float(values[order[min(position, len(order) - 1)]])
 
 

@@ -205,3 +205,13 @@ def test_the_checks_allow_for_a_chance_that_is_curved_in_a_covariate():
         )
         pvalues.append([fit.attrition_test().pvalue, fit.balance_test().pvalue])
     assert (np.median(pvalues, axis=0) > 0.15).all()
+
+
+def test_counts_in_equal_arms_give_the_bounds_of_their_rows():
+    arm, place = np.divmod(np.arange(200), 100)
+    for lost in range(10, 30):
+        rows = full.iloc[:200].assign(A=arm, n=1 + place % 3).reset_index(drop=True)
+        rows["S"] = rows.S.where(place >= np.where(arm, 10, lost))
+        counted = model(rows, obs, "Y ~ S", effect="A", freq_weights={"experimental": "n"})
+        repeated = model(rows.loc[rows.index.repeat(rows.n)], obs, "Y ~ S", effect="A")
+        assert_allclose(*(own.fit().attrition_bounds() for own in (counted, repeated)), rtol=1e-8)

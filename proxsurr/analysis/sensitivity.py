@@ -69,7 +69,7 @@ def instrument_violation(
     lines = [
         fit.variance.estimate(Stage(s.values + np.array([0, response]), s.inputs)) for s in stages
     ]
-    leak = moments.regression.projection(column)[len(moments.shared) :, 0]
+    leak = moments.instrument_axes @ moments.regression.projection(column)[:, 0]
     spread = rows.deviations[moments.instruments[names.index(name)]]
     units = {
         f"{outcome} per unit of {name}": 1.0,

@@ -50,6 +50,18 @@ class BridgeMoments:
         """Least squares on the shared terms and the instruments."""
         return LinearIV(self.rows, self.exogenous)
 
+    @cached_property
+    def instrument_axes(self) -> Floats:
+        """Orthonormal axes (L, m) for what the instruments add, in the `regression`'s basis.
+
+        The default's scales and floors go axis by axis. These are the nearest to the standardised
+        instruments themselves (Lowdin's), and so do not depend on their order.
+        """
+        count = len(self.shared)
+        added = self.regression.projection(self.exogenous[:, count:])[count:]
+        left, _, right = np.linalg.svd(added / np.linalg.norm(added, axis=0))
+        return np.hstack([np.zeros((len(added), count)), (left @ right).T])
+
     @property
     def explained(self) -> Floats:
         """What the reduced form explains: the outcome, and then each proxy."""

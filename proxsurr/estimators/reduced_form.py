@@ -130,7 +130,8 @@ def equations_of(moments: BridgeMoments) -> ReducedForm:
     rows, regression = moments.rows, moments.regression
     shared, instruments = len(moments.shared), len(moments.instruments)
     outcomes = moments.explained
-    equations, orthonormal = outcomes.shape[1], regression.projection(moments.exogenous)[shared:]
+    equations = outcomes.shape[1]
+    orthonormal = moments.instrument_axes @ regression.projection(moments.exogenous)
     # With the instruments centred, their origin does not reach the intercept and so the test.
     constant = regression.coefficients(rows.constant)[:shared]
     centring = constant * (rows.means @ moments.exogenous[:, shared:])
@@ -160,7 +161,7 @@ def _f_test(slopes: Estimate, proxies: Floats, restrictions: int) -> tuple[float
 
 def _leverage(moments: BridgeMoments) -> float:
     """Give the largest share of the instruments that a row has, or a cluster has of one."""
-    rows, basis = moments.rows, moments.regression.basis[:, len(moments.shared) :]
+    rows, basis = moments.rows, moments.regression.basis @ moments.instrument_axes.T
     of_row = max(rows.parts.collect(partial(_largest_leverage, basis.T)))
     if not moments.design.sample.groups or not basis.size:
         return of_row

@@ -145,3 +145,14 @@ def test_the_confounding_test_is_no_surer_than_the_proxy_s_own_coefficient():
         obs["Y"] = obs.S + np.random.default_rng(seed).standard_normal(len(obs))
         result = model(exp, obs).fit()
         assert result.confounding_test().pvalue >= result.bridge.pvalues["W"] - 1e-6
+
+
+def test_the_order_of_the_instruments_changes_no_set():
+    exp, obs = samples(150, 0)
+    rng = np.random.default_rng(1)
+    obs = obs.assign(
+        Z2=np.exp(obs.Z + rng.standard_normal(len(obs))), Z3=obs.Z + rng.poisson(1, len(obs))
+    )
+    orders = "Z + Z2 + Z3", "Z3 + Z2 + Z", "Z2 + Z + Z3"
+    first, *others = (model(exp, obs, instruments=own).fit().conf_int() for own in orders)
+    np.testing.assert_allclose(others, [first] * 2, rtol=1e-6)

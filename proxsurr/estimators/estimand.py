@@ -78,6 +78,7 @@ def interacted_regression(
     if found is None:
         return None
     ours = variance.estimate(effects_of(given))
+    endless = None
     for second, needed in _second_regressions(given, found):
         theirs = _effects_on(outcome, given, second)
         sizes = np.abs(theirs.values - ours.values) / (ours.errors + 1e-300)
@@ -87,11 +88,12 @@ def interacted_regression(
             _check_gap(given, narrow, theirs, sizes, found.bends, refuse_on)
         if not (variance.corrected and (found.vary or sizes.max() > GAP_OVER_ERRORS)):
             return None
-        if needed:
+        own = variance.estimate(effects_of(second))
+        if needed and found.plainly and not own.dfs.all():
+            endless = endless or second
+        elif needed or _is_short_enough(own, ours):
             return second
-        if _is_short_enough(variance.estimate(effects_of(second)), ours):
-            return second
-    return None
+    return endless
 
 
 def _is_short_enough(second: Estimate, first: Estimate) -> bool:
@@ -105,15 +107,25 @@ def _is_short_enough(second: Estimate, first: Estimate) -> bool:
 def _second_regressions(
     given: EffectRegression, found: Imbalance
 ) -> Iterator[tuple[EffectRegression, bool]]:
-    """Yield the regressions to try, the most flexible first, and if each counts however long."""
+    """Yield the regressions to try, the most flexible first, and if each counts however long.
+
+    Where the arms plainly differ, the next is tried only if one has no finite interval.
+    """
     bent, sloped = found.bends and found.bends.added_to(given), found.sloped
     if bent:  # An arm may have only a row or two beyond a hinge or a step, so all arms share those.
         sloped = np.r_[sloped, np.intersect1d(bent.design["smooth"], bent.covariates)]
     by_stratum = found.stratified and arms_differ_by_stratum(given)
-    extend = partial(_with_interactions, bent or given, found.stratified, found.plainly, by_stratum)
+    base = bent or given
+    extend = partial(_with_interactions, base, found.stratified, found.plainly, by_stratum)
     needed = found.plainly or (by_stratum and not len(sloped))
     if second := extend(sloped):
         yield second, needed
+        if found.plainly:
+            # With few values of a covariate, an arm's own curve can fit one of its rows exactly.
+            straight = partial(_with_interactions, base, found.stratified, False, by_stratum)
+            if second := straight(found.sloped) if found.additive else bent:
+                yield second, True
+            return
     if by_stratum and not needed and (second := extend(sloped[:0])):
         yield second, True
     if bent:

@@ -297,3 +297,14 @@ def test_a_split_of_45_to_55_gives_one_interval_whichever_arm_is_the_control():
         rows = pd.DataFrame({"A": arm, "X": x, "S": 6 * arm * x**3 + noise})
         ours, swapped = (fit(rows, control=level).conf_int().to_numpy() for level in (0, 1))
         np.testing.assert_allclose(ours, -swapped[:, ::-1], rtol=1e-7)
+
+
+def test_a_rating_whose_low_end_has_few_treated_rows_gets_a_finite_interval_that_covers():
+    rng, shares = np.random.default_rng(0), np.array([10, 5, 8, 20, 57]) / 100
+    rating = rng.choice(5, 200 * 300, p=shares)
+    arm = 1 * (rng.random(len(rating)) < 0.05 + rating / 16)
+    rows = pd.DataFrame({"A": arm, "X": rating, "S": rng.normal(rating + arm / 2)})
+    rows["draw"] = rows.index // 300
+    found = exact_index().estimate(rows, treatment="A", effect="A + X", by="draw").conf_int()
+    assert np.isinf(found[0]).mean() <= 0.005
+    assert np.mean((found[0] < 0.5) & (found[1] > 0.5)) > 0.93

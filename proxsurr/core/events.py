@@ -23,12 +23,14 @@ def has_two_values(three: Floats) -> Mask:
 
 
 def outcome_values(outcomes: Floats, block: Block) -> Floats:
-    """Give `three_values` of some outcomes (r, K), from a block's first rows if those differ."""
+    """Give `three_values` of centred outcomes (r, K), from a block's first rows if those differ."""
     if not len(outcomes):
         return np.zeros((0, 3))
     for rows in slice(_FIRST_ROWS), slice(None):
         found = three_values(outcomes @ block.values[:, rows] / block.values[CONSTANT, rows])
-        if not has_two_values(found).any():
+        # Sorted rows can start with one value, whose rounding would pass for three.
+        alike = np.ptp(found, axis=1) <= _APART * np.abs(found[:, 0])
+        if not (alike | has_two_values(found)).any():
             break
     return found
 

@@ -712,3 +712,13 @@ def test_fgls_on_a_few_tied_records_does_not_depend_on_the_outcomes_sign():
         both = (pd.DataFrame({"S": s, "Y": sign * y}) for sign in (1, -1))
         ours, negated = (ps.fit_index("Y ~ S", observational=own, method="fgls") for own in both)
         assert_allclose(ours.params, -negated.params, rtol=1e-5, atol=1e-8)
+
+
+def test_rows_sorted_by_an_event_get_the_interval_of_shuffled_rows():
+    rng, index = np.random.default_rng(0), exact_index()
+    for _ in range(20):
+        arm, x = 1 * (np.arange(300) < 60), rng.standard_normal((2, 300))
+        data = pd.DataFrame({"A": arm, "S": 1 * (rng.random(300) < 0.1), "X": x[0], "V": x[1]})
+        orders = data.sample(frac=1, random_state=0), data.sort_values("S")
+        fits = (index.estimate(own, treatment="A", effect="A + X + V") for own in orders)
+        assert_allclose(*(fit.conf_int() for fit in fits), rtol=1e-7)

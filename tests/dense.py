@@ -28,7 +28,7 @@ class Jackknife(NamedTuple):
 
 def jackknife(x, y, contrast, units=None, weights=None):
     """Refit least squares without each unit, and take a'Wa / tr M and (tr M)^2 / tr M^2."""
-    clustered = units is not None
+    clustered = units is not None and len(set(units)) < len(x)  # One row shares no shock.
     units = np.arange(len(x)) if units is None else np.asarray(units)
     weights = np.ones(len(x)) if weights is None else np.asarray(weights)
     x, y = x * np.sqrt(weights)[:, None], np.asarray(y) * np.sqrt(weights)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,10 +38,12 @@ class PlannedCovariates(NamedTuple):
 
     One part is the terms' fit of the index, and the other is the residual. `values` (2, cells) has
     each cell's mean of both, in their standard deviations. `chances` (cells,) has its share of the
-    pilot, and `slope` is the fit's standard deviation over the residual's.
+    pilot, and `slope` is the fit's standard deviation over the residual's. Some of the terms may be
+    the `dummies` of strata.
     """
 
     terms: int
+    dummies: int
     values: Floats
     chances: Floats
     slope: float
@@ -55,7 +57,9 @@ class PlannedCovariates(NamedTuple):
         sums = rows.total(partial(_cell_sums, (both / spreads).T), np.zeros((3, _BINS.size**2)))
         weights, *totals = sums[:, sums[0] > 0]
         slope = spreads[0] / spreads[1]
-        return cls(terms, np.array(totals) / weights, weights / weights.sum(), slope)
+        return cls(
+            terms, len(rows.strata), np.array(totals) / weights, weights / weights.sum(), slope
+        )
 
     @property
     def fewest_rows(self) -> int:
@@ -103,7 +107,8 @@ class PlannedCovariates(NamedTuple):
     def drawn(self, rng: np.random.Generator, counts: Floats) -> tuple[pd.DataFrame, list[str]]:
         """Draw an experiment, and name its covariates.
 
-        The fit is one of them. Normal noise stands in for the other terms.
+        The fit is one of them. The others are idle: random strata if the pilot has any, and then
+        normal noise.
         """
         copies = rng.multinomial(counts.astype(int), self.chances)
         arm, cell = np.nonzero(copies)
@@ -111,7 +116,12 @@ class PlannedCovariates(NamedTuple):
         if idle := self.terms - 1:  # Each row then needs its own noise.
             arm, cell, copies = arm.repeat(copies), cell.repeat(copies), np.ones(copies.sum())
         fit, residual = self.values[:, cell]
-        others = {f"idle {number}": rng.standard_normal(len(arm)) for number in range(idle)}
+        dummies = min(self.dummies, idle)
+        others: dict[str, Any] = {
+            f"idle {n}": rng.standard_normal(len(arm)) for n in range(idle - dummies)
+        }
+        if dummies:
+            others["stratum"] = pd.Categorical(rng.integers(1 + dummies, size=len(arm)))
         parts = {"fit": fit, "residual": residual, "index": self.slope * fit + residual}
         return pd.DataFrame({"treated": arm, "copies": copies, **parts, **others}), ["fit", *others]
 

@@ -35,7 +35,9 @@ def pilot_design(
         if control is not None or arm is not None:
             raise ProxsurrError("control= and arm= need the pilot's column of arms, as treatment=.")
         sample = data.read([*terms.index_columns, *part.columns])
-        return lay_out(sample, terms.index_parts | {"covariates": learn(sample, [part])[0]}), None
+        # As the "effect", they also give the rows their strata.
+        parts = dict.fromkeys(["covariates", "effect"], learn(sample, [part])[0])
+        return lay_out(sample, terms.index_parts | parts), None
     effect = parse_effect(None, treatment, control, "regression", "raise", terms, namespace)
     adjusted = Part(tuple(dict.fromkeys(effect.part.terms + part.terms)))
     experiment = Experiment.read(data, terms, effect._replace(part=adjusted))

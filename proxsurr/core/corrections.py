@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, add_by_code, ratio
-from proxsurr.core.blocks import BlockSource
+from proxsurr.core.blocks import CONSTANT, Block, BlockSource
 from proxsurr.core.bundle import Bundle
 from proxsurr.core.cells import with_rest_of_levels
 from proxsurr.core.events import has_two_values
@@ -21,7 +21,7 @@ from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
 from proxsurr.core.tails import Tails
 from proxsurr.core.working import HEAVY_ERRORS, Moments, WorkingModel
 
-_MORE_FROM_TAIL = 20
+_MORE_FROM_TAIL, _MOST_OVER_STEADY = 20, 2
 _OF_PAIRS = 0.5  # Only levels of one row take a larger share, and those carry no effect.
 _EVEN_WEIGHTS = 0.99  # The effective share of rows above which the weights hardly differ.
 
@@ -122,12 +122,29 @@ def _noise(rows: Rows, plan: Plan, found: Survey) -> tuple[Floats, Tails, Floats
     with_residual, residual_df = np.maximum(totals, least)
     effective_rows = weight**2 / squared_weights
     tails = Tails.of(with_residual, found.tails, effective_rows)
-    noise = found.tails[0] / residual_df / plan.left
+    noise, trust = found.tails[0] / residual_df / plan.left, np.zeros(len(plan.residuals))
     uneven = found.gram.any() and effective_rows < _EVEN_WEIGHTS * rows.nobs
     if uneven and (tails.kurtosis > HEAVY_ERRORS).any():
         quiet = QuietWeights.of(rows, plan, noise, tails)
-        return *quiet.adjusted(noise, tails), quiet.trust
-    return noise, tails, np.zeros(len(noise))
+        (noise, tails), trust = quiet.adjusted(noise, tails), quiet.trust
+    if (rows.bounded or rows.log_link_mean is not None) and (tails.kurtosis > HEAVY_ERRORS).any():
+        noise = np.minimum(noise, _MOST_OVER_STEADY * _steady_noise(rows, plan))
+    return noise, tails, trust
+
+
+def _steady_noise(rows: Rows, plan: Plan) -> Floats:
+    """Give sum(w g' e^2) / sum(w g'), (r,), for the working rows of a link with the slope g'.
+
+    An event where g' is next to zero has a huge residual e, but as small a loading. It would make
+    up all of the plain mean of e^2.
+    """
+    zero = np.zeros(len(plan.residuals))
+    return rows.total(partial(_sloped_squares, plan.residuals), zero) / rows.total_weight
+
+
+def _sloped_squares(residuals: Floats, block: Block) -> Floats:
+    weights = block.copies if block.weights is None else block.copies * block.weights
+    return np.square(residuals @ block.values) @ (block.values[CONSTANT] ** 2 / weights)
 
 
 def _shape(rows: Rows, plan: Plan, found: Survey, noise: Floats, tails: Tails) -> Shape:

@@ -30,15 +30,26 @@ def meat_of_stage(stage: Stage) -> Meat:
     return meat
 
 
-def as_index(stage: Stage) -> Stage:
-    """Tell a measured stage's meat that it is an index's, whose values multiply other estimates."""
+def as_index(stage: Stage, centred: bool = False) -> Stage:
+    """Tell a measured stage's meat that it is an index's, whose values multiply other estimates.
+
+    The first of them is an intercept to be `centred`, if the index's effects depend on it.
+    """
     meat = meat_of_stage(stage)
     if meat.corrected is None:
         return stage
     loadings, (source,) = stage.loadings[meat], meat.corrected.sources
-    sources = [source._replace(coefficients=stage.values @ loadings)]
+    weights = _centred_intercept(meat.corrected.matrix) if centred else None
+    sources = [source._replace(coefficients=stage.values @ loadings, centred_intercept=weights)]
     meat = replace(meat, corrected=replace(meat.corrected, sources=sources))
     return Stage(stage.values, [(meat, loadings)])
+
+
+def _centred_intercept(covariance: Floats) -> Floats:
+    """Give the weights of the first value, less its regression on the others."""
+    sizes = np.sqrt(np.diag(covariance)[1:]) + 1e-300
+    correlations = covariance[1:, 1:] / sizes / sizes[:, None]
+    return np.r_[1, -np.linalg.lstsq(correlations, covariance[1:, 0] / sizes, 1e-12)[0] / sizes]
 
 
 def joint_meat(stages: list[Stage], measured: list[Stage]) -> Meat:

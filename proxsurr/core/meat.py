@@ -24,7 +24,8 @@ _PAIRED_FROM = 8
 class Source(NamedTuple):
     """Where `size` of a meat's scores come from. A corrected meat has their `working` model.
 
-    If they are the errors of an index's `coefficients` (size,), it has those too.
+    If they are the errors of an index's `coefficients` (size,), it has those too. A nonlinear
+    index also has the weights (size,) of its `centred_intercept`, which covaries with no slope.
     """
 
     sample: str
@@ -35,6 +36,7 @@ class Source(NamedTuple):
     working: WorkingModel | None = None
     coefficients: Floats | None = None
     beside_index: bool = False
+    centred_intercept: Floats | None = None
 
     @property
     def units(self) -> int:

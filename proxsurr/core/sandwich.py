@@ -138,16 +138,14 @@ class Sandwich:
         for _, values, _, columns, terms in self._parts:
             np.add.at(parts, (by_column[columns[:, 0]], values), terms.variances.sum(axis=1))
         (of_experiment, of_index, _), total = parts, parts.sum(axis=0)
-        each = [np.zeros(s.size) if s.coefficients is None else s.coefficients for s in sources]
-        coefficients = np.concatenate(each)
-        noises = np.concatenate([np.diag(meat.matrix) for meat in self.meats]) * (coefficients != 0)
-        by_term = self.loadings**2 * noises
+        loadings, coefficients, noises = self._index_terms()
+        by_term = loadings**2 * noises
         plain = by_term.sum(axis=1)
         # A covariate of the effect regression has no gap, and so no part in the product.
         strength = (by_term > _ROUNDING**2 * plain[:, None]) @ ratio(coefficients**2, noises, 0)
         product = of_experiment * ratio(of_index, plain * strength, 0)
         added = np.clip(_PRODUCTS * product - _SLIGHT * total, 0, _MOST_FOR_PRODUCT * total)
-        sides = np.outer(self.loadings @ coefficients, [-1, 1])
+        sides = np.outer(loadings @ coefficients, [-1, 1])
         return added[:, None] * (sides > _ROUNDING * np.sqrt(total)[:, None])
 
     @property
@@ -174,6 +172,27 @@ class Sandwich:
         models = (source.working for source in self.sources if source.working)
         return any(own.shape.event_size.any() and not own.of_arms for own in models)
 
+    def _index_terms(self) -> tuple[Floats, Floats, Floats]:
+        """Give the loadings (p, m), and the indices' coefficients and their variances (m,).
+
+        A nonlinear index's effects also load on its intercept, whose size depends on the terms'
+        origins and the outcome's unit. So it is centred, and then counts only as noise.
+        """
+        loadings, (coefficients, noises) = (
+            self.loadings.copy(),
+            np.zeros((2, self.loadings.shape[1])),
+        )
+        for source, _, matrix, start in self._places:
+            if source.coefficients is None:
+                continue
+            own = slice(start, start + source.size)
+            coefficients[own] = source.coefficients
+            noises[own] = np.diag(matrix) * (source.coefficients != 0)
+            if (centred := source.centred_intercept) is not None:
+                loadings[:, start + 1 : own.stop] -= np.outer(loadings[:, start], centred[1:])
+                coefficients[start], noises[start] = 0, centred @ matrix[0]
+        return loadings, coefficients, noises
+
     def _total(self, field: str) -> Floats:
         """Add up one of the `_Terms` for each value."""
         total = np.zeros(len(self.loadings))
@@ -182,15 +201,23 @@ class Sandwich:
         return total
 
     @cached_property
-    def _parts(self) -> list[_Part]:
-        alike, start = defaultdict(list), 0
+    def _places(self) -> list[_Place]:
+        places, start = [], 0
         for number, meat in enumerate(self.meats):
             first = start
             for source in meat.sources:
                 own = slice(start - first, start - first + source.size)
-                kind = (source.sample, source.working.layout) if source.working else start
-                alike[kind].append(_Place(source, number, meat.matrix[own, own], start))
+                places.append(_Place(source, number, meat.matrix[own, own], start))
                 start += source.size
+        return places
+
+    @cached_property
+    def _parts(self) -> list[_Part]:
+        alike = defaultdict(list)
+        for place in self._places:
+            source = place.source
+            kind = (source.sample, source.working.layout) if source.working else place.start
+            alike[kind].append(place)
         return [part for places in alike.values() for part in self._of_alike(places)]
 
     def _of_alike(self, places: list[_Place]) -> Iterable[_Part]:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from proxsurr.core.arrays import Floats
+from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
 from proxsurr.core.estimate import quadratic_form
 from proxsurr.core.family import GAUSSIAN
@@ -139,7 +140,8 @@ def fit_bridges(
             stages += [forms[moments].stage] if moments in forms else []
         bridges, measured = [], iter(variance.measured_each(stages))
     for design, (moments, solver) in zip(designs, solved, strict=True):
-        coefficients, form = as_index(next(measured)), forms.get(moments)
+        centred = moments.family != GAUSSIAN and CONSTANT in moments.shared
+        coefficients, form = as_index(next(measured), centred), forms.get(moments)
         form = form and with_measured(form, next(measured), moments)
         spread = design.rows.deviations[design["outcome"]].item()
         spreads = spread, _residual_sd(design, moments.family, coefficients.values)

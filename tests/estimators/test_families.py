@@ -254,3 +254,32 @@ def test_the_origin_of_an_instrument_changes_no_interval(family):
     )
     assert_allclose(shifted.conf_int(), plain.conf_int(), rtol=1e-5)
     assert_allclose(shifted.arm_means.conf_int(), plain.arm_means.conf_int(), rtol=1e-5)
+
+
+def heavy_users(rng, rows, moved=0.0):
+    arm = np.arange(rows) % 2
+    s, x = rng.lognormal(moved * arm, 0.7), rng.integers(1, 6, rows)
+    counts = rng.poisson(np.exp(1 - s + x / 10))
+    return pd.DataFrame({"A": arm, "S": s, "X": x, "Y": counts, "R": 1 * (counts > 0)})
+
+
+@pytest.mark.parametrize(("outcome", "family"), [("R", "binomial"), ("Y", "poisson")])
+def test_one_event_where_the_bridge_expects_none_leaves_the_error_near_the_sandwich(
+    outcome, family
+):
+    rng = np.random.default_rng(0)
+    trial, records = heavy_users(rng, 1000, 0.3), heavy_users(rng, 3000)
+    records.loc[0, ["S", outcome]] = 30, 1
+    fitted = model(trial, records, f"{outcome} ~ S + X", family=family)
+    assert 1 < fitted.fit().bse["A"] / fitted.fit(cov_type="HC0").bse["A"] < 1.5
+
+
+def test_a_log_links_interval_does_not_depend_on_units_or_origins(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "index"
+    for _ in range(10):
+        trial, records = heavy_users(rng, 40, 0.3), heavy_users(rng, 30)
+        found = model(trial, records, "Y ~ S + X", family="poisson").fit()
+        trial, records = (own.assign(X=own.X + 2020, Y=own.Y * 10) for own in (trial, records))
+        ps.fit_index("Y ~ S + X", observational=records, family="poisson").save(path)
+        loaded = ps.load_index(path).estimate(trial, treatment="A", effect="A + X")
+        assert_allclose(loaded.conf_int() / 10, found.conf_int(), rtol=1e-5)

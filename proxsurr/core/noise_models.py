@@ -39,6 +39,8 @@ def modelled_variances(
     long = (fourth > HEAVY_KURTOSIS * second**2) & (
         rows.nobs * second**2 < _ROWS_PER_KURTOSIS * fourth
     )
+    if rows.bounded:  # The noise of an outcome from 0 to 1 cannot grow along any tail.
+        return None
     if plan.held_out and long.any():
         # A small arm's fit can have a long tail by noise alone, which its residuals then undo.
         undone = -np.sum(plan.residuals @ rows.cross_product * plan.fitted, axis=1)

@@ -283,3 +283,13 @@ def test_a_log_links_interval_does_not_depend_on_units_or_origins(tmp_path):
         ps.fit_index("Y ~ S + X", observational=records, family="poisson").save(path)
         loaded = ps.load_index(path).estimate(trial, treatment="A", effect="A + X")
         assert_allclose(loaded.conf_int() / 10, found.conf_int(), rtol=1e-5)
+
+
+def test_the_heaviest_users_who_churn_leave_a_logits_error_near_the_sandwich():
+    rng, arm = np.random.default_rng(0), np.arange(5000) % 2
+    trial = pd.DataFrame({"A": arm, "S": rng.lognormal(0.3 * arm, 2)})
+    usage = np.sort(rng.lognormal(0, 2, 5000))
+    stays = (rng.logistic(size=5000) < usage / 10 - 3) & (usage < usage[-3])
+    records = pd.DataFrame({"S": usage, "Y": 1 * stays})
+    fitted = model(trial, records, "Y ~ S", effect="A", family="binomial")
+    assert 1 < fitted.fit().bse["A"] / fitted.fit(cov_type="HC0").bse["A"] < 2

@@ -78,8 +78,8 @@ def interacted_regression(
     if found is None:
         return None
     ours = variance.estimate(effects_of(given))
-    endless = None
-    for second, needed in _second_regressions(given, found):
+    bent = found.bends and found.bends.added_to(given)
+    for second, needed in _second_regressions(given, bent, found):
         theirs = _effects_on(outcome, given, second)
         sizes = np.abs(theirs.values - ours.values) / (ours.errors + 1e-300)
         far = found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS
@@ -89,11 +89,13 @@ def interacted_regression(
         if not (variance.corrected and (found.vary or sizes.max() > GAP_OVER_ERRORS)):
             return None
         own = variance.estimate(effects_of(second))
-        if needed and found.plainly and not own.dfs.all():
-            endless = endless or second
-        elif needed or _is_short_enough(own, ours):
+        if found.plainly and not own.dfs.all():
+            straight = _with_straight_slopes(given, bent, found)
+            if straight and _is_near(own, variance.estimate(effects_of(straight))):
+                return straight
+        if needed or _is_short_enough(own, ours):
             return second
-    return endless
+    return None
 
 
 def _is_short_enough(second: Estimate, first: Estimate) -> bool:
@@ -104,28 +106,33 @@ def _is_short_enough(second: Estimate, first: Estimate) -> bool:
     return bool((np.diff(second.ends(0.05)) <= _LONGEST * np.diff(first.ends(0.05))).all())
 
 
-def _second_regressions(
-    given: EffectRegression, found: Imbalance
-) -> Iterator[tuple[EffectRegression, bool]]:
-    """Yield the regressions to try, the most flexible first, and if each counts however long.
+def _with_straight_slopes(
+    given: EffectRegression, bent: EffectRegression | None, found: Imbalance
+) -> EffectRegression | None:
+    """Let the arms share all curved terms, since an arm's own can fit one of its rows exactly."""
+    if not found.additive:
+        return bent
+    by_stratum = found.stratified and arms_differ_by_stratum(given)
+    return _with_interactions(bent or given, found.stratified, False, by_stratum, found.sloped)
 
-    Where the arms plainly differ, the next is tried only if one has no finite interval.
-    """
-    bent, sloped = found.bends and found.bends.added_to(given), found.sloped
+
+def _is_near(curved: Estimate, straight: Estimate) -> bool:
+    """Say whether the rows that a curve fits exactly move no estimate by a standard error."""
+    return bool((np.abs(curved.values - straight.values) <= straight.errors).all())
+
+
+def _second_regressions(
+    given: EffectRegression, bent: EffectRegression | None, found: Imbalance
+) -> Iterator[tuple[EffectRegression, bool]]:
+    """Yield the regressions to try, the most flexible first, and if each counts however long."""
+    sloped = found.sloped
     if bent:  # An arm may have only a row or two beyond a hinge or a step, so all arms share those.
         sloped = np.r_[sloped, np.intersect1d(bent.design["smooth"], bent.covariates)]
     by_stratum = found.stratified and arms_differ_by_stratum(given)
-    base = bent or given
-    extend = partial(_with_interactions, base, found.stratified, found.plainly, by_stratum)
+    extend = partial(_with_interactions, bent or given, found.stratified, found.plainly, by_stratum)
     needed = found.plainly or (by_stratum and not len(sloped))
     if second := extend(sloped):
         yield second, needed
-        if found.plainly:
-            # With few values of a covariate, an arm's own curve can fit one of its rows exactly.
-            straight = partial(_with_interactions, base, found.stratified, False, by_stratum)
-            if second := straight(found.sloped) if found.additive else bent:
-                yield second, True
-            return
     if by_stratum and not needed and (second := extend(sloped[:0])):
         yield second, True
     if bent:

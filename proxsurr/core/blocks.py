@@ -30,6 +30,11 @@ class Block(NamedTuple):
         """How many rows each one stands for."""
         return np.ones(self.values.shape[1]) if self.counts is None else self.counts
 
+    @property
+    def given_weights(self) -> Floats:
+        """Each row's sampling weight times its copies, without any weight that a fit has added."""
+        return self.copies if self.weights is None else self.copies * self.weights
+
     def weighted(self, columns: Floats) -> Floats:
         """Give columns of these values times each row's whole weight, in place of its root."""
         root = self.values[CONSTANT]

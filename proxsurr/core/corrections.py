@@ -127,7 +127,7 @@ def _noise(rows: Rows, plan: Plan, found: Survey) -> tuple[Floats, Tails, Floats
     if uneven and (tails.kurtosis > HEAVY_ERRORS).any():
         quiet = QuietWeights.of(rows, plan, noise, tails)
         (noise, tails), trust = quiet.adjusted(noise, tails), quiet.trust
-    if (rows.bounded or rows.log_link_mean is not None) and (tails.kurtosis > HEAVY_ERRORS).any():
+    if rows.linearised and (tails.kurtosis > HEAVY_ERRORS).any():
         noise = np.minimum(noise, _MOST_OVER_STEADY * _steady_noise(rows, plan))
     return noise, tails, trust
 
@@ -143,15 +143,15 @@ def _steady_noise(rows: Rows, plan: Plan) -> Floats:
 
 
 def _sloped_squares(residuals: Floats, block: Block) -> Floats:
-    weights = block.copies if block.weights is None else block.copies * block.weights
-    return np.square(residuals @ block.values) @ (block.values[CONSTANT] ** 2 / weights)
+    slopes = block.values[CONSTANT] ** 2 / block.given_weights
+    return np.square(residuals @ block.values) @ slopes
 
 
 def _shape(rows: Rows, plan: Plan, found: Survey, noise: Floats, tails: Tails) -> Shape:
     unknown = np.zeros(len(noise), dtype=bool)
     two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown
     events = 0 * noise
-    if found.spread.size and not rows.bounded and rows.log_link_mean is None:
+    if found.spread.size and not rows.linearised:
         explained = None if plan.of_arms or plan.held_out else found.spread[0] / found.weights[2]
         events = tails.event_size(noise, explained)
     strata = _strata(rows, plan) if plan.of_arms else 0

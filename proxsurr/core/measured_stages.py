@@ -33,7 +33,8 @@ def meat_of_stage(stage: Stage) -> Meat:
 def as_index(stage: Stage, centred: bool = False) -> Stage:
     """Tell a measured stage's meat that it is an index's, whose values multiply other estimates.
 
-    The first of them is an intercept to be `centred`, if the index's effects depend on it.
+    Pass `centred` for a nonlinear index whose first value is an intercept. Its effects depend on
+    that too, which `Sandwich.for_product` must allow for.
     """
     meat = meat_of_stage(stage)
     if meat.corrected is None:

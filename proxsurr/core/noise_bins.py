@@ -55,7 +55,7 @@ def binned(rows: Rows, scale: Standardised, residual: Floats, trust: float = 0) 
 
 def _bin_sums(scale: Standardised, residual: Floats, trust: float, block: Block) -> Floats:
     z = scale(block)
-    weights = block.copies if block.weights is None else block.copies * block.weights
+    weights = block.given_weights
     e = residual @ block.values
     if trust and block.weights is not None:
         weights, e = weights * block.weights**trust, e * block.weights ** (trust / 2)

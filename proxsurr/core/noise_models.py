@@ -19,8 +19,7 @@ _MOST_UNDONE = 0.5
 
 def _relative_mean(unit: float, block: Block) -> Floats:
     """Give the mean of a log link's working rows, which is their weight, in some `unit`."""
-    weights = block.copies if block.weights is None else block.copies * block.weights
-    return block.values[CONSTANT] ** 2 / weights / unit
+    return block.values[CONSTANT] ** 2 / block.given_weights / unit
 
 
 def modelled_variances(
@@ -34,13 +33,13 @@ def modelled_variances(
     the laws by w^(1 + trust). `design_effect` (r,) is that of the residuals' clusters.
     The `sides` are sum(v a |z|) / sqrt(sum(v z^2)), times the skew of the law that reaches highest.
     """
+    if rows.bounded:  # The noise of an outcome from 0 to 1 cannot grow along any tail.
+        return None
     second, fourth = spread
     size, loadings = len(plan.directions), plan.directions @ plan.terms
     long = (fourth > HEAVY_KURTOSIS * second**2) & (
         rows.nobs * second**2 < _ROWS_PER_KURTOSIS * fourth
     )
-    if rows.bounded:  # The noise of an outcome from 0 to 1 cannot grow along any tail.
-        return None
     if plan.held_out and long.any():
         # A small arm's fit can have a long tail by noise alone, which its residuals then undo.
         undone = -np.sum(plan.residuals @ rows.cross_product * plan.fitted, axis=1)

@@ -70,6 +70,11 @@ class Rows:
         """Whether next to no rows share a cluster, as when a user's id only links two samples."""
         return self.nobs <= _NEARLY_ONE_ROW * self.units
 
+    @property
+    def linearised(self) -> bool:
+        """Whether these are the working rows of a logit or a log link."""
+        return self.bounded or self.log_link_mean is not None
+
     def passing(self) -> AbstractContextManager[None]:
         """Keep BLAS's threads asleep between passes too. Once woken, they spin on the cores."""
         return one_blas_thread(lend=True) if self._threaded else nullcontext()

@@ -178,10 +178,8 @@ class Sandwich:
         A nonlinear index's effects also load on its intercept, whose size depends on the terms'
         origins and the outcome's unit. So it is centred, and then counts only as noise.
         """
-        loadings, (coefficients, noises) = (
-            self.loadings.copy(),
-            np.zeros((2, self.loadings.shape[1])),
-        )
+        loadings = self.loadings.copy()
+        coefficients, noises = np.zeros((2, loadings.shape[1]))
         for source, _, matrix, start in self._places:
             if source.coefficients is None:
                 continue

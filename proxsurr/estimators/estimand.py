@@ -88,6 +88,8 @@ def interacted_regression(
             _check_gap(given, narrow, theirs, sizes, found.bends, refuse_on)
         if not (variance.corrected and (found.vary or sizes.max() > GAP_OVER_ERRORS)):
             return None
+        if needed and not found.plainly:
+            return second
         own = variance.estimate(effects_of(second))
         if found.plainly and not own.dfs.all():
             straight = _with_straight_slopes(given, bent, found)

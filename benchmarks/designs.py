@@ -279,7 +279,7 @@ def blocks(rng):
     block, place = np.divmod(np.arange(600), 20)
     arm = place < np.rint(np.linspace(2, 10, 30))[block]
     experiment = people(rng, arm, np.linspace(0.5, 1.5, 30)[block], block=block)
-    return Study(experiment, records(rng), "A + C(block)")
+    return Study(experiment, records(rng), "A + C(block)", "C(block)")
 
 
 def small_strata(rng):
@@ -316,7 +316,8 @@ def logarithm(effect, rng, size=500):
     """A tenth are treated. The chance, S and the effect follow the log of a lognormal V."""
     logs = rng.standard_normal(size)
     arm = coins(rng, size, expit(0.7 * logs - 2.4))
-    return Study(people(rng, arm, 1 + logs / 2, logs, V=np.exp(logs)), records(rng), effect)
+    experiment = people(rng, arm, 1 + logs / 2, logs, V=np.exp(logs))
+    return Study(experiment, records(rng), effect, "V + X")
 
 
 def absorbed(study, columns):
@@ -486,20 +487,20 @@ DESIGNS = {
     "45 buyers in the records, `fgls`": (weighted_few_buyers, LINEAR),
     "All buyers kept, 5% of the others": (all_buyers_kept, TWO_SAMPLES),
     "An imprecise index and a noisy experiment": (imprecise, TWO_SAMPLES),
-    "Chances 50% and 60%, effects 1 apart": (partial(platforms, 0.6, 1), LINEAR),
-    "Chances 50% and 90%, effects 0.3 apart": (partial(platforms, 0.9, 0.3), LINEAR),
+    "Chances 50% and 60%, effects 1 apart": (partial(platforms, 0.6, 1), ALL),
+    "Chances 50% and 90%, effects 0.3 apart": (partial(platforms, 0.9, 0.3), ALL),
     "Chances 50% and 90%, effects 1 apart": (partial(platforms, 0.9, 1), ALL),
-    "Chances 50% and 99%, effects 2 apart": (partial(platforms, 0.99, 2), LINEAR),
-    "Chances 50% and 90%, equal effects": (partial(platforms, 0.9, 0), LINEAR),
-    "30 blocks, chances 10% to 50%": (blocks, LINEAR),
-    "Chances and effects curved in X, `A + X`": (partial(curved, "A + X"), LINEAR),
-    "Chances and effects curved in X, `A * X`": (partial(curved, "A * X"), LINEAR),
-    "A U-shaped chance, 40% to 45%, `A + X`": (partial(u_shaped, 0.05, "A + X"), LINEAR),
-    "A U-shaped chance, 40% to 80%, `A + X`": (partial(u_shaped, 0.4, "A + X"), LINEAR),
-    "A U-shaped chance, 40% to 80%, `A * X`": (partial(u_shaped, 0.4, "A * X"), LINEAR),
-    "A threshold in X, 45% to 55%, `A + X`": (partial(threshold, 0.45, 0.55, "A + X"), LINEAR),
-    "A threshold in X, 30% to 70%, `A * X`": (partial(threshold, 0.3, 0.7, "A * X"), LINEAR),
-    "A chance in log V, 10% treated, `A * V`": (partial(logarithm, "A * V + X"), LINEAR),
+    "Chances 50% and 99%, effects 2 apart": (partial(platforms, 0.99, 2), ALL),
+    "Chances 50% and 90%, equal effects": (partial(platforms, 0.9, 0), ALL),
+    "30 blocks, chances 10% to 50%": (blocks, ALL),
+    "Chances and effects curved in X, `A + X`": (partial(curved, "A + X"), ALL),
+    "Chances and effects curved in X, `A * X`": (partial(curved, "A * X"), ALL),
+    "A U-shaped chance, 40% to 45%, `A + X`": (partial(u_shaped, 0.05, "A + X"), ALL),
+    "A U-shaped chance, 40% to 80%, `A + X`": (partial(u_shaped, 0.4, "A + X"), ALL),
+    "A U-shaped chance, 40% to 80%, `A * X`": (partial(u_shaped, 0.4, "A * X"), ALL),
+    "A threshold in X, 45% to 55%, `A + X`": (partial(threshold, 0.45, 0.55, "A + X"), ALL),
+    "A threshold in X, 30% to 70%, `A * X`": (partial(threshold, 0.3, 0.7, "A * X"), ALL),
+    "A chance in log V, 10% treated, `A * V`": (partial(logarithm, "A * V + X"), ALL),
     "The effect on the treated": (on_the_treated, LINEAR),
     "Effects vary strongly, 200 rows, `A * X`": (partial(interacted, 200, 100, 5), ALL),
     "Rare levels, even split": (partial(rare_levels, 0.5), ALL),

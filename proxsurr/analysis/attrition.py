@@ -12,9 +12,9 @@ from proxsurr.core.inference import Inference
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.estimand import regressions_under_null
+from proxsurr.estimators.estimand import regressions_for_curves
 from proxsurr.formula.design import Design, lay_out
-from proxsurr.formula.experiment import with_additive
+from proxsurr.formula.experiment import outcome_design
 from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.factors import Factor
 from proxsurr.formula.partition import Partition
@@ -57,7 +57,7 @@ def attrition_test(sample: Sample, arms: Arms, effect: Part, variance: Variance)
 
 def loss_gaps(regression: EffectRegression, variance: Variance) -> Inference:
     """Give each arm's effect on the share dropped, from a regression on a `marked_design`."""
-    covered = regressions_under_null(regression, regression.design.combination("outcome"), variance)
+    covered = regressions_for_curves(regression, regression.design.combination("outcome"), variance)
     stages = (own.effects(own.of_outcomes(-own.design.combination("outcome"))) for own in covered)
     return Inference.covering(list(map(variance.estimate, stages)))
 
@@ -93,10 +93,7 @@ def assigned_design(sample: Sample, arms: Arms, effect: Part) -> Design:
 
 def marked_design(assigned: Sample, arms: Arms, effect: Part) -> Design:
     """Lay out the effect regression with the column `USED` as its outcome."""
-    terms = arms.learn_effect(effect, assigned)
-    parts = {"effect": terms, "arms": arms.indicators, "outcome": _MARK}
-    design = with_additive(lay_out(assigned, parts, arms.settings), terms, arms.column)
-    return design.recast(shared=design["outcome"][:0], proxies=design["outcome"][:0])
+    return outcome_design(assigned, arms, effect, _MARK)
 
 
 def in_arms(arms: Arms) -> Filter:

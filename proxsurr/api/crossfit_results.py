@@ -18,7 +18,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.core.measured_stages import variance_shares
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.linear import LinearFit, apply_index
-from proxsurr.estimators.proximal import THEOREM_6, ProximalFit, borrowed
+from proxsurr.estimators.proximal import THEOREM_6, ProximalFit, borrowed, for_curves
 from proxsurr.estimators.proximal_scores import ESTIMATORS
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.prediction import predicted
@@ -28,6 +28,7 @@ from proxsurr.report.notes import (
     SKEWED,
     UNBOUNDED_CROSSFIT,
     crossfit_notes,
+    curves_note,
     folding_roles,
     interval_notes,
     learner_name,
@@ -82,6 +83,7 @@ class CrossfitResults(CrossFitted, IndexResults):
             "Propensity": options.propensity.description,
             **folding_roles(fit.crossfit),
         }
+        self._straight = fit.scores.trial.straight
         self._has_learned_bridge = options.bridges is not None
         adjusted = experiment.effect.columns
         self._unadjusted = [c for c in options.propensity.columns if c not in adjusted]
@@ -165,7 +167,14 @@ class CrossfitResults(CrossFitted, IndexResults):
         if self._smooth is not None:
             both = Inference.joined([Inference(self._each["MR"]), Inference(self._smooth)])
             inferences["MR"] = both.beside_product(Inference(effects.estimate))
+        if self._second is not None:
+            inferences["MR"] = Inference.joined([inferences["MR"], self._second])
         return inferences
+
+    @cached_property
+    def _second(self) -> Inference | None:
+        effects = self._require_rows("the intervals").effects
+        return for_curves(effects) if self._straight and self._variance.corrected else None
 
     @cached_property
     def _with_baseline(self) -> Inference:
@@ -184,6 +193,8 @@ class CrossfitResults(CrossFitted, IndexResults):
         frame = self._estimators(alpha)
         notes = interval_notes(frame, self._marginals.dfs, self.weak_robust, UNBOUNDED_CROSSFIT)
         notes += [SKEWED, *self._notes] if self._inference.skewed.any() else self._notes
+        if self._second is not None:
+            notes.append(curves_note("MR's", self._second.estimate.values[1:]))
         return [
             *self.opening_sections(),
             coefficient_table(

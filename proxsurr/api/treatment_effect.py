@@ -21,7 +21,7 @@ from proxsurr.nuisance.one_sample import OneSample
 from proxsurr.nuisance.response import Response
 from proxsurr.report.design_notes import response_roles
 from proxsurr.report.footer import dummy_controls
-from proxsurr.report.notes import one_sample_roles
+from proxsurr.report.notes import curves_note, one_sample_roles
 from proxsurr.report.sections import propensity_section
 from proxsurr.report.table import Table
 
@@ -144,6 +144,10 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         super().__init__(heading, *found, model, fit.one.effect)
         self._keep(fit.crossfit, [fit.one.sample])
         self._with_baseline = fit.inference
+        covers_aipw = fit.method == "tmle" and fit.crossfit.variance.corrected
+        self._interval_notes = [_COVERS_AIPW] if covers_aipw else []
+        if fit.second is not None:
+            self._interval_notes.append(curves_note("the", fit.second.values[1:]))
 
     @property
     def overlap(self) -> pd.DataFrame:
@@ -183,6 +187,5 @@ class TreatmentEffectResults(CrossFitted, ArmResults[AverageFit]):
         return one_sample_roles([fit.one], fit.crossfit) | response, notes
 
     def _sections(self, alpha: float) -> list[Table]:
-        notes = [_COVERS_AIPW] if self._with_baseline.tests else []
-        effects = self._table(alpha, "Average effect", notes)
+        effects = self._table(alpha, "Average effect", self._interval_notes)
         return [*self.opening_sections(), effects, propensity_section(self._overlap)]

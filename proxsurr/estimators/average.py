@@ -20,10 +20,14 @@ from proxsurr.core.newton import newton_together
 from proxsurr.core.partitions import Partitions, zipped
 from proxsurr.core.split import Batch, Given, HeldOut, Outputs, Predictions
 from proxsurr.core.variance import Variance
+from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.estimand import regressions_for_curves
 from proxsurr.estimators.repeats import CrossFit, Repeat, RowDetails, by_arm, combined, in_own_arm
 from proxsurr.estimators.score_sums import Influence, ScoreSums, with_hidden, with_influence
+from proxsurr.formula.experiment import outcome_design
+from proxsurr.formula.terms import Terms
 from proxsurr.formula.treatment import Arms
-from proxsurr.nuisance.folds import Folding
+from proxsurr.nuisance.folds import PURPOSE, Folding
 from proxsurr.nuisance.one_sample import AverageModel, OneSample, cross_fit
 from proxsurr.nuisance.response import FittedResponse
 
@@ -35,6 +39,7 @@ class AverageFit(NamedTuple):
 
     By default TMLE has AIPW's variance plus their squared gap, and its `inference` covers AIPW's.
     Its own variance is far too small where a few rows have large weights, since it fits just those.
+    The inference also covers any `second` regression's estimate, for a chance that is curved.
     """
 
     one: OneSample
@@ -42,6 +47,7 @@ class AverageFit(NamedTuple):
     crossfit: CrossFit
     inference: Inference
     weightings: list[HeldOut]
+    second: Estimate | None
 
     def chances(self) -> Floats:
         """Give each row's chances (n, arms), averaged over the repeats, in memory."""
@@ -80,8 +86,33 @@ def fit_average(one: OneSample, method: str, folding: Folding, variance: Varianc
         if scale is not None:
             targeted.append(_repeat(one, _target(held, scale, arms), variance))
     found = [combined(own, "median", variance, untargeted) for own in (targeted, untargeted) if own]
-    inference = Inference.joined([Inference(own.estimate) for own in found])
-    return AverageFit(one, method, found[0], inference, weightings)
+    second = None
+    if variance.corrected and one.nuisances.straight:
+        second = _for_curves(one, held, variance)
+    estimates = [own.estimate for own in found] + ([second] if second else [])
+    inference = Inference.joined(list(map(Inference, estimates)))
+    return AverageFit(one, method, found[0], inference, weightings, second)
+
+
+def _for_curves(one: OneSample, held: HeldOut, variance: Variance) -> Estimate | None:
+    """Give the estimate of the second regression that the linear fit would cover, if it has one.
+
+    Where only some rows have Y, the outcome is m + (R / r)(Y - m), with R one in those rows, r the
+    chance of that and m the `held` out fit.
+    """
+    if one.response is None:
+        design = outcome_design(one.observed, one.arms, one.effect, one.outcome_terms)
+    else:
+        fitted = in_own_arm(held.outputs()["outcome"], one.arm)
+        filled = fitted + one.response.inverse * (one.outcome - fitted)
+        design = outcome_design(one.sample, one.arms, one.effect, Terms()).loaded(PURPOSE)
+        design = design.extended(filled[:, None])
+        design = design.recast(outcome=design["added"])
+    given = EffectRegression(design, "ate", strict=False)
+    _, *others = regressions_for_curves(given, design.combination("outcome"), variance)
+    if not others:
+        return None
+    return variance.estimate(others[0].of_outcomes(others[0].design.combination("outcome")))
 
 
 def _repeat(one: OneSample, held: HeldOut, variance: Variance) -> Repeat:

@@ -33,10 +33,13 @@ def covered_regressions(
     return _with_second(given, _imbalance(given, outcome, variance), outcome, variance, refuse_on)
 
 
-def regressions_under_null(
+def regressions_for_curves(
     given: EffectRegression, outcome: Floats, variance: Variance
 ) -> list[EffectRegression]:
-    """Give those that a test of no effect must cover. Under its null, effects do not vary."""
+    """Give them only for a chance that bends or jumps, and not for effects that vary.
+
+    That suits a test of no effect, and an estimator that already weights by a logit.
+    """
     found = _imbalance(given, outcome, variance)
     return _with_second(given, found if found and found.curved else None, outcome, variance, None)
 

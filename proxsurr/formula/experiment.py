@@ -9,7 +9,7 @@ import numpy as np
 from proxsurr.core.arrays import Mask
 from proxsurr.errors import ProxsurrError, counted, listing
 from proxsurr.formula.absorb import with_dummies
-from proxsurr.formula.design import Design, lay_out_each
+from proxsurr.formula.design import Design, lay_out, lay_out_each
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.labels import LevelFinder
 from proxsurr.formula.prediction import count_extrapolated
@@ -34,6 +34,14 @@ def with_additive(design: Design, effect: Terms, treatment: str) -> Design:
     interacted = [own for own, product in pairs if product.reads(treatment)]
     additive = [own not in interacted for own, product in pairs for _ in product.names]
     return design.recast(additive=design["effect"][additive])
+
+
+def outcome_design(sample: Sample, arms: Arms, effect: Part, outcome: Terms) -> Design:
+    """Lay out the effect regression of an outcome that is seen, and so has no index."""
+    terms = arms.learn_effect(effect, sample)
+    parts = {"effect": terms, "arms": arms.indicators, "outcome": outcome}
+    design = with_additive(lay_out(sample, parts, arms.settings), terms, arms.column)
+    return design.recast(shared=design["outcome"][:0], proxies=design["outcome"][:0])
 
 
 @dataclass(frozen=True, eq=False)

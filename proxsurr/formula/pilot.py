@@ -6,13 +6,14 @@ import pandas as pd
 
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.formula.design import Design, lay_out
-from proxsurr.formula.experiment import Experiment
+from proxsurr.formula.experiment import Experiment, outcome_design
 from proxsurr.formula.expressions import column_expression
 from proxsurr.formula.frames import Frame
 from proxsurr.formula.namespace import Namespace
-from proxsurr.formula.roles import BridgeTerms, EffectFormula, own_columns, parse_effect
+from proxsurr.formula.roles import BridgeTerms, own_columns, parse_effect
 from proxsurr.formula.sample import Input
 from proxsurr.formula.terms import Part, learn
+from proxsurr.formula.treatment import Arms
 
 
 def pilot_design(
@@ -51,6 +52,5 @@ def drawn_design(
     seen, *terms = ((column_expression(name),) for name in (outcome, treatment, *covariates))
     sample = Input(Frame(drawn, "planned"), freq_weights=counts).read(drawn.columns)
     (learned,) = learn(sample, [Part((seen,))])
-    no_index = BridgeTerms.without_index(learned)
-    effect = EffectFormula(Part(((), *terms)), treatment, None, "ate", "raise")
-    return Experiment.of(sample, no_index, effect).design(outcome=learned)
+    arms = Arms.read(sample, treatment, None)
+    return outcome_design(sample, arms, Part(((), *terms)), learned)

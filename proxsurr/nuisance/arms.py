@@ -80,7 +80,7 @@ class ArmSample:
             check_known(assignment, folded.whole, covariates)
         else:
             assignment = Features(design, "propensity").whitened(design)
-            default = propensity.formula is None and regressor is None
+            default = propensity.is_default and regressor is None
             if default and lacking is not None and lacking.size:
                 assignment = without_levels(design.rows, assignment, lacking)
             if propensity.classifier is None:
@@ -91,6 +91,11 @@ class ArmSample:
     def parametric(self) -> bool:
         """Whether both nuisances have estimating equations."""
         return self.regressor is None and self.propensity.classifier is None
+
+    @property
+    def straight(self) -> bool:
+        """Whether both are the defaults, which follow no bend or jump that the formula lacks."""
+        return self.regressor is None and self.propensity.is_default and len(self.covariates) > 0
 
     @cached_property
     def additive(self) -> Floats:

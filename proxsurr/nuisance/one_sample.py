@@ -55,7 +55,8 @@ class OneSample:
         self.sample, (self.observed, self.options) = sample, seen or (sample, Response())
         (self.terms,), self.effect = learn(sample, [formula.covariates]), formula.effect
         (learned,) = learn(self.observed, [formula.outcome])
-        outcome = {"outcome": as_outcome(learned, self.observed)}
+        self.outcome_terms = as_outcome(learned, self.observed)
+        outcome = {"outcome": self.outcome_terms}
         parts = self.options.parts(sample) | more | propensity.parts(sample, self.terms)
         self.response: FittedResponse | None = None
         if self.observed.nobs < sample.nobs or self.options.known is not None:

@@ -76,6 +76,11 @@ class Propensity:
         return replace(self, trusted=variance.corrected and self.known is not None)
 
     @property
+    def is_default(self) -> bool:
+        """Whether the user has said nothing of the chances."""
+        return self.formula is None and self.known is None and self.classifier is None
+
+    @property
     def columns(self) -> list[str]:
         """The columns that the option reads."""
         if isinstance(self.known, Mapping):

@@ -226,6 +226,16 @@ def smooth_bridge_note(effects: Floats) -> str:
     )
 
 
+def curves_note(whose: str, effects: Floats) -> str:
+    """Say that a cross-fit's interval covers a second regression's estimate."""
+    shown = ", ".join(map(significant, effects[:5]))
+    return (
+        f"In case the chance of treatment bends or jumps along the covariates, {whose} interval "
+        f"also covers an estimate that allows for that: {shown}. If you know what set the chance, "
+        "say so in propensity=."
+    )
+
+
 def crossfit_notes(carried: dict[str, bool]) -> list[str]:
     """Say which estimators' standard errors carry the error of their nuisances."""
     lacking = [name for name, has_error in carried.items() if not has_error]

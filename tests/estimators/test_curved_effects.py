@@ -318,3 +318,70 @@ def test_two_treated_rows_with_another_effect_at_a_ratings_end_leave_no_short_in
         low, high = exact_index().estimate(rows, treatment="A", effect="A * X").conf_int().loc["A"]
         misses.append(not low < 1.2 < high)
     assert np.mean(misses) < 0.15
+
+
+def new_users(seed, size=3000):
+    """Users without past orders are treated far more often, and only they respond."""
+    rng = np.random.default_rng(seed)
+    orders = rng.poisson(1.5, size)
+    a = 1 * (rng.random(size) < np.where(orders == 0, 0.8, 0.3))
+    y = orders / 2 + a * (orders == 0) + rng.standard_normal(size)
+    return pd.DataFrame({"A": a, "X": orders, "Y": y})
+
+
+def one_sample(frame, **options):
+    model = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=frame)
+    return model.fit(repeats=1, **options)
+
+
+def with_lost_outcomes(frame):
+    """New users answer least, so the rows with Y have half the average effect."""
+    lost = np.random.default_rng(len(frame)).random(len(frame)) < expit(1 - frame["X"])
+    return one_sample(frame.assign(Y=frame["Y"].mask(lost)))
+
+
+def cross_fitted(frame, **options):
+    s = np.linspace(-4, 8, 2000)
+    records = pd.DataFrame({"S": s, "Y": s + 0.1 * (-1) ** np.arange(2000)})
+    records["fold"] = np.arange(2000) % 5
+    model = ps.ProximalSurrogateIndex.from_formula(
+        "Y ~ S",
+        treatment="A",
+        effect="A * X",
+        experimental=frame.rename(columns={"Y": "S"}),
+        observational=records,
+    )
+    return model.fit_crossfit(repeats=1, **options)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [one_sample, partial(one_sample, method="tmle"), with_lost_outcomes, cross_fitted],
+    ids=["aipw", "tmle", "lost outcomes", "fit_crossfit"],
+)
+def test_a_cross_fit_covers_where_both_default_nuisances_miss_a_jump(fit):
+    fits, truth = [fit(new_users(seed)) for seed in range(DRAWS)], np.exp(-1.5)
+    misses = sum(own.t_test(f"A = {truth}").pvalue < 0.05 for own in fits)
+    wald_misses = sum(abs(own.params.A - truth) > 1.96 * own.bse.A for own in fits)
+    assert misses < 7 < wald_misses
+    assert np.median([np.ptp(own.conf_int().loc["A"]) for own in fits]) < 0.5
+    assert "bends or jumps" in " ".join(str(fits[0].summary()).split())
+
+
+@pytest.mark.parametrize("fit", [one_sample, cross_fitted])
+@pytest.mark.parametrize("options", [{"propensity": "X"}, {"cov_type": "HC0"}])
+def test_a_named_propensity_or_a_conventional_covariance_covers_no_second_estimate(fit, options):
+    found, default = fit(new_users(0), **options), fit(new_users(0))
+    np.testing.assert_allclose(found.params, default.params)
+    assert found.conf_int().loc["A", 0] > default.conf_int().loc["A", 0] + default.bse.A
+    assert "bends or jumps" not in " ".join(str(found.summary()).split())
+
+
+def test_a_cross_fit_on_dask_or_without_rows_covers_the_same_second_estimate():
+    frame = new_users(1).assign(fold=np.arange(3000) % 5)
+    for fit in one_sample, cross_fitted:
+        expected = fit(frame, folds="fold").conf_int()
+        lazy = fit(dd.from_pandas(frame, npartitions=3), folds="fold")
+        lazy.remove_data()
+        np.testing.assert_allclose(lazy.conf_int(), expected, rtol=1e-6)
+        assert "bends or jumps" in " ".join(str(lazy.summary()).split())

@@ -248,6 +248,18 @@ def halved_durations(rng):
     return from_moments(event_index(rng), arms.size(), arms.mean(), arms.var(), truth)
 
 
+def score_at_ceiling(rng):
+    """One row in twenty loses some of its 100 points, and the treatment doubles that loss."""
+
+    def scores(arm):
+        return 100 - coins(rng, len(arm), 0.05) * rng.lognormal(1, 1, len(arm)) * (1 + arm)
+
+    past, arm = scores(np.zeros(20 * HISTORY)), 1 * (np.arange(2150) >= 2000)
+    history = pd.DataFrame({"S": past, "Y": past + rng.standard_normal(len(past))})
+    arms, index = pd.Series(scores(arm)).groupby(arm), ps.fit_index("Y ~ S", observational=history)
+    return from_moments(index, arms.size(), arms.mean(), arms.var(), -0.05 * np.exp(1.5))
+
+
 def event_holdout(rows, rates, rng):
     arm = 1 * (np.arange(rows) >= rows // 100)
     arms = pd.Series(1 * coins(rng, rows, np.take(rates, arm))).groupby(arm)
@@ -320,6 +332,7 @@ TABLES = {
         "1% of 100,000 rows, 5% lift": partial(holdout, 100_000, 0.05),
         "1% of 20,000 rows, a 1% event halved": partial(event_holdout, 20_000, (0.01, 0.005)),
         "25 of 125 rows, a duration halved": halved_durations,
+        "150 of 2,150 rows, a score at its ceiling": score_at_ceiling,
     },
 }
 

@@ -187,7 +187,7 @@ class FittedIndex(BridgeResults, BaseIndex):
         Every row must have had the same chances. Without rows the tails are unknown, so by default
         an arm with under half the rows of the largest, and under 100,000, takes the larger of its
         own and the pooled variance. The interval also allows for the likely tail of a term whose
-        standard deviation exceeds its mean.
+        standard deviation exceeds half its mean, or else for the index's tail in its own rows.
 
         Parameters
         ----------

@@ -1,11 +1,14 @@
 """What some residuals' power sums show of their tails."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, ratio
+from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.matrix import effective_size
+from proxsurr.core.rows import Rows
 
 _ROUNDING = 1e-9
 # Simulations of two arms and of sparse revenue set these. docs/method.md has the formulas.
@@ -105,6 +108,27 @@ class Tails(NamedTuple):
         """
         above = share * np.sign(self.asymmetry)
         return (np.array([2 - above, 2 + above]) / 3) ** 2
+
+
+class Skew(NamedTuple):
+    """The `tilt` sum(e |e|) / sum(e^2) of some deviations e, from -1 to 1, and their `kurtosis`."""
+
+    tilt: float = 0.0
+    kurtosis: float = 0.0
+
+    @classmethod
+    def of(cls, rows: Rows, combination: Floats) -> "Skew":
+        """Pass over some rows for that of a combination (K, 1) around its mean."""
+        statistic = partial(_block_powers, rows.centred(combination).T)
+        second, signed, fourth = rows.total(statistic, np.zeros((3, 1))).ravel().tolist()
+        if not second**2 > 0:
+            return cls()
+        return cls(min(max(signed / second, -1), 1), rows.total_weight * fourth / second**2)
+
+
+def _block_powers(centred: Floats, block: Block) -> Floats:
+    root = block.values[CONSTANT]
+    return power_sums(centred @ block.values / root, root**2)
 
 
 def power_sums(residuals: Floats, weights: Floats | None) -> Floats:

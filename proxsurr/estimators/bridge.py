@@ -18,6 +18,7 @@ from proxsurr.core.meat import measure
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Scores, Stage
+from proxsurr.core.tails import Skew
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, check_choice
 from proxsurr.estimators.index_values import index_combination, with_index
@@ -31,6 +32,7 @@ from proxsurr.estimators.reduced_form import (
 from proxsurr.formula.design import Design
 
 METHODS = ("2sls", "gmm", "fgls")
+_WAITING = "j_statistic", "outcome_range", "index_skew"  # Each costs a pass, and can be stored.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,7 @@ class StoredBridge(_Bridge):
 
     j_statistic: float
     outcome_range: tuple[float, float]
+    index_skew: Skew
     reduced: ReducedForm
 
 
@@ -86,6 +89,11 @@ class FittedBridge(_Bridge):
         return 0.0, 1.0 if high <= 1 else 100.0 if high == 100 else np.inf
 
     @cached_property
+    def index_skew(self) -> Skew:
+        """The skew of the terms times their coefficients, which an experiment's moments hide."""
+        return Skew.of(self.design.rows, index_combination(self.design, self.coefficients.values))
+
+    @cached_property
     def reduced(self) -> ReducedForm:
         """The regressions that stay regular however weak the instruments are."""
         if not len(self.moments.proxies):  # The bridge is its own reduced form.
@@ -102,8 +110,7 @@ class FittedBridge(_Bridge):
     def catch_up(self) -> None:
         """On Dask, make the passes that have waited, in one read."""
         if self.design.rows.parts.lazy:
-            waiting = lambda: self.j_statistic, lambda: self.outcome_range, lambda: self.reduced
-            in_step(waiting, lazy=True)
+            in_step([partial(getattr, self, name) for name in (*_WAITING, "reduced")], lazy=True)
 
     def stage(self, outcomes: Floats) -> Stage:
         """Give the coefficients of some outcomes, for a joint covariance with other stages."""
@@ -114,7 +121,7 @@ class FittedBridge(_Bridge):
         self.catch_up()
         shared = {field.name: getattr(self, field.name) for field in fields(_Bridge)}
         shared["coefficients"] = without_clusters(self.coefficients)
-        shared |= {"j_statistic": self.j_statistic, "outcome_range": self.outcome_range}
+        shared |= {name: getattr(self, name) for name in _WAITING}
         return StoredBridge(**shared, reduced=self.reduced.stored())
 
 

@@ -10,6 +10,7 @@ from proxsurr.core.arrays import Floats, Mask, ratio
 from proxsurr.core.events import event_tails
 from proxsurr.core.inference import Inference
 from proxsurr.core.stage import Stage
+from proxsurr.core.tails import Skew
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.arm_moments import IndexMoments
 from proxsurr.estimators.bridge import Bridge
@@ -19,6 +20,7 @@ from proxsurr.formula.moments import ArmMoments
 # An arm under this share of the largest may lack the tail, unless it has very many rows itself.
 _SMALL_SHARE, _ENOUGH_ROWS = 0.5, 100_000
 _PER_RARITY, _BY_CHANCE, _SKEWED_FROM = 6, 3, 0.25
+_LEAST_TILT = np.sqrt(_SKEWED_FROM) / 2
 _TYPED = 0.01  # Moments may be rounded, or divided by n and not n - 1.
 
 
@@ -45,7 +47,8 @@ def effects_from_moments(bridge: Bridge, given: ArmMoments, variance: Variance) 
     found = [own._replace(products=noises * left).measured(stages)]
     tails = _event_tails(given, indices)
     if tails is None and (smaller.any() or _unlike_spreads(own)):
-        tails = _likely_tails(given, indices[0], np.einsum("arr->ar", own.products))
+        skew = _guessed_skew(given, indices[0]) or bridge.index_skew
+        tails = _likely_tails(skew, counts, np.einsum("arr->ar", own.products))
     if tails is not None and variance.corrected:
         found.append(own._replace(tails=tails).measured(stages))
     each_set = [infer(bridge, [one], variance, variance.estimate(one.own)) for one in found]
@@ -74,8 +77,16 @@ def _event_tails(given: ArmMoments, indices: Floats) -> Floats | None:
     return event_tails(given.counts, given.means[:, varying], indices[:, varying][:, 0])
 
 
-def _likely_tails(given: ArmMoments, index: Floats, squares: Floats) -> Floats | None:
-    """Guess the tails (arms, 3, r) of indices with these sums of `squares` (arms, r).
+def _likely_tails(skew: Skew, counts: Floats, squares: Floats) -> Floats | None:
+    """Give the tails (arms, 3, r) of indices with some `squares` (arms, r), if they are skewed."""
+    if abs(skew.tilt) <= _LEAST_TILT:
+        return None
+    fourth = skew.kurtosis * squares.sum(axis=0) / counts.sum()
+    return np.stack([squares, skew.tilt * squares, fourth * squares], axis=1)
+
+
+def _guessed_skew(given: ArmMoments, index: Floats) -> Skew | None:
+    """Guess an index's skew from the experiment's own moments, if those suggest any.
 
     A term that is never negative, and whose variance is c times its squared mean, is likely skewed
     if c > 1/4. Up to one, this takes it for a gamma, whose sum(e |e|) is about sqrt(c) / 2 of its
@@ -89,12 +100,10 @@ def _likely_tails(given: ArmMoments, index: Floats, squares: Floats) -> Floats |
     possible = (means >= 0) & (variances <= (1 + _TYPED) * counts[:, None] * means**2)
     rarities = ratio(counts.sum() * counts @ variances, (counts @ means) ** 2, 0)
     with_index = (counts - 1) @ (given.covariances @ index)
-    shares = ratio(with_index**2, (counts - 1) @ variances * squares[:, 0].sum(), 0)
+    shares = ratio(with_index**2, (counts - 1) @ variances * (with_index @ index), 0)
     rarities *= possible.all(axis=0) * np.minimum(shares, 1) ** 2
     if (rarity := rarities[term := rarities.argmax()]) <= _SKEWED_FROM:
         return None
     tilt = rarity / (1 + rarity) if rarity > 1 else np.sqrt(rarity) / 2
     signed = np.sign(with_index[term]) * (-1 if flipped[term] else 1) * tilt
-    kurtosis = _PER_RARITY * max(rarity, (1 + rarity) / 2)
-    fourth = kurtosis * squares.sum(axis=0) / counts.sum()
-    return np.stack([squares, signed * squares, fourth * squares], axis=1)
+    return Skew(signed, _PER_RARITY * max(rarity, (1 + rarity) / 2))

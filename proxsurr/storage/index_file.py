@@ -12,6 +12,7 @@ from proxsurr.core.measured_stages import as_index, meat_of_stage
 from proxsurr.core.meat import Source
 from proxsurr.core.rank import Collinearity
 from proxsurr.core.stage import Stage, each
+from proxsurr.core.tails import Skew
 from proxsurr.core.variance import CORRECTED, COV_TYPES, Variance
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.bridge import METHODS, StoredBridge
@@ -104,6 +105,7 @@ def _to_data(index: Index) -> dict[str, Any]:
             "spare_moments": bridge.spare_moments,
             "outcome_sd": bridge.outcome_sd,
             "outcome_range": [None if np.isinf(end) else end for end in bridge.outcome_range],
+            "index_skew": bridge.index_skew._asdict(),
             "residual_sd": _unless_nan(bridge.residual_sd),
             "j_statistic": _unless_nan(bridge.j_statistic),
             **errors_to_data(bridge.coefficients.take(np.flatnonzero(kept))),
@@ -180,6 +182,7 @@ def _from_version_1(
             "spare_moments": moments - int(kept.sum()),
             "residual_sd": None,
             "outcome_range": [None, None],
+            "index_skew": Skew()._asdict(),
         },
         "reduced_form": migrated(reduced, bread[_estimated(kept, shared, instruments)], equations),
     }
@@ -252,5 +255,9 @@ def _read_bridge(index: dict[str, Any], terms: BridgeTerms, sample: SampleRecord
         tuple(sample.absorbed),
         _or_nan(data, "j_statistic"),
         (-np.inf if low is None else 0.0, np.inf if high is None else float(high)),
+        Skew(
+            float(numbers(data["index_skew"], "tilt", low=-1, high=1)),
+            float(numbers(data["index_skew"], "kurtosis", low=0)),
+        ),
         reduced,
     )

@@ -1,10 +1,12 @@
 """Effects from each arm's count, means and covariances, against those from its rows."""
 
+import json
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 from launches import assert_same, figures, history, index_of, people
 from models import exact_index
 
@@ -102,8 +104,8 @@ def test_indices_that_moments_cannot_serve():
 
 
 def of_rows_and_moments(values, holdout):
-    """Give both intervals of the effect on an index that is nearly the column S."""
-    spend = np.random.default_rng(0).lognormal(size=5000)
+    """Give both intervals of the effect on an index that is nearly the column S, with no skew."""
+    spend = np.random.default_rng(0).normal(size=5000)
     index = ps.fit_index(
         "Y ~ S", observational=pd.DataFrame({"S": spend, "Y": spend + 1e-3 * np.sin(spend)})
     )
@@ -176,10 +178,31 @@ def test_a_skewed_surrogate_counts_as_skewed_when_it_is_given_in_three_like_part
         parts = scale * rng.exponential(size=(rows, 1)) * rng.gamma(50, 0.02, (rows, 3))
         return pd.DataFrame(parts, columns=list("STU")).eval("whole = S + T + U")
 
-    records = draw(5000, 1).assign(Y=lambda own: rng.normal(own.whole, 0.01))
+    signs = rng.choice([-1, 1], (5000, 1))  # The history shows no skew.
+    records = draw(5000, signs).assign(Y=lambda own: rng.normal(own.whole, 0.01))
     data = pd.concat([draw(200, 1).assign(A=0), draw(15, 2).assign(A=1)])
     found = []
     for terms in ["whole"], ["S", "T", "U"]:
         own = ps.fit_index("Y ~ " + " + ".join(terms), observational=records)
         found.append(own.estimate_from_moments(**moments(data, terms)).conf_int())
     np.testing.assert_allclose(*found, rtol=0.05)
+
+
+def test_a_score_that_is_mostly_at_its_ceiling_takes_its_skew_from_the_history(tmp_path):
+    rng, arm = np.random.default_rng(0), 1 * (np.arange(2150) >= 2000)
+
+    def scores(arm):
+        return 100 - (rng.random(len(arm)) < 0.05) * rng.lognormal(1, 1, len(arm)) * (1 + arm)
+
+    records = pd.DataFrame({"S": scores(np.zeros(20_000))}).eval("Y = S")
+    records["Y"] += 0.01 * rng.standard_normal(20_000)
+    ps.fit_index("Y ~ S", observational=records).save(tmp_path / "index")
+    saved = json.loads((tmp_path / "index").read_text())["index"]["bridge"]["index_skew"]
+    assert saved["kurtosis"] == pytest.approx(scipy.stats.kurtosis(records["S"], fisher=False))
+    loaded, misses = ps.load_index(tmp_path / "index"), []
+    for _ in range(500):
+        arms = pd.Series(scores(arm)).groupby(arm)
+        moments = {"counts": arms.size(), "means": arms.mean(), "covariances": arms.var()}
+        ((low, high),) = loaded.estimate_from_moments(**moments).conf_int().to_numpy()
+        misses.append(not low < -0.05 * np.exp(1.5) < high)
+    assert np.mean(misses) < 0.055

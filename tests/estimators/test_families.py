@@ -99,10 +99,8 @@ def test_a_loaded_index_and_a_pickle_without_rows_keep_the_results(family, formu
     [
         *(("family", value) for value in ("probit", None, ["poisson"])),
         *(("outcome_range", value) for value in ([0, 7], [1, 0], [0], "01", None)),
-        pytest.param(
-            "outcome_range",
-            [None, 1],
-        ),
+        ("outcome_range", [None, 1]),
+        *(("index_skew", value) for value in (None, {"tilt": 0}, {"tilt": 2, "kurtosis": 3})),
     ],
 )
 def test_an_edited_file_is_refused(entry, value, tmp_path):

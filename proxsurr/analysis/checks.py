@@ -10,6 +10,7 @@ import pandas as pd
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import Wald, tail
 from proxsurr.core.inference import Inference
+from proxsurr.core.measured_stages import as_index
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Stage, average, each, stack
 from proxsurr.core.weak import WeakProxyTest
@@ -64,21 +65,21 @@ def confounding_test(fit: IndexEffects, names: list[str]) -> Check:
         both = stack([indices, padded])
         return [own.effects(own.of_indices(both)) for own in fit.regressions]
 
-    contrasts = np.kron([[1, 0], [0, 1], [1, -1]], np.eye(len(names)))
-    stages = (own.combine(contrasts) for own in beside_standard(bridge.stage(moments.outcome)))
-    joint = by_wald = Inference.covering(list(map(fit.variance.estimate, stages)))
+    identity = np.eye(len(names))
+    stages = beside_standard(bridge.stage(moments.outcome))
+    differences = (own.combine(np.hstack([identity, -identity])) for own in stages)
+    gap = Inference.covering(list(map(fit.variance.estimate, differences)))
     if fit.variance.weak_robust:
         # The standard index does not depend on the proxies' coefficients, so it is part of the
         # outcome's equation alone.
         reduced = fit_reduced_form(moments)
-        in_outcome = np.kron(np.eye(reduced.equations, 1), contrasts[:, len(names) :])
-        by_equation = np.hstack([each(reduced.equations, contrasts[:, : len(names)]), in_outcome])
-        stages = (own.combine(by_equation) for own in beside_standard(reduced.indices))
-        joint = Inference(joint.estimate, [reduced.test(own, fit.variance) for own in stages])
+        in_outcome = np.kron(np.eye(reduced.equations, 1), -identity)
+        by_equation = np.hstack([each(reduced.equations, identity), in_outcome])
+        differences = (own.combine(by_equation) for own in beside_standard(reduced.indices))
+        gap = Inference(gap.estimate, [reduced.test(own, fit.variance) for own in differences])
     null = "both indices estimate the same effect, so confounding does not matter here."
-    proximal, _, gap = (joint.take(part) for part in np.split(np.arange(len(contrasts)), 3))
-    plain = by_wald.take(slice(len(names), 2 * len(names)))
-    tables, test = [pd.DataFrame(part.table()) for part in (proximal, plain, gap)], gap.wald()
+    parts = fit.inference.take(slice(1, None)), _on_index(fit, padded), gap
+    tables, test = [pd.DataFrame(part.table()) for part in parts], gap.wald()
     if fit.variance.weak_robust:
         # The indices also agree if the proxies' coefficients are zero. The gap has no noise at
         # that one point, so the search over coefficients cannot be relied on to find it.
@@ -91,6 +92,13 @@ def confounding_test(fit: IndexEffects, names: list[str]) -> Check:
         test = test._replace(pvalue=float(np.maximum(test.pvalue, pvalue)))
     table = _by_arm(pd.concat(tables), ["proximal", "standard", "difference"], names)
     return Check.of(name, null, test, table)
+
+
+def _on_index(fit: IndexEffects, coefficients: Stage) -> Inference:
+    """Give the effects on another index, with the intervals that a fit of its own would have."""
+    index = as_index(fit.variance.measured(coefficients))
+    stages = (own.effects(own.of_indices(index)) for own in fit.regressions)
+    return Inference.covering(list(map(fit.variance.estimate, stages)))
 
 
 def balance_test(fit: IndexEffects, names: list[str]) -> Check:

@@ -109,3 +109,15 @@ def test_an_exact_fit_is_not_tested():
     assert np.isnan(result.j_stat.pvalue)
     assert result.iv_diagnostic().table["pvalue"].isna().all()
     assert_allclose(result.params, smf.ols("Y ~ A + X", frames[0]).fit().params["A"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_confounding_table_has_each_index_as_its_own_fit_would_on_sparse_revenue(seed):
+    rng = np.random.default_rng(seed)
+    payments = (rng.random(len(obs)) < 0.1) * rng.lognormal(0, 1, len(obs))
+    records = obs.assign(Y=payments * np.exp(obs["S"] / obs["S"].std()))
+    proximal, standard = model(exp, records).fit(), model(exp, records, "Y ~ S + X").fit()
+    table = proximal.confounding_test().table
+    for row, fit in ("proximal", proximal), ("standard", standard):
+        own = fit.summary_frame().loc["A"]
+        assert_allclose(table.loc[row, own.index].astype(float), own.astype(float), rtol=1e-6)

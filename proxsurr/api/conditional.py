@@ -14,6 +14,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.conditional import Cate, ConditionalFit
 from proxsurr.estimators.confounding import fit_confounding
+from proxsurr.estimators.curved_chance import second_on_outcome
 from proxsurr.estimators.grounding import fit_grounding
 from proxsurr.formula.design import lay_out
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, Frame
@@ -26,7 +27,7 @@ from proxsurr.formula.unsupported import supported
 from proxsurr.nuisance.folds import PURPOSE, Folding
 from proxsurr.nuisance.one_sample import OneSample
 from proxsurr.report.dummies import hidden_notes, omitted_notes, without_dummies
-from proxsurr.report.notes import one_sample_roles
+from proxsurr.report.notes import curves_note, one_sample_roles
 from proxsurr.report.sections import coefficient_table, note_section
 from proxsurr.report.table import Table
 
@@ -55,6 +56,11 @@ class ConditionalResults(CrossFitted):
         self._keep(fit.crossfit, [one.sample for one in fit.samples])
         self._coefficients, self._has_learner = joint.take(slice(1, None)), fit.learned is not None
         self._effect, self._parts = fit.effect, fit.effect + fit.others
+        self._interval_notes = []
+        if (second := second_on_outcome(fit.samples[0], fit.crossfit.variance)) is not None:
+            mean, effect = joint.take(slice(1)), second.take(slice(1, None))
+            self._given = Inference.joined([Inference(mean), Inference(effect)])
+            self._interval_notes = [curves_note("the", effect.values)]
 
     @property
     def coefficients(self) -> Estimates:
@@ -118,7 +124,7 @@ class ConditionalResults(CrossFitted):
         )
         return [
             *self.opening_sections(),
-            self._table(alpha, "Mean effect in the experiment"),
+            self._table(alpha, "Mean effect in the experiment", self._interval_notes),
             coefficient_table("Coefficients", *shown, notes),
         ]
 

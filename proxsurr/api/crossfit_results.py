@@ -17,8 +17,9 @@ from proxsurr.core.estimate import Estimate
 from proxsurr.core.inference import Inference
 from proxsurr.core.measured_stages import variance_shares
 from proxsurr.errors import ProxsurrError, listing
+from proxsurr.estimators.curved_chance import second_on_index
 from proxsurr.estimators.linear import LinearFit, apply_index
-from proxsurr.estimators.proximal import THEOREM_6, ProximalFit, borrowed, for_curves
+from proxsurr.estimators.proximal import THEOREM_6, ProximalFit, borrowed
 from proxsurr.estimators.proximal_scores import ESTIMATORS
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL
 from proxsurr.formula.prediction import predicted
@@ -174,7 +175,7 @@ class CrossfitResults(CrossFitted, IndexResults):
     @cached_property
     def _second(self) -> Inference | None:
         effects = self._require_rows("the intervals").effects
-        return for_curves(effects) if self._straight and self._variance.corrected else None
+        return second_on_index(effects) if self._straight else None
 
     @cached_property
     def _with_baseline(self) -> Inference:

@@ -20,14 +20,11 @@ from proxsurr.core.newton import newton_together
 from proxsurr.core.partitions import Partitions, zipped
 from proxsurr.core.split import Batch, Given, HeldOut, Outputs, Predictions
 from proxsurr.core.variance import Variance
-from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.estimand import regressions_for_curves
+from proxsurr.estimators.curved_chance import second_on_outcome
 from proxsurr.estimators.repeats import CrossFit, Repeat, RowDetails, by_arm, combined, in_own_arm
 from proxsurr.estimators.score_sums import Influence, ScoreSums, with_hidden, with_influence
-from proxsurr.formula.experiment import outcome_design
-from proxsurr.formula.terms import Terms
 from proxsurr.formula.treatment import Arms
-from proxsurr.nuisance.folds import PURPOSE, Folding
+from proxsurr.nuisance.folds import Folding
 from proxsurr.nuisance.one_sample import AverageModel, OneSample, cross_fit
 from proxsurr.nuisance.response import FittedResponse
 
@@ -86,33 +83,10 @@ def fit_average(one: OneSample, method: str, folding: Folding, variance: Varianc
         if scale is not None:
             targeted.append(_repeat(one, _target(held, scale, arms), variance))
     found = [combined(own, "median", variance, untargeted) for own in (targeted, untargeted) if own]
-    second = None
-    if variance.corrected and one.nuisances.straight:
-        second = _for_curves(one, held, variance)
+    second = second_on_outcome(one, variance, held)
     estimates = [own.estimate for own in found] + ([second] if second else [])
     inference = Inference.joined(list(map(Inference, estimates)))
     return AverageFit(one, method, found[0], inference, weightings, second)
-
-
-def _for_curves(one: OneSample, held: HeldOut, variance: Variance) -> Estimate | None:
-    """Give the estimate of the second regression that the linear fit would cover, if it has one.
-
-    Where only some rows have Y, the outcome is m + (R / r)(Y - m), with R one in those rows, r the
-    chance of that and m the `held` out fit.
-    """
-    if one.response is None:
-        design = outcome_design(one.observed, one.arms, one.effect, one.outcome_terms)
-    else:
-        fitted = in_own_arm(held.outputs()["outcome"], one.arm)
-        filled = fitted + one.response.inverse * (one.outcome - fitted)
-        design = outcome_design(one.sample, one.arms, one.effect, Terms()).loaded(PURPOSE)
-        design = design.extended(filled[:, None])
-        design = design.recast(outcome=design["added"])
-    given = EffectRegression(design, "ate", strict=False)
-    _, *others = regressions_for_curves(given, design.combination("outcome"), variance)
-    if not others:
-        return None
-    return variance.estimate(others[0].of_outcomes(others[0].design.combination("outcome")))
 
 
 def _repeat(one: OneSample, held: HeldOut, variance: Variance) -> Repeat:

@@ -19,10 +19,7 @@ from proxsurr.core.stage import Stage
 from proxsurr.core.testing import Borrowed, Stretched, Unbounded
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
-from proxsurr.estimators.effect import EffectRegression
-from proxsurr.estimators.estimand import regressions_for_curves
 from proxsurr.estimators.index_effects import IndexEffects
-from proxsurr.estimators.index_values import index_combination
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.moments import BridgeMoments
 from proxsurr.estimators.proximal_scores import ESTIMATORS, HIDDEN_KINDS, ProximalScores
@@ -120,18 +117,6 @@ def with_smooth_bridge(
         return None
     kernel = replace(options, outcome_regressor=None)
     return fit_proximal(linear, kernel, folding, variance).crossfit.estimate
-
-
-def for_curves(linear: IndexEffects) -> Inference | None:
-    """Give the estimates of the second regression that the linear fit would cover, if it has one.
-
-    The default logit and regression are straight in the effect's terms. Where both the chance and
-    the index bend or jump along those, neither makes up for the other.
-    """
-    given = EffectRegression(linear.design, "ate", strict=False)
-    index = index_combination(given.design, linear.bridge.coefficients.values)
-    _, *others = regressions_for_curves(given, index, linear.variance)
-    return linear.default_inference([others[0].of_indices]) if others else None
 
 
 def borrowed(estimate: Estimate, linear: IndexEffects, weak: bool) -> Inference:

@@ -354,10 +354,16 @@ def cross_fitted(frame, **options):
     return model.fit_crossfit(repeats=1, **options)
 
 
+def grounded(frame):
+    both = {"experimental": frame, "observational": new_users(99, 500)}
+    model = ps.ExperimentalGrounding.from_formula("Y ~ X", treatment="A", bias="1", **both)
+    return model.fit(repeats=1)
+
+
 @pytest.mark.parametrize(
     "fit",
-    [one_sample, partial(one_sample, method="tmle"), with_lost_outcomes, cross_fitted],
-    ids=["aipw", "tmle", "lost outcomes", "fit_crossfit"],
+    [one_sample, partial(one_sample, method="tmle"), with_lost_outcomes, cross_fitted, grounded],
+    ids=["aipw", "tmle", "lost outcomes", "fit_crossfit", "grounding"],
 )
 def test_a_cross_fit_covers_where_both_default_nuisances_miss_a_jump(fit):
     fits, truth = [fit(new_users(seed)) for seed in range(DRAWS)], np.exp(-1.5)

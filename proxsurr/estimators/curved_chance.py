@@ -1,0 +1,61 @@
+"""The second estimate that a cross-fit's interval covers, if the chance of treatment is curved.
+
+The default logit and regression are straight in the covariates' terms. Where both the chance and
+the outcome bend or jump along those, neither makes up for the other. The linear fit has a second
+regression for that, and the cross-fits borrow it.
+"""
+
+from proxsurr.core.arrays import Floats
+from proxsurr.core.estimate import Estimate
+from proxsurr.core.inference import Inference
+from proxsurr.core.split import HeldOut
+from proxsurr.core.variance import Variance
+from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.estimand import regressions_for_curves
+from proxsurr.estimators.index_effects import IndexEffects
+from proxsurr.estimators.index_values import index_combination
+from proxsurr.estimators.repeats import in_own_arm
+from proxsurr.formula.design import Design
+from proxsurr.formula.experiment import outcome_design
+from proxsurr.formula.terms import Terms
+from proxsurr.nuisance.folds import PURPOSE
+from proxsurr.nuisance.one_sample import OneSample
+
+
+def second_on_index(linear: IndexEffects) -> Inference | None:
+    """Give its control mean and effects on a linear fit's index, if they are needed."""
+    index = index_combination(linear.design, linear.bridge.coefficients.values)
+    second = _second(linear.design, index, linear.variance)
+    return linear.default_inference([second.of_indices]) if second else None
+
+
+def second_on_outcome(
+    one: OneSample, variance: Variance, held: HeldOut | None = None
+) -> Estimate | None:
+    """Give them on a sample's own outcome. If some rows lack that, pass a `held` out fit."""
+    if not one.nuisances.straight:
+        return None
+    if held is not None and one.response is not None:
+        design = _with_filled_outcome(one, one.response.inverse, held)
+    else:
+        design = outcome_design(one.observed, one.arms, one.effect, one.outcome_terms)
+    second = _second(design, design.combination("outcome"), variance)
+    if second is None:
+        return None
+    return variance.estimate(second.of_outcomes(second.design.combination("outcome")))
+
+
+def _second(design: Design, outcome: Floats, variance: Variance) -> EffectRegression | None:
+    if not variance.corrected:
+        return None
+    given = EffectRegression(design, "ate", strict=False)
+    _, *others = regressions_for_curves(given, outcome, variance)
+    return others[0] if others else None
+
+
+def _with_filled_outcome(one: OneSample, inverse: Floats, held: HeldOut) -> Design:
+    """Give all rows the outcome m + (R / r)(Y - m), for the fit m and the `inverse` R / r (n,)."""
+    fitted = in_own_arm(held.outputs()["outcome"], one.arm)
+    design = outcome_design(one.sample, one.arms, one.effect, Terms()).loaded(PURPOSE)
+    design = design.extended((fitted + inverse * (one.outcome - fitted))[:, None])
+    return design.recast(outcome=design["added"])

@@ -17,6 +17,7 @@ from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.family import GAUSSIAN, NONLINEAR
 from proxsurr.core.inference import Inference
 from proxsurr.core.ratios import ratios
+from proxsurr.core.rounding import OF_SHARE
 from proxsurr.core.stage import Stage, each
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.effect import EffectRegression
@@ -25,7 +26,6 @@ from proxsurr.estimators.levels import LevelValues
 from proxsurr.estimators.linear import LinearFit
 
 _PURPOSE = "attrition_bounds()"
-_TIED = 1e-10  # In equal arms, shares often tie, and rounding must not decide between them.
 
 
 def lee_bounds(fit: LinearFit) -> list[Bounds]:
@@ -80,7 +80,7 @@ class _Trimmer:
         # Where chances vary, the regression weights each arm's rows as the other arm is spread.
         loadings = self._weights * self._loadings[:, arm - 1]
         control, treated = -loadings[self._arm == 0].sum(), loadings[self._arm == arm].sum()
-        trimmed = arm if treated > (1 + _TIED) * control else 0
+        trimmed = arm if treated > (1 + OF_SHARE) * control else 0
         kept_share = min(control, treated) / max(control, treated)
         from_above = lower == (trimmed == arm)
         index = self._terms @ self._coefficients
@@ -127,7 +127,7 @@ class _Trimmer:
 
 def _quantile(values: Floats, weights: Floats, share: float) -> float:
     order = np.argsort(values)
-    position = np.searchsorted(np.cumsum(weights[order]), (share - _TIED) * weights.sum())
+    position = np.searchsorted(np.cumsum(weights[order]), (share - OF_SHARE) * weights.sum())
     return float(values[order[min(position, len(order) - 1)]])
 
 

@@ -1,4 +1,4 @@
-"""The size below which a part of a column is rounding."""
+"""The sizes below which a part of a column, or a gap between two shares, is rounding."""
 
 import numpy as np
 
@@ -7,6 +7,8 @@ from proxsurr.core.arrays import Floats
 # Relative to the column's spread, which covers data stored in single precision, and to its size.
 OF_SPREAD = 1e-7
 OF_SIZE = 1e-11
+# Shares of whole rows often equal each other or a threshold, and rounding must not decide there.
+OF_SHARE = 1e-9
 
 
 def negligible(factor: Floats) -> Floats:

@@ -19,6 +19,7 @@ from proxsurr.core.meat import Sums, Tally, merged_sums
 from proxsurr.core.ordinary import Ordinary, OrdinarySums
 from proxsurr.core.plan import Plan
 from proxsurr.core.rotations import Rotation
+from proxsurr.core.rounding import OF_SHARE
 from proxsurr.core.rows import Rows, added
 from proxsurr.core.tails import power_sums
 
@@ -163,7 +164,7 @@ class _Collector:
         pairs = zip(self._request.bundles.each, evaluated, strict=True)
         # With very many absorbed levels, a small one is no reason to delete its rows exactly.
         leverages = (own.of_terms if b.first.divided else own.leverage for b, own in pairs)
-        return reduce(np.maximum, leverages) >= EXACT_ROW
+        return reduce(np.maximum, leverages) >= EXACT_ROW - OF_SHARE
 
 
 def _survey_block(

@@ -8,11 +8,12 @@ from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import tail
+from proxsurr.core.rounding import OF_SHARE
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.bends import Bends
 from proxsurr.estimators.effect import EffectRegression
 
-_EVEN_WITHIN = 0.05 - 1e-9  # Rounding must not decide a split of exactly 45 to 55.
+_EVEN_WITHIN = 0.05 - OF_SHARE
 
 
 class Imbalance(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from proxsurr.core.arrays import Floats, ratio
+from proxsurr.core.arrays import Floats, Positions, ratio
 from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
@@ -27,7 +27,8 @@ _CLUMP_BINS, _EMPTY_BINS, _MOST_CODES = 5, 30, 4
 _FAR = 3  # A gap of so many times the range of the other values sets a code apart.
 _EVERYWHERE = -np.inf, np.inf
 _ROUNDING = 1e-12
-_TIED = 1e-6  # Whole numbers often tie, and rounding must not decide between them.
+_TIED = 1e-6  # Whole numbers often tie, also once they are standardised and binned.
+_FLAT_LOGIT = 1e-6  # A logit that bends less than this is a line, but for rounding.
 _MOST_STEPS = 3
 _JUMP_BELOW = 0.002  # The best of all steps gets this low by chance in about 5% of samples.
 
@@ -162,16 +163,32 @@ def _squares_within(centred: Floats, reach: float, block: Block) -> Floats:
 
 def _knots_and_scores(weights: Floats, z: Floats) -> tuple[Floats, Floats]:
     """Give a profile's knots and any scores, from the bins' weights and means of z."""
-    reached = np.cumsum(weights) / weights.sum()
-    # A share that falls between two bins takes the one nearer the middle, and the median both.
-    nudges = _TIED * np.array([[1, 1, -1, -1, -1], [1, 1, 1, -1, -1]])
-    at = np.searchsorted(reached, KNOT_SHARES + nudges)
-    knots, middles = z[at].mean(axis=0), (reached - weights / weights.sum() / 2)[at].mean(axis=0)
+    shares = weights / weights.sum()
+    bins = _bins_of_knots(np.cumsum(shares))
+    knots = z[bins].mean(axis=0)
+    # A value that many rows share gets the quantile of the middle one of them.
+    quantiles = (np.cumsum(shares) - shares / 2)[bins].mean(axis=0)
+    skewed = len(z) > 2 and _are_skewed(knots)
+    knots, first = np.unique(knots, return_index=True)
+    return knots, scipy.special.ndtri(quantiles[first]) if skewed else np.zeros(0)
+
+
+def _bins_of_knots(reached: Floats) -> Positions:
+    """Give two bins (2, knots) whose mean is each knot, from the bins' cumulative shares.
+
+    They differ only for a median that falls between two bins. Any other such knot takes the bin
+    nearer the middle, so that z and -z have the same knots.
+    """
+    inwards = np.sign(0.5 - KNOT_SHARES)
+    nudges = [np.where(inwards == 0, side, inwards) for side in (-1, 1)]
+    return np.searchsorted(reached, KNOT_SHARES + _TIED * np.array(nudges))
+
+
+def _are_skewed(knots: Floats) -> bool:
+    """Say whether the outer knots are lopsided around the median, or squeezed by outliers."""
     below, above = np.diff(knots[[0, 2, -1]])
     lopsided = max(below, above) > (_SKEWED + _TIED) * min(below, above)
-    skewed = len(z) > 2 and (lopsided or 0 < below + above < _SWAMPED - _TIED)
-    knots, first = np.unique(knots, return_index=True)
-    return knots, scipy.special.ndtri(middles[first]) if skewed else middles[:0]
+    return bool(lopsided or 0 < below + above < _SWAMPED - _TIED)
 
 
 def _without_codes(weights: Floats, z: Floats) -> tuple[slice, tuple[float, float]]:
@@ -207,8 +224,7 @@ def _jumps(weights: Floats, smooth: Floats, sums: Floats, known: list[int], most
     roots, shares = np.sqrt(weights), np.cumsum(weights)[:-1] / weights.sum()
     inner = (shares > KNOT_SHARES[0] + _TIED) & (shares < KNOT_SHARES[-1] - _TIED)
     alone = ratio(np.sum(np.cumsum(sums, axis=1)[:, :-1] ** 2, axis=0), shares * (1 - shares), 0)
-    # A flat logit is a line, but for rounding.
-    jumps, curves = list(known), scipy.linalg.orth((smooth * roots).T, _TIED).T
+    jumps, curves = list(known), scipy.linalg.orth((smooth * roots).T, _FLAT_LOGIT).T
     for _ in range(most if inner.any() and len(sums) else 0):
         steps = (roots * (np.arange(len(roots)) > jump) for jump in jumps)
         basis = scipy.linalg.orth(np.vstack([curves, *steps]).T).T

@@ -12,6 +12,7 @@ from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.cached import cached_property
 from proxsurr.core.partitions import Partitions
 from proxsurr.core.rank import orthonormal
+from proxsurr.core.rounding import OF_SHARE
 from proxsurr.core.rows import Rows
 from proxsurr.core.split import Batch, Split
 from proxsurr.core.training import NO_FOLD, FoldSums, Training, Whitening
@@ -20,7 +21,7 @@ from proxsurr.formula.design import Design
 from proxsurr.formula.partition import Partition
 from proxsurr.formula.treatment import Arms
 
-_LEAST_OUTSIDE = 0.2
+_LEAST_OUTSIDE = 0.2 - OF_SHARE
 _MOST_UNADJUSTED = 0.4
 
 

@@ -196,3 +196,13 @@ def test_a_slope_from_one_small_value_brings_its_noise(route):
 
 def test_known_chances_need_no_allowance_for_that_slope():
     assert average(one_small_amount(), "Y ~ amount", propensity=0.5).bse["A"] < 0.15
+
+
+def test_a_fold_with_exactly_four_fifths_of_a_cell_is_the_same_under_any_base_level():
+    level, arm = np.arange(100) // 20, 1 * (np.arange(100) % 20 >= 5)
+    fold = np.where((level == 0) & (arm == 0), np.arange(100) // 4, np.arange(100) % 5)
+    data, found = additive(level, arm, noise=1, fold=fold), []
+    for base in range(5):
+        recoded = data.assign(level=(level - base) % 5)
+        found.append(average(recoded, "Y ~ C(level)", folds="fold").summary_frame().to_numpy())
+    assert_allclose(found, [found[0]] * 5, rtol=1e-6, atol=1e-12)

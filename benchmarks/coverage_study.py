@@ -127,6 +127,20 @@ def outcome_joint(strength, rng):
     return outcomes(strength, rng, 2).wald_test("Y0:A = 1, Y1:A = 1").pvalue >= 0.05
 
 
+def five_outcomes_jointly(size, absorb, rng):
+    """Each outcome has its own surrogate. The experiment has 30 clusters of some `size`."""
+    cluster, names = np.arange(30 * size) // size, [f"S{number}" for number in range(5)]
+    past = {name: rng.standard_normal(5 * ROWS) for name in names}
+    past |= {f"Y{name}": rng.normal(own, 0.5) for name, own in past.items()}
+    formula = " + ".join(f"Y{name}" for name in names) + " ~ " + " + ".join(names)
+    drawn = {name: rng.normal(shocks(rng, cluster)) for name in names}
+    experiment = pd.DataFrame({"A": cluster % 2, "cluster": cluster, "pair": cluster // 2, **drawn})
+    result = ps.fit_index(formula, observational=pd.DataFrame(past)).estimate(
+        experiment, treatment="A", groups="cluster" if size > 1 else None, absorb=absorb
+    )
+    return result.wald_test(np.eye(5)).pvalue >= 0.05
+
+
 def family_of_outcomes(strength, rng):
     return outcomes(strength, rng, effect=0).adjusted_pvalues().min() < 0.05
 
@@ -170,6 +184,8 @@ TABLES = {
         "Two outcomes' difference, weak proxy": partial(outcome_contrast, WEAK),
         "Two outcomes jointly": partial(outcome_joint, STRONG),
         "Two outcomes jointly, weak proxy": partial(outcome_joint, WEAK),
+        "Five outcomes jointly, 15 pairs": partial(five_outcomes_jointly, 1, "pair"),
+        "Five outcomes jointly, 30 clusters": partial(five_outcomes_jointly, 20, None),
     },
     "family": {
         "3 outcomes": partial(family_of_outcomes, STRONG),

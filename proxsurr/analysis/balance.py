@@ -10,6 +10,7 @@ import pandas as pd
 from proxsurr.core.arrays import ratio
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import Wald
+from proxsurr.core.inference import Inference
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError
 from proxsurr.estimators.effect import EffectRegression
@@ -95,5 +96,5 @@ def _compare(
     }
     found = found.drop(columns="tvalue").rename(columns={"estimate": "difference"})
     tested = np.flatnonzero(gaps.errors > 0)
-    joint = gaps.take(tested).wald() if len(tested) else Wald()
+    joint = Inference(gaps.take(tested)).wald() if len(tested) else Wald()
     return pd.concat([pd.DataFrame(described), found], axis=1), joint

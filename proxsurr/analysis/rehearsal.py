@@ -17,6 +17,7 @@ from proxsurr.core.arm_means import arms_meat, arms_shape
 from proxsurr.core.arrays import Floats
 from proxsurr.core.shape import may_look_skewed
 from proxsurr.core.tails import power_sums
+from proxsurr.core.working import Jointly
 
 _DRAWS = 4000
 _FLAT = 1e-12
@@ -130,7 +131,7 @@ def rehearse(spreads: list[Spread], counts: Floats) -> Rehearsal:
     working = replace(template.sources[0].working, noise=noise, shape=shape)
     effect = np.tile([0.0, 1.0], (1, _DRAWS, 1))
     unbiased = (1 / (counts * (counts - 1)) @ squares)[None]
-    variances, dfs, skews = working.supported(effect, unbiased, 1, 1)
+    variances, dfs, skews = working.supported(effect, unbiased, Jointly(), 1)
     true = np.array([spread.variance for spread in spreads]) @ (1 / counts)
     variances[:, unbiased[0] < _FLAT * true] = np.nan  # A fit refuses arms that do not vary.
     return Rehearsal(means[1] - means[0], variances[0], dfs[0], skews[:, 0]).scaled(1 / true)

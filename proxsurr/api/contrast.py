@@ -37,7 +37,7 @@ def joint_test(test: Wald, df: float, scalar: bool) -> ContrastResults:
     statistic = value if scalar else np.array([[value]])
     if np.isfinite(df):
         scaled, left = hotelling_f(statistic, rank, df)
-        found = ContrastResults(F=scaled, df_num=rank, df_denom=left)
+        found = ContrastResults(F=float(scaled) if scalar else scaled, df_num=rank, df_denom=left)
     else:
         found = ContrastResults(
             statistic=statistic, distribution="chi2", dist_args=(rank,), df_denom=rank

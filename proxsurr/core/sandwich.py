@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Positions, ratio
 from proxsurr.core.cached import cached_property
 from proxsurr.core.meat import Meat, Source
-from proxsurr.core.working import WorkingModel, by_residual, quadratic
+from proxsurr.core.working import Jointly, WorkingModel, by_residual, quadratic
 
 _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no finite interval.
 _ROUNDING = 1e-9
@@ -230,7 +230,9 @@ class Sandwich:
         working = WorkingModel.stacked([source.working for source in sources], owners)
         rows_per_unit = np.array([[source.nobs / source.units] for source in sources])[owners]
         loadings, each_meat = self.loadings[values[:, None], columns[owners]], np.array(matrices)
-        terms = _terms(working, loadings, each_meat[owners], self.jointly, rows_per_unit)
+        residuals = np.array([[self._jointly(place).residuals] for place in places])
+        jointly = Jointly(self.jointly, residuals[owners])
+        terms = _terms(working, loadings, each_meat[owners], jointly, rows_per_unit)
         return [_Part(sources[0].sample, values, np.array(meats)[owners], columns[owners], terms)]
 
     def _alone(self, place: _Place) -> _Part:
@@ -242,10 +244,32 @@ class Sandwich:
         if source.working is None:
             terms = _conventional_terms(source, loadings, matrix)
         else:
-            terms = _terms(
-                source.working, loadings, matrix, self.jointly, source.nobs / source.units
-            )
+            jointly, rows_per_unit = self._jointly(place), source.nobs / source.units
+            terms = _terms(source.working, loadings, matrix, jointly, rows_per_unit)
         return _Part(source.sample, values, np.full(1, meat), columns, terms)
+
+    def _jointly(self, place: _Place) -> Jointly:
+        if self.jointly == 1:
+            return Jointly()
+        return Jointly(self.jointly, max(self._residuals[_kind(place)], 1))
+
+    @cached_property
+    def _residuals(self) -> Counter[tuple[int, bool]]:
+        """Count the independent residuals that the values load on, for each `_kind` of source."""
+        counts: Counter[tuple[int, bool]] = Counter()
+        for place in self._places:
+            if (working := place.source.working) is None:
+                continue
+            own = self.loadings[:, place.start : place.start + place.source.size]
+            each = np.array([part.ravel() for part in np.hsplit(own, len(working.noise))])
+            scaled = ratio(each, np.linalg.norm(each, axis=1, keepdims=True), 0)
+            counts[_kind(place)] += int(np.linalg.matrix_rank(scaled, _ROUNDING))
+        return counts
+
+
+def _kind(place: _Place) -> tuple[int, bool]:
+    """Give what sources share if the same few units can carry them: the meat, and any arms."""
+    return place.meat, bool(place.source.working and place.source.working.of_arms)
 
 
 def welch(variances: Floats, errors: Floats) -> Floats:
@@ -280,7 +304,7 @@ def _terms(
     working: WorkingModel,
     loadings: Floats,
     meat: Floats,
-    jointly: int,
+    jointly: Jointly,
     rows_per_unit: float | Floats,
 ) -> _Terms:
     """Correct n values, with one `meat` (r d, r d) for all or one for each."""

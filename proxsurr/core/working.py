@@ -24,6 +24,13 @@ _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 _LEAST_HELD_OUT_SCALE = 2 / 3
 
 
+class Jointly(NamedTuple):
+    """How many `values` are tested at once, and on how many `residuals` of the same units."""
+
+    values: int = 1
+    residuals: int | Floats = 1
+
+
 class Bound(NamedTuple):
     """For weights w on the directions `among`, tr M^2 is at most (w' true w) (w' quartic w).
 
@@ -54,11 +61,12 @@ class Moments(NamedTuple):
         bounds = [bound._replace(quartic=share * bound.quartic) for bound in self.bounds]
         return Moments(self.true, share * self.expected, share * self.squares, bounds)
 
-    def dfs(self, weights: Floats, jointly: int, mixing: bool) -> Floats:
+    def dfs(self, weights: Floats, jointly: Jointly, mixing: bool) -> Floats:
         """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else less.
 
         For uncorrelated contrasts tested `jointly`, the harmonic mean is Hotelling's degrees of
-        freedom, which are more where the contrasts rest on different units.
+        freedom. They are more where the contrasts rest on different units, so that each unit moves
+        only a few. That is so of several arms, but not of several outcomes.
 
         The fourth root of tr M^2 is a norm of the weights, so the directions' own figures bound
         that of a mix of them. Such `mixing` would make a bridge's depend on how terms are coded.
@@ -73,7 +81,8 @@ class Moments(NamedTuple):
             squares = _dot(weights**4, self.squares)
         dfs = np.maximum((alone | mixing) * ratio(expected**2, squares), 1)
         for among, quartic, rank in self.bounds:
-            share = (1 + np.minimum(rank, jointly)) / (1 + jointly)
+            moved = np.minimum(rank * jointly.residuals, jointly.values)
+            share = (1 + moved) / (1 + jointly.values)
             bound = true * quadratic(weights, quartic) * share
             dfs = np.maximum(dfs, ratio(expected**2, bound) * (_dot(sizes, ~among) <= rounding))
         return dfs
@@ -145,7 +154,7 @@ class WorkingModel:
         scales = np.where(expected < _HIDDEN * true, 1, ratio(true, expected))
         return np.maximum(scales, _LEAST_HELD_OUT_SCALE) if self.held_out else scales
 
-    def dfs(self, weights: Floats, jointly: int) -> Floats:
+    def dfs(self, weights: Floats, jointly: Jointly) -> Floats:
         """Give the degrees of freedom (p, r).
 
         Correlation lets large clusters dominate more. Its strength is unknown, and cannot be read
@@ -157,7 +166,7 @@ class WorkingModel:
         return np.sqrt(dfs * np.minimum(dfs, self.correlated.dfs(weights, jointly, self.of_arms)))
 
     def supported(
-        self, weights: Floats, unbiased: Floats, jointly: int, rows_per_unit: float | Floats
+        self, weights: Floats, unbiased: Floats, jointly: Jointly, rows_per_unit: float | Floats
     ) -> tuple[Floats, Floats, Floats]:
         """Give the variances and degrees of freedom (p, r) that the tails support, and the skews.
 

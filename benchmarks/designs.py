@@ -312,6 +312,22 @@ def threshold(low, high, effect, rng, size=2000):
     return Study(people(rng, arm, shock=2.0 * (x > 0), x=x), records(rng), effect)
 
 
+def matching(levels, chance, rng, size=2000):
+    """Two categories set the `chance` and raise the effect by a half, only where they match."""
+    site, wave = rng.integers(levels, size=(2, size))
+    arm = coins(rng, size, np.where(site == wave, chance, 0.5))
+    experiment = people(rng, arm, 1 + ((site == wave) - 1 / levels) / 2, site=site, wave=wave)
+    return Study(experiment, records(rng), "A + C(site) + C(wave)", "C(site) + C(wave)")
+
+
+def eligible(rng, size=3000):
+    """Those below the median of both X and a lognormal V are treated more, and have a lower S."""
+    x, v = rng.standard_normal(size), rng.lognormal(0, 0.8, size)
+    both = (x < 0) & (v < 1)
+    experiment = people(rng, coins(rng, size, np.where(both, 0.7, 0.25)), 1, -2 * both, x, V=v)
+    return Study(experiment, records(rng), "A * (X + V)", "X + V")
+
+
 def logarithm(effect, rng, size=500):
     """A tenth are treated. The chance, S and the effect follow the log of a lognormal V."""
     logs = rng.standard_normal(size)
@@ -500,6 +516,8 @@ DESIGNS = {
     "A U-shaped chance, 40% to 80%, `A * X`": (partial(u_shaped, 0.4, "A * X"), ALL),
     "A threshold in X, 45% to 55%, `A + X`": (partial(threshold, 0.45, 0.55, "A + X"), ALL),
     "A threshold in X, 30% to 70%, `A * X`": (partial(threshold, 0.3, 0.7, "A * X"), ALL),
+    "Two matching categories, chances 50% and 70%": (partial(matching, 3, 0.7), ALL),
+    "Eligible below two thresholds, 25% to 70%": (eligible, ALL),
     "A chance in log V, 10% treated, `A * V`": (partial(logarithm, "A * V + X"), ALL),
     "The effect on the treated": (on_the_treated, LINEAR),
     "Effects vary strongly, 200 rows, `A * X`": (partial(interacted, 200, 100, 5), ALL),

@@ -105,7 +105,7 @@ def _with_curves(design: Design, variance: Variance) -> Design | None:
     (found,) = imbalances(given, left, variance)
     if found is None or not found.curved:
         return None
-    bent = found.bends and found.bends.added_to(given)
+    bent = found.bent
     curved = bent.design.raw if bent else design
     added = curved["effect"][len(design["effect"]) :]
     if found.plainly:

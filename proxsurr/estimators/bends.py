@@ -1,7 +1,6 @@
 """Curved terms in the covariates, for a chance of treatment that is not linear in them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -122,10 +121,11 @@ class Bends(NamedTuple):
         return np.union1d(bent, self.stepped).astype(int)
 
     def added_to(self, given: EffectRegression) -> EffectRegression | None:
-        """Give the regression the part "added", if there are rows enough.
+        """Add the terms to a regression, if there are rows enough.
 
         That is the squares and the profiles' terms. A plain jump or bend also gets hinges at the
-        knots, which can follow any smooth shape. The part "smooth" is the squares and the scores.
+        knots, which can follow any smooth shape. The part "smooth" is the squares and the scores,
+        and "steps" the steps.
         """
         smooth = [True] * len(self.columns)
         for profile in self.profiles:
@@ -137,15 +137,9 @@ class Bends(NamedTuple):
         if _ROWS_PER_HINGE * len(KNOT_SHARES) * len(hinged) >= room:
             hinged = []
         count = len(smooth) + sum(len(own.knots) for own in hinged)
-        wider = given.design.with_columns(partial(_curved, self, hinged), count, 0)
-        added = wider["added"]
-        wider = replace(
-            wider.recast(
-                effect=np.r_[wider["effect"], added], smooth=added[np.flatnonzero(smooth)]
-            ),
-            under=[np.r_[own, added] for own in wider.under],
-        )
-        return EffectRegression(wider, given.estimand, strict=False)
+        kinds = np.array(smooth, dtype=bool)
+        parts = {"smooth": np.flatnonzero(kinds), "steps": np.flatnonzero(~kinds)}
+        return given.with_covariates(partial(_curved, self, hinged), count, **parts)
 
 
 def _standardised(given: EffectRegression, columns: Positions) -> tuple[Positions, Floats]:

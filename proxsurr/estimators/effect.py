@@ -1,11 +1,12 @@
 """The effect regression: the moments of the experimental sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
-from proxsurr.core.blocks import CONSTANT
+from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.cached import cached_property
 from proxsurr.core.rank import find_collinear
 from proxsurr.core.regression import LinearIV, least_squares_map
@@ -97,6 +98,24 @@ class EffectRegression:
     @cached_property
     def _on_covariates(self) -> Floats:
         return least_squares_map(self.rows, self.rows.combination(self.covariates))
+
+    def with_covariates(
+        self, make: Callable[[Block], Floats], count: int, **parts: Positions
+    ) -> "EffectRegression":
+        """Add so many covariates, which `make` computes. Some of them also join some `parts`."""
+        wider = self.design.with_columns(make, count, 0)
+        added = wider["added"]
+        joined = {
+            name: np.r_[wider.parts.get(name, added[:0]), added[which]]
+            for name, which in (parts | {"effect": np.arange(count)}).items()
+        }
+        under = [np.r_[own, added] for own in wider.under]
+        return EffectRegression(replace(wider.recast(**joined), under=under), self.estimand, False)
+
+    def same_outcome(self, narrower: "EffectRegression", outcome: Floats) -> Floats:
+        """Express an outcome (K, 1) of a regression on the same rows, whose terms ours extend."""
+        count = narrower.rows.factored
+        return self.rows.combination(np.arange(count), outcome[:count])
 
     def loadings(self, columns: Positions) -> Floats:
         """Give the estimates (arms, columns) for each of some columns as the outcome."""

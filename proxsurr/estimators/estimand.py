@@ -14,7 +14,6 @@ from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Stage, stack
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.estimators.bends import Bends
 from proxsurr.estimators.chances import Chances
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.imbalance import Imbalance, arms_differ_by_stratum, imbalances
@@ -81,21 +80,20 @@ def interacted_regression(
     if found is None:
         return None
     ours = variance.estimate(effects_of(given))
-    bent = found.bends and found.bends.added_to(given)
-    for second, needed in _second_regressions(given, bent, found):
+    for second, needed in _second_regressions(given, found):
         theirs = _effects_on(outcome, given, second)
         sizes = np.abs(theirs.values - ours.values) / (ours.errors + 1e-300)
         far = found.additive and found.vary and sizes.max() > _PLAIN_OVER_ERRORS
         if far and refuse_on is not None:
             narrow = _effects_on(outcome, given, _narrowed(second, given))
-            _check_gap(given, narrow, theirs, sizes, found.bends, refuse_on)
+            _check_gap(given, narrow, theirs, sizes, found, refuse_on)
         if not (variance.corrected and (found.vary or sizes.max() > GAP_OVER_ERRORS)):
             return None
         if needed and not found.plainly:
             return second
         own = variance.estimate(effects_of(second))
         if found.plainly and not own.dfs.all():
-            straight = _with_straight_slopes(given, bent, found)
+            straight = _with_straight_slopes(given, found)
             if straight and _is_near(own, variance.estimate(effects_of(straight))):
                 return straight
         if needed or _is_short_enough(own, ours):
@@ -111,14 +109,14 @@ def _is_short_enough(second: Estimate, first: Estimate) -> bool:
     return bool((np.diff(second.ends(0.05)) <= _LONGEST * np.diff(first.ends(0.05))).all())
 
 
-def _with_straight_slopes(
-    given: EffectRegression, bent: EffectRegression | None, found: Imbalance
-) -> EffectRegression | None:
+def _with_straight_slopes(given: EffectRegression, found: Imbalance) -> EffectRegression | None:
     """Let the arms share all curved terms, since an arm's own can fit one of its rows exactly."""
     if not found.additive:
-        return bent
+        return found.bent
     by_stratum = found.stratified and arms_differ_by_stratum(given)
-    return _with_interactions(bent or given, found.stratified, False, by_stratum, found.sloped)
+    return _with_interactions(
+        found.bent or given, found.stratified, False, by_stratum, found.sloped
+    )
 
 
 def _is_near(curved: Estimate, straight: Estimate) -> bool:
@@ -127,10 +125,10 @@ def _is_near(curved: Estimate, straight: Estimate) -> bool:
 
 
 def _second_regressions(
-    given: EffectRegression, bent: EffectRegression | None, found: Imbalance
+    given: EffectRegression, found: Imbalance
 ) -> Iterator[tuple[EffectRegression, bool]]:
     """Yield the regressions to try, the most flexible first, and if each counts however long."""
-    sloped = found.sloped
+    sloped, bent = found.sloped, found.bent
     if bent:  # An arm may have only a row or two beyond a hinge or a step, so all arms share those.
         sloped = np.r_[sloped, np.intersect1d(bent.design["smooth"], bent.covariates)]
     by_stratum = found.stratified and arms_differ_by_stratum(given)
@@ -146,9 +144,7 @@ def _second_regressions(
 
 def _effects_on(outcome: Floats, given: EffectRegression, regression: EffectRegression) -> Stage:
     """Give a regression's effects on an outcome (K, 1) of the `given` one's rows."""
-    count = given.rows.factored
-    same = regression.rows.combination(np.arange(count), outcome[:count])
-    return regression.effects(regression.of_outcomes(same))
+    return regression.effects(regression.of_outcomes(regression.same_outcome(given, outcome)))
 
 
 def _narrowed(second: EffectRegression, given: EffectRegression) -> EffectRegression:
@@ -164,7 +160,7 @@ def _check_gap(
     ours: Stage,
     theirs: Stage,
     sizes: Floats,
-    bends: Bends | None,
+    found: Imbalance,
     on: str,
 ) -> None:
     """Refuse additive effects that plainly differ from the interacted, by `sizes` of their SEs."""
@@ -176,7 +172,7 @@ def _check_gap(
         meant = f"effect {on}" if on else "effect"
         if additive.estimand == "att":
             meant += " among the treated" if on else " on the treated"
-        cause, remedy = _cause_and_remedy(additive.rows, bends)
+        cause, remedy = _cause_and_remedy(additive.rows, found)
         raise ProxsurrError(
             f"In {additive.rows.label}, {cause}, so the additive regression's "
             f"{ours.values[worst]:.4g} is not the average {meant}, which is about "
@@ -185,7 +181,8 @@ def _check_gap(
         )
 
 
-def _cause_and_remedy(rows: Rows, bends: Bends | None) -> tuple[str, str]:
+def _cause_and_remedy(rows: Rows, found: Imbalance) -> tuple[str, str]:
+    bends = found.bends
     if bends and (coded := rows.named(bends.coded)):
         return (
             f"the arms differ on {listing(coded)}, whose slope rests on values far from all others",
@@ -197,6 +194,11 @@ def _cause_and_remedy(rows: Rows, bends: Bends | None) -> tuple[str, str]:
             f"the chance of treatment is curved in {listing(curved)}, as the outcome may be",
             f"keep the terms of effect=, add the one that set the chance, such as I({x} > 0), "
             f"np.log({x}) or I({x}**2), and interact the treatment with them all",
+        )
+    if found.bent and not bends:
+        return (
+            "the chance of treatment depends on two covariates together, as the outcome may",
+            'add their product, and interact the treatment A with it all, as in effect="A * x * z"',
         )
     return (
         "the chance of treatment and the effect both vary with the covariates",

@@ -1,5 +1,6 @@
 """Whether the chance of treatment varies with the covariates."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,12 @@ from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import tail
+from proxsurr.core.lockstep import in_step
 from proxsurr.core.rounding import OF_SHARE
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.bends import Bends
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.products import Products
 
 _EVEN_WITHIN = 0.05 - OF_SHARE
 
@@ -20,15 +23,17 @@ class Imbalance(NamedTuple):
     """Why a regression may miss the average effect.
 
     Its additive covariates are some `sloped` ones, and strata if it is `stratified`. The arms may
-    differ on those, so that the chances `vary`, or on the terms of the `bends`. They differ
-    `plainly` where a second regression needs the chance's shape.
+    differ on those, so that the chances `vary`, or on the terms of the `bends` or the covariates'
+    products, which the `bent` regression adds. They differ `plainly` where a second regression
+    needs the chance's shape.
     """
 
     sloped: Positions
-    bends: Bends | None
     stratified: bool
     vary: bool
     plainly: bool
+    bends: Bends | None = None
+    bent: EffectRegression | None = None
 
     @property
     def additive(self) -> bool:
@@ -38,7 +43,7 @@ class Imbalance(NamedTuple):
     @property
     def curved(self) -> bool:
         """Whether the regression may also err where the treatment has no effect at all."""
-        return self.bends is not None or self.plainly
+        return self.bends is not None or self.bent is not None or self.plainly
 
 
 def imbalances(
@@ -66,21 +71,33 @@ def imbalances(
     even = _is_even(rows.means @ rows.raw(design.combination("arms")))
     straight = None
     if vary or (not even and variance.corrected and can_miss):
-        straight = Imbalance(sloped, None, stratified, vary, plainly)
+        straight = Imbalance(sloped, stratified, vary, plainly)
     if not variance.corrected:
         return [straight] * len(none)
-    bends = Bends.find(given, others, outcomes)
+    searches = [partial(own.find, given, others, outcomes) for own in (Bends, Products)]
+    bends, crossed = in_step(searches, rows.parts.lazy)
 
-    def of_outcome(outcome: Floats, affected: bool) -> Imbalance | None:
-        own = bends.profiled(given, outcome)
-        terms = own if affected else own.without_squares
-        if terms is None:
-            return straight
-        shaped = own.plainly or own.without_squares is not None
-        curved = own.plainly or bool(own.stepped)
-        return Imbalance(sloped, terms, stratified, vary or shaped, plainly or curved)
+    def of_outcome(outcome: Floats, affected: bool, products: Products | None) -> Imbalance | None:
+        own, found = bends.profiled(given, outcome), Imbalance(sloped, stratified, vary, plainly)
+        if terms := (own if affected else own.without_squares):
+            found = found._replace(
+                vary=vary or own.plainly or own.without_squares is not None,
+                plainly=plainly or own.plainly or bool(own.stepped),
+                bends=terms,
+                bent=terms.added_to(given),
+            )
+        if bent := found.bent:  # Two thresholds may set the chance together.
+            columns = np.r_[others, np.intersect1d(bent.design["steps"], bent.covariates)]
+            (products,) = Products.find(bent, columns, bent.same_outcome(given, outcome))
+        if products:
+            found = found._replace(
+                vary=found.vary or products.plainly,
+                plainly=found.plainly or products.plainly,
+                bent=products.added_to(bent or given),
+            )
+        return found if terms or products else straight
 
-    return list(map(of_outcome, outcomes.T[:, :, None], bends.affected))
+    return list(map(of_outcome, outcomes.T[:, :, None], bends.affected, crossed))
 
 
 def _is_even(treated: Floats) -> bool:

@@ -129,6 +129,15 @@ def seen(formula, chance, rng, absorb=None, **design):
     return judged(built.fit(groups=groups).with_outcomes(), built, 1.5, rng)
 
 
+def seldom_seen(rng, size=1000):
+    """Few rows with a high S are seen, and Y has a square of S whose mean the treatment keeps."""
+    frame = people(rng, coins(rng, size), x=0, u=0)
+    frame["Y"] += (frame["S"] - 0.5) ** 2 / 2
+    frame["Y"] = frame["Y"].where(coins(rng, size, expit(-1.5 * frame["S"] - 0.75)))
+    built = model([frame.assign(X=rng.standard_normal(size)), records(rng, u=0)], "Y ~ S + X", None)
+    return judged(built.fit().with_outcomes(), built, 1, rng)
+
+
 def missing_outcomes(rng):
     """Response rises with X, and so does the effect."""
     x, arm = rng.standard_normal(ROWS), coins(rng, ROWS)
@@ -185,6 +194,7 @@ def designs():
             partial(seen, standard, by_surrogate, absorb={"experimental": "block"}),
             1000,
         ),
+        "`with_outcomes`, a curved outcome, seldom seen at a high S": (seldom_seen, 1000),
         "`TreatmentEffect`, Y missing at random": (missing_outcomes, 500),
         "`fit_crossfit`, boosted trees": (partial(learned, boosting), 500),
         "`fit_crossfit`, a coarse tree": (partial(learned, coarse), 500),

@@ -18,6 +18,12 @@ from proxsurr.report.notes import second_notes
 from proxsurr.report.sections import check_section
 from proxsurr.report.table import Table
 
+_ANY_INDEX = "The estimate does not need the index to be right: a good one only sharpens it."
+_COVERS_SQUARE = (
+    "Some rows are far less often seen than others, so the interval also covers an estimate in "
+    "which the outcome is curved in the index."
+)
+
 
 class SeenOutcomeResults(ArmResults[SeenOutcomes]):
     """Effects that are right if the model of response is, whatever the index.
@@ -40,6 +46,8 @@ class SeenOutcomeResults(ArmResults[SeenOutcomes]):
         self._response = response_roles(
             fit.response, options, "the treatment and the model's terms"
         )
+        self._interval_notes = [_ANY_INDEX, *second_notes(fit.covers_second)]
+        self._interval_notes += [_COVERS_SQUARE] if fit.covers_square else []
 
     def index_test(self) -> HypothesisTest:
         """Test that the treatment has the same effect on the index as on the outcome.
@@ -72,8 +80,5 @@ class SeenOutcomeResults(ArmResults[SeenOutcomes]):
         return fit.experiment.roles() | effect | self._response, []
 
     def _sections(self, alpha: float) -> list[Table]:
-        note = "The estimate does not need the index to be right: a good one only sharpens it."
-        effects = self._table(
-            alpha, "Long-term effect", [note, *second_notes(bool(self._with_baseline.tests))]
-        )
+        effects = self._table(alpha, "Long-term effect", self._interval_notes)
         return [*self.opening_sections(), effects, check_section(self._index_test)]

@@ -3,6 +3,9 @@
 With R one where Y is seen and r its chance, this is the effect on m + (R / r)(Y - m). Here m is the
 regression of Y on the effect's terms and the index, among the rows seen and with weights 1 / r.
 That makes the second part's effect zero, so the estimate is the effect on m.
+
+Where r is very uneven, the rows with the least r are often all unseen, and m is extrapolated to
+them. The default interval then also covers the estimate whose m has the index's square too.
 """
 
 from dataclasses import replace
@@ -11,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask
-from proxsurr.core.blocks import CONSTANT
+from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.cached import cached_property
 from proxsurr.core.inference import Inference
 from proxsurr.core.matrix import Matrix
@@ -59,6 +62,10 @@ class SeenOutcomes:
         self._dummies = self._absorbed_dummies()
         self.response = self._fit_response(loaded, options, is_seen)
         self._covered = [*self.effects.regressions, *self._for_the_average(loaded)]
+        self.covers_second = len(self._covered) > 1
+        self.covers_square = variance.corrected and self.response.is_uneven(self._matrix.weights)
+        if self.covers_square:
+            self._covered.append(self._with_square(self._covered[-1]))
 
     def estimate(self) -> Inference:
         """Give the control mean and the effects. The index is held fixed, as any would do."""
@@ -96,6 +103,20 @@ class SeenOutcomes:
         outcome, variance = regression.design.combination("outcome"), self.effects.variance
         return covered_regressions(regression, outcome, variance, "on the outcome")[1:]
 
+    def _with_square(self, regression: EffectRegression) -> EffectRegression:
+        """Give the same regression, on rows that have the part "square" of the index too."""
+        rows, coefficients = regression.rows, self.effects.bridge.coefficients.values
+        index = rows.centred(rows.raw(index_combination(regression.design, coefficients)))
+        wider = regression.design.with_columns(partial(_square, index.T), 1, 0)
+        wider = wider.recast(square=wider["added"])
+        return EffectRegression(wider, regression.estimand, strict=False)
+
+    def _predictors(self, regression: EffectRegression) -> Floats:
+        """Give the index and any square of it, as combinations."""
+        design = regression.design
+        index = index_combination(design, self.effects.bridge.coefficients.values)
+        return np.hstack([index, design.combination("square")]) if _is_curved(design) else index
+
     def _filled_outcome(self) -> Floats:
         """Give m + (R / r)(Y - m) in every row (n, 1), for an m without the strata."""
         given, is_seen = self.effects.regression, self.response.seen
@@ -117,8 +138,8 @@ class SeenOutcomes:
         return replace(self._matrix, weights=weights).where(self.response.seen)
 
     def _on_outcome(self, regression: EffectRegression) -> Stage:
-        index = index_combination(regression.design, self.effects.bridge.coefficients.values)
-        return self._imputed(regression, self._outcome, index, self._outcome[:, :0])[0]
+        predictors = self._predictors(regression)
+        return self._imputed(regression, self._outcome, predictors, self._outcome[:, :0])[0]
 
     def _on_residual(self, regression: EffectRegression, coefficients: Stage) -> Stage:
         rows, seen = regression.rows, self.response.seen
@@ -128,7 +149,9 @@ class SeenOutcomes:
         count = indices.shape[1]
         # Only the first index is of Y. Any others are the proxies' own, for the weak-proxy test.
         residuals = self._outcome * np.eye(1, count) - indices
-        stage, loadings = self._imputed(regression, residuals, rows.constant[:, :0], terms)
+        curved = _is_curved(regression.design)
+        extra = self._predictors(regression) if curved else rows.constant[:, :0]
+        stage, loadings = self._imputed(regression, residuals, extra, terms)
         return regression.effects(stage.after(coefficients, each(count, -loadings)))
 
     def _imputed(
@@ -176,3 +199,11 @@ class SeenOutcomes:
                 assert matrix.levels is not None
                 found.append(np.eye(len(category.labels))[matrix.levels[number], 1:])
         return np.hstack(found)
+
+
+def _is_curved(design: Design) -> bool:
+    return "square" in design.parts
+
+
+def _square(index: Floats, block: Block) -> Floats:
+    return np.square(index @ block.values) / block.values[CONSTANT]

@@ -24,6 +24,7 @@ from proxsurr.nuisance.logit import Logit
 # Rows lack any chance if, with this many of them expected to be seen, none is.
 _SURELY_SEEN = 12
 _HOPELESS, _MOST_HOPELESS, _SEPARATED = 0.02, 0.05, 1e-6
+_UNEVEN = 1.2
 _ENOUGH_SEEN = 20  # So many can speak for rows whose chance is small, if it is known.
 _FAILURE = "The logit of response did not converge. Use fewer terms, or response_chance=."
 
@@ -143,6 +144,11 @@ class FittedResponse:
             return scores
         ((_, bread),) = self.stage.inputs
         return scores @ bread
+
+    def is_uneven(self, weights: Floats) -> bool:
+        """Say whether the chances r differ so much that mean(1 / r) mean(r) is well over one."""
+        inverses = 1 / np.maximum(self.chances, _SEPARATED)
+        return bool((weights @ inverses) * (weights @ self.chances) > _UNEVEN * weights.sum() ** 2)
 
     def slopes(self, summands: Floats, weights: Floats) -> Floats:
         """Give the derivative (p, k) by the logit's coefficients of weights @ summands (seen, p).

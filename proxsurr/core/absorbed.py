@@ -139,9 +139,9 @@ class Absorbed:
             if added := filled[other] - (_components(links) - empty):
                 # Its levels come out of what the main category leaves.
                 count, left = count + int(added), left - shares[other] / (1 - shares[main])
-        values = np.split(
-            _level_values(found.sums[:, :width], found.overlaps, edges[1]), edges[1:-1]
-        )
+        norms = np.sqrt(np.diag(found.product)[:width])
+        solved = _level_values(found.sums[:, :width], norms, found.overlaps, edges[1])
+        values = np.split(solved, edges[1:-1])
         return cls(which, values, sums, count, main, shares[main] == 0, max(left, _LEAST_LEFT))
 
     @cached_property
@@ -206,11 +206,12 @@ class Absorbed:
         return levels, block.values[CONSTANT, rows] / np.sqrt(self.weights[self.main][levels])
 
 
-def _level_values(sums: Floats, overlaps: Any, first: int) -> Floats:
+def _level_values(sums: Floats, norms: Floats, overlaps: Any, first: int) -> Floats:
     """Give the levels' means or, for several categories, solve by conjugate gradients.
 
     Scaled to a unit diagonal, the `first` category's x and the others' y solve x + U y = s and
-    U'x + (I + R + R') y = t. Eliminating x halves the iterations.
+    U'x + (I + R + R') y = t. Eliminating x halves the iterations. The columns' `norms` set
+    the least tolerance, since the sums of one that the levels do not explain are all rounding.
     """
     weights = sums[:, [CONSTANT]]
     means = ratio(sums, weights, 0)
@@ -228,9 +229,7 @@ def _level_values(sums: Floats, overlaps: Any, first: int) -> Floats:
 
     def solve(column: int) -> Floats:
         own, others = np.split(targets[:, column], [first])
-        size = max(
-            np.linalg.norm(targets[:, column]), abs(centre[column]) * weights.sum() ** 0.5 / 10
-        )
+        size = max(np.linalg.norm(targets[:, column]), norms[column] / 10)
         solution, failed = scipy.sparse.linalg.cg(
             system, others - back @ own, rtol=0, atol=_TOLERANCE * size, maxiter=_MOST_ITERATIONS
         )

@@ -126,6 +126,10 @@ def overlap_test(fit: IndexEffects) -> Check:
     ours, theirs = design["shared", "proxies"][varies], theirs[varies]
     means = [average(trial, trial.combination(ours)), average(records, records.combination(theirs))]
     gaps = fit.variance.estimate(stack(means).combine(np.kron([1, -1], np.eye(len(ours)))))
+    tested = Inference(gaps)
+    joint = tested.wald()
+    if tested.skewed.any():  # Hotelling's test makes no allowance for a skewed mean.
+        joint = joint._replace(pvalue=max(joint.pvalue, min(len(ours) * tested.pvalues.min(), 1)))
     spread, their_spread = trial.deviations[ours], records.deviations[theirs]
     _, outside = trial.count_outside(trial.combination(ours), *records.extremes(theirs))
     columns = {
@@ -134,14 +138,14 @@ def overlap_test(fit: IndexEffects) -> Check:
         "std_diff": gaps.values / np.sqrt((spread**2 + their_spread**2) / 2),
         "sd_ratio": spread / their_spread,
         "outside": outside / trial.total_weight,
-        "pvalue": gaps.table()["pvalue"],
+        "pvalue": tested.pvalues,
     }
     null = (
         "each term of the index has the same mean in both samples. The method allows them to "
         "differ, but relies on its functional form for rows outside the observational range."
     )
     table = pd.DataFrame(columns, index=trial.named(ours))
-    return Check.of("Overlap between the samples", null, gaps.wald(), table)
+    return Check.of("Overlap between the samples", null, joint, table)
 
 
 def _by_arm(table: pd.DataFrame, subjects: list[str], names: list[str]) -> pd.DataFrame:

@@ -87,6 +87,11 @@ class Estimate:
         return self.values
 
     @property
+    def corrected(self) -> bool:
+        """Whether each combination gets its own correction and degrees of freedom."""
+        return self.sandwich is not None or bool(self.repeats)
+
+    @property
     def errors(self) -> Floats:
         """The standard errors."""
         return np.sqrt(np.maximum(np.diag(self.covariance), 0))
@@ -154,8 +159,10 @@ class Estimate:
     @cached_property
     def joint_df(self) -> float:
         """The degrees of freedom of Hotelling's test of all the values."""
-        if self.sandwich is None or len(self.values) == 1 or not self.dfs.all():
+        if not self.corrected or len(self.values) == 1 or not self.dfs.all():
             return float(self.dfs.min())
+        if self.sandwich is None:
+            return float(np.quantile([own.joint_df for own in self.repeats], 0.5, method="lower"))
         contrasts = _whitening(self.covariance)
         dfs = replace(self.sandwich.combine(contrasts), jointly=len(contrasts)).dfs
         with np.errstate(divide="ignore"):

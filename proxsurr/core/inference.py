@@ -126,7 +126,7 @@ class Inference:
     def by_bonferroni(self) -> bool:
         """Whether Hotelling's test of all the values has next to no degrees of freedom left."""
         estimate, size = self.estimate, len(self.estimate.values)
-        if size == 1 or estimate.sandwich is None:
+        if size == 1 or not estimate.corrected:
             return False
         if not 0 < estimate.joint_df < size + _FEWEST_SPARE_DF:
             return False

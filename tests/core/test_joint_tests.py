@@ -63,3 +63,23 @@ def test_many_arms_rest_on_different_rows_and_keep_more():
     frame = pd.DataFrame({"A": arm, "S": np.random.default_rng(3).standard_normal(100)})
     fit = exact_index().estimate(frame, treatment="A", control=0)
     assert fit.wald_test(np.eye(9)).df_denom > 25
+
+
+def test_a_cross_fit_with_a_few_clusters_an_arm_falls_back_on_bonferroni():
+    rng, cluster = np.random.default_rng(4), np.arange(120) // 10
+    frame = pd.DataFrame({"A": cluster % 4, "X": rng.standard_normal(120), "cluster": cluster})
+    frame["Y"] = rng.normal(3.0 * (frame["A"] > 0))
+    model = ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", control=0, data=frame)
+    fit = model.fit(groups="cluster", folds=3, repeats=3)
+    assert fit.wald_test(np.eye(3)).pvalue == pytest.approx(3 * fit.pvalues.min())
+
+
+def test_the_overlap_test_keeps_its_size_with_forty_skewed_rows():
+    rejected = []
+    for seed in range(600):
+        values = np.random.default_rng(seed).lognormal(size=(1040, 4))
+        frame = pd.DataFrame(values, columns=list("RSTY")).assign(A=np.arange(1040) % 2)
+        fit = ps.fit_index("Y ~ R + S + T", observational=frame[40:])
+        test = fit.estimate(frame[:40], treatment="A").overlap_test()
+        rejected.append([test.pvalue < 0.05, test.table["pvalue"].iloc[0] < 0.05])
+    assert (np.mean(rejected, axis=0) < 0.075).all()

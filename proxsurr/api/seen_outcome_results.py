@@ -19,9 +19,9 @@ from proxsurr.report.sections import check_section
 from proxsurr.report.table import Table
 
 _ANY_INDEX = "The estimate does not need the index to be right: a good one only sharpens it."
-_COVERS_SQUARE = (
+_COVERS_CURVED = (
     "Some rows are far less often seen than others, so the interval also covers an estimate in "
-    "which the outcome is curved in the index."
+    "which the outcome is curved in the chance of being seen."
 )
 
 
@@ -47,7 +47,7 @@ class SeenOutcomeResults(ArmResults[SeenOutcomes]):
             fit.response, options, "the treatment and the model's terms"
         )
         self._interval_notes = [_ANY_INDEX, *second_notes(fit.covers_second)]
-        self._interval_notes += [_COVERS_SQUARE] if fit.covers_square else []
+        self._interval_notes += [_COVERS_CURVED] if fit.covers_curved else []
 
     def index_test(self) -> HypothesisTest:
         """Test that the treatment has the same effect on the index as on the outcome.

@@ -5,7 +5,7 @@ regression of Y on the effect's terms and the index, among the rows seen and wit
 That makes the second part's effect zero, so the estimate is the effect on m.
 
 Where r is very uneven, the rows with the least r are often all unseen, and m is extrapolated to
-them. The default interval then also covers the estimate whose m has the index's square too.
+them. The default interval then also covers the estimate whose m is curved in r.
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask
-from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.cached import cached_property
 from proxsurr.core.inference import Inference
 from proxsurr.core.matrix import Matrix
@@ -32,6 +32,7 @@ from proxsurr.nuisance.response import FittedResponse, Response
 
 _PURPOSE = "with_outcomes()"
 _MOST_DUMMY_CELLS = 5e7
+_SEEN_PER_ARM = 20  # With fewer rows seen, an arm's own curve would be all noise.
 
 
 class SeenOutcomes:
@@ -63,9 +64,9 @@ class SeenOutcomes:
         self.response = self._fit_response(loaded, options, is_seen)
         self._covered = [*self.effects.regressions, *self._for_the_average(loaded)]
         self.covers_second = len(self._covered) > 1
-        self.covers_square = variance.corrected and self.response.is_uneven(self._matrix.weights)
-        if self.covers_square:
-            self._covered.append(self._with_square(self._covered[-1]))
+        curved = self._with_curves(loaded) if variance.corrected else None
+        self.covers_curved = curved is not None
+        self._covered += [curved] if curved else []
 
     def estimate(self) -> Inference:
         """Give the control mean and the effects. The index is held fixed, as any would do."""
@@ -103,19 +104,29 @@ class SeenOutcomes:
         outcome, variance = regression.design.combination("outcome"), self.effects.variance
         return covered_regressions(regression, outcome, variance, "on the outcome")[1:]
 
-    def _with_square(self, regression: EffectRegression) -> EffectRegression:
-        """Give the same regression, on rows that have the part "square" of the index too."""
-        rows, coefficients = regression.rows, self.effects.bridge.coefficients.values
-        index = rows.centred(rows.raw(index_combination(regression.design, coefficients)))
-        wider = regression.design.with_columns(partial(_square, index.T), 1, 0)
-        wider = wider.recast(square=wider["added"])
-        return EffectRegression(wider, regression.estimand, strict=False)
+    def _with_curves(self, loaded: Design) -> EffectRegression | None:
+        """Give the regression on rows that have the part "curves", if the chances are uneven.
+
+        That is each arm's own parabola in the log odds of being seen.
+        """
+        given, bridge, response = self.effects.regression, self.effects.bridge, self.response
+        enough = _SEEN_PER_ARM * given.arms < response.seen.sum()
+        if not (enough and response.is_uneven(self._matrix.weights)):
+            return None
+        odds = response.log_odds - np.average(response.log_odds, weights=self._matrix.weights)
+        powers = np.column_stack([odds, odds**2])
+        treated = self._matrix.at(loaded.combination("arms"))
+        design = loaded.extended(np.hstack([powers, *(powers * own[:, None] for own in treated.T)]))
+        design = design.recast(curves=design["added"])
+        design = with_index(design, bridge.family, bridge.coefficients.values)
+        return EffectRegression(design, given.estimand)
 
     def _predictors(self, regression: EffectRegression) -> Floats:
-        """Give the index and any square of it, as combinations."""
+        """Give the index and any curves, as combinations."""
         design = regression.design
         index = index_combination(design, self.effects.bridge.coefficients.values)
-        return np.hstack([index, design.combination("square")]) if _is_curved(design) else index
+        curves = design.parts.get("curves", design["effect"][:0])
+        return np.hstack([index, regression.rows.combination(curves)])
 
     def _filled_outcome(self) -> Floats:
         """Give m + (R / r)(Y - m) in every row (n, 1), for an m without the strata."""
@@ -149,7 +160,7 @@ class SeenOutcomes:
         count = indices.shape[1]
         # Only the first index is of Y. Any others are the proxies' own, for the weak-proxy test.
         residuals = self._outcome * np.eye(1, count) - indices
-        curved = _is_curved(regression.design)
+        curved = "curves" in regression.design.parts
         extra = self._predictors(regression) if curved else rows.constant[:, :0]
         stage, loadings = self._imputed(regression, residuals, extra, terms)
         return regression.effects(stage.after(coefficients, each(count, -loadings)))
@@ -199,11 +210,3 @@ class SeenOutcomes:
                 assert matrix.levels is not None
                 found.append(np.eye(len(category.labels))[matrix.levels[number], 1:])
         return np.hstack(found)
-
-
-def _is_curved(design: Design) -> bool:
-    return "square" in design.parts
-
-
-def _square(index: Floats, block: Block) -> Floats:
-    return np.square(index @ block.values) / block.values[CONSTANT]

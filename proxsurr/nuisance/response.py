@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 
 from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.matrix import Matrix, cross
@@ -144,6 +145,11 @@ class FittedResponse:
             return scores
         ((_, bread),) = self.stage.inputs
         return scores @ bread
+
+    @property
+    def log_odds(self) -> Floats:
+        """Those of each row's chance, which are kept finite."""
+        return scipy.special.logit(np.clip(self.chances, _SEPARATED, 1 - _SEPARATED))
 
     def is_uneven(self, weights: Floats) -> bool:
         """Say whether the chances r differ so much that mean(1 / r) mean(r) is well over one."""

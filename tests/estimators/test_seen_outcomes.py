@@ -8,7 +8,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from equations import MEANS, effect_terms, matrices, solve, weights_of
-from models import exact_index, model, samples, wald
+from models import model, samples, wald
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 from sklearn.neighbors import KNeighborsRegressor
@@ -381,16 +381,18 @@ def test_a_direct_effect_that_varies_with_the_chances_is_refused(options):
 
 def test_a_curved_outcome_is_covered_where_its_far_rows_are_seldom_seen():
     """The square has the same mean in both arms, so the index's effect of one is right."""
-    index, misses, rejections = exact_index(), 0, 0
+    s, x, noise = np.random.default_rng(0).standard_normal((3, 20_000))
+    records = pd.DataFrame({"S": s, "X": x, "Y": s + x + noise / 10})
+    index, misses, rejections = ps.fit_index("Y ~ S + X", observational=records), 0, 0
     for seed in range(300):
         rng = np.random.default_rng(seed)
-        arm = rng.integers(2, size=1000)
-        s = arm + rng.standard_normal(1000)
-        y = s + (s - 0.5) ** 2 / 2 + rng.standard_normal(1000)
+        arm, (x, *noise) = rng.integers(2, size=1000), rng.standard_normal((3, 1000))
+        s = arm + noise[0]
+        y = s + (s - 0.5) ** 2 / 2 + x + noise[1]
         seen = rng.random(1000) < expit(-1.5 * s - 0.75)
-        frame = pd.DataFrame({"A": arm, "S": s, "Y": np.where(seen, y, np.nan)})
+        frame = pd.DataFrame({"A": arm, "S": s, "X": x, "Y": np.where(seen, y, np.nan)})
         fit = index.estimate(frame, treatment="A").with_outcomes()
         misses += fit.t_test("A = 1").pvalue < 0.05
         rejections += fit.index_test().pvalue < 0.05
     assert misses < 21 and rejections < 21
-    assert "curved in the index" in " ".join(str(fit.summary()).split())
+    assert "curved in the chance" in " ".join(str(fit.summary()).split())

@@ -32,6 +32,6 @@ def benchmark_estimates(
     check_varies(design.rows, design["outcome"])
     additive = EffectRegression(design, estimand)
     outcome = design.combination("outcome")
-    (found,) = imbalances(additive, outcome, variance)
+    (found,) = imbalances([additive], outcome, variance)
     interacted = interacted_regression(additive, found, outcome, variance, measured)
     return {own: variance.estimate(measured(own)) for own in (additive, interacted) if own}

@@ -102,7 +102,7 @@ def _with_curves(design: Design, variance: Variance) -> Design | None:
     """
     given = EffectRegression(design, "ate", strict=False)
     left = residuals(given.rows, *map(given.design.combination, ("shared", "outcome")))
-    (found,) = imbalances(given, left, variance)
+    (found,) = imbalances([given], left, variance)
     if found is None or not found.curved:
         return None
     bent = found.bent

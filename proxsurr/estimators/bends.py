@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.arrays import Floats, Mask, Positions, ratio
 from proxsurr.core.association import CLEAR_BELOW, PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
@@ -20,6 +20,7 @@ from proxsurr.estimators.profiles import KNOT_SHARES, Profile
 _FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
 _MOST_UNEVEN, _MOST_SWAMPED = 3, 10
 _STRAIGHT = 1e-13
+_SKEWED_FROM = 0.5  # An exponential covariate has about 0.75.
 _SWAMPED_BELOW = 0.01  # A normal covariate has a `_detail` of 0.08.
 _ROWS_PER_TERM, _ROWS_PER_HINGE = 10, 100
 
@@ -33,7 +34,8 @@ class Bends(NamedTuple):
 
     `uneven` has the places, among the m, of the covariates that need a closer look: those whose
     squares may show a gap, those that the arms differ on most, and those that outliers swamp.
-    `profiled` gives each its entry in `profiles`.
+    `profiled` gives each its entry in `profiles`. The columns that are `skewed` correlate with
+    their squares.
     """
 
     columns: Positions
@@ -42,6 +44,7 @@ class Bends(NamedTuple):
     plainly: bool
     alone: Mask
     uneven: Positions
+    skewed: Positions
     profiles: Sequence[Profile] = ()
 
     @classmethod
@@ -54,7 +57,7 @@ class Bends(NamedTuple):
         columns, standardised = _standardised(given, columns)
         count, none = standardised.shape[1], np.zeros(outcomes.shape[1], dtype=bool)
         if not count:
-            return cls(columns, standardised, none, False, none[:0], columns)
+            return cls(columns, standardised, none, False, none[:0], columns, columns)
         arms = given.beyond_covariates(given.design.combination("arms"))
         linear = np.hstack([given.rows.constant, standardised, arms])
         factored = linear.shape[1] + count
@@ -68,6 +71,7 @@ class Bends(NamedTuple):
             return cls.find(given, np.setdiff1d(columns, dummies), outcomes)
         detail = _detail(rows, first[:, 1:], squares, near)
         swamped = np.argsort(detail)[: min(np.sum(detail < _SWAMPED_BELOW), _MOST_SWAMPED)]
+        skewed = columns[np.abs(_correlations(rows, first[:, 1:], squares)) > _SKEWED_FROM]
         squares = residuals(rows, first, squares)
 
         def differ(part: Floats, below: float) -> bool:
@@ -86,7 +90,15 @@ class Bends(NamedTuple):
         possible = np.array([affected.any() and differ(own, VARY_BELOW) for own in each])
         alone = np.array([plainly and differ(own, CLEAR_BELOW) for own in each])
         uneven = np.unique(np.r_[np.flatnonzero(possible), swamped, _most_uneven(given, columns)])
-        return cls(columns, standardised, affected, plainly, alone, uneven)
+        return cls(
+            columns,
+            standardised,
+            affected,
+            plainly,
+            alone,
+            uneven,
+            np.union1d(skewed, columns[swamped]),
+        )
 
     def profiled(self, given: EffectRegression, outcome: Floats) -> "Bends":
         """Find the profiles for an outcome (K, 1)."""
@@ -155,6 +167,12 @@ def _bend(rows: Rows, covariates: Floats, squares: Floats) -> Floats:
     z, curved = (rows.factor[1:] @ own for own in (covariates, squares))
     slopes = np.sum(z * curved, axis=0) / np.sum(z * z, axis=0)
     return np.sum((curved - slopes * z) ** 2, axis=0) / rows.total_weight
+
+
+def _correlations(rows: Rows, covariates: Floats, squares: Floats) -> Floats:
+    z, curved = (rows.factor[1:] @ own for own in (covariates, squares))
+    sizes = np.linalg.norm(z, axis=0) * np.linalg.norm(curved, axis=0)
+    return ratio(np.sum(z * curved, axis=0), sizes, 0)
 
 
 def _detail(rows: Rows, covariates: Floats, squares: Floats, near: Floats) -> Floats:

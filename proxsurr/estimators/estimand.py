@@ -45,7 +45,7 @@ def regressions_for_curves(
 
 def _imbalance(given: EffectRegression, outcome: Floats, variance: Variance) -> Imbalance | None:
     exact = given.solver.fits_exactly(outcome).all()
-    return None if exact else imbalances(given, outcome, variance)[0]
+    return None if exact else imbalances([given], outcome, variance)[0]
 
 
 def _with_second(

@@ -1,5 +1,6 @@
 """Whether the chance of treatment varies with the covariates."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -47,12 +48,14 @@ class Imbalance(NamedTuple):
 
 
 def imbalances(
-    given: EffectRegression, outcomes: Floats, variance: Variance
+    each: Sequence[EffectRegression], outcomes: Floats, variance: Variance
 ) -> list[Imbalance | None]:
-    """Test the arms against the covariates, for each of some outcomes (K, r).
+    """Test the arms against the covariates, for some outcomes (K, r) and `each` one's regression.
 
-    None says that its regression needs no second one.
+    Those have the same rows and terms, but their own index. None says that a regression needs no
+    second one.
     """
+    given = each[0]
     design, rows = given.design, given.rows
     none: list[Imbalance | None] = [None] * outcomes.shape[1]
     if not given.adjusts:
@@ -77,27 +80,52 @@ def imbalances(
     searches = [partial(own.find, given, others, outcomes) for own in (Bends, Products)]
     bends, crossed = in_step(searches, rows.parts.lazy)
 
-    def of_outcome(outcome: Floats, affected: bool, products: Products | None) -> Imbalance | None:
-        own, found = bends.profiled(given, outcome), Imbalance(sloped, stratified, vary, plainly)
-        if terms := (own if affected else own.without_squares):
-            found = found._replace(
-                vary=vary or own.plainly or own.without_squares is not None,
-                plainly=plainly or own.plainly or bool(own.stepped),
-                bends=terms,
-                bent=terms.added_to(given),
-            )
-        if bent := found.bent:  # Two thresholds may set the chance together.
+    if len(bends.skewed):
+        crossed = Products.find(given, others, outcomes, bends.skewed)
+    base, found = Imbalance(sloped, stratified, vary, plainly), none[:0]
+    for number, (own, products) in enumerate(zip(each, crossed, strict=True)):
+        outcome = outcomes[:, [number]]
+        curved = _with_bends(base, own, bends.profiled(own, outcome), bends.affected[number])
+        if bent := curved.bent:  # Two thresholds may set the chance together.
             columns = np.r_[others, np.intersect1d(bent.design["steps"], bent.covariates)]
-            (products,) = Products.find(bent, columns, bent.same_outcome(given, outcome))
-        if products:
-            found = found._replace(
-                vary=found.vary or products.plainly,
-                plainly=found.plainly or products.plainly,
-                bent=products.added_to(bent or given),
+            (products,) = Products.find(
+                bent, columns, bent.same_outcome(own, outcome), bends.skewed
             )
-        return found if terms or products else straight
+        if products:
+            found.append(_with_products(curved, own, outcome, products))
+        else:
+            found.append(curved if curved.bends else straight)
+    return found
 
-    return list(map(of_outcome, outcomes.T[:, :, None], bends.affected, crossed))
+
+def _with_bends(
+    found: Imbalance, given: EffectRegression, bends: Bends, affected: bool
+) -> Imbalance:
+    """Add the profiles' terms, and the squares if the outcome is `affected` by a gap on those."""
+    terms = bends if affected else bends.without_squares
+    if terms is None:
+        return found
+    return found._replace(
+        vary=found.vary or bends.plainly or bends.without_squares is not None,
+        plainly=found.plainly or bends.plainly or bool(bends.stepped),
+        bends=terms,
+        bent=terms.added_to(given),
+    )
+
+
+def _with_products(
+    found: Imbalance, given: EffectRegression, outcome: Floats, products: Products
+) -> Imbalance:
+    """Add the products' terms, and any steps in those, as a threshold among their factors makes."""
+    crossed = products.added_to(found.bent or given)
+    outcome = crossed.same_outcome(given, outcome)
+    terms = np.intersect1d(crossed.design["added"], crossed.covariates)
+    steps = Bends.find(crossed, terms, outcome).profiled(crossed, outcome).without_squares
+    return found._replace(
+        vary=found.vary or products.plainly,
+        plainly=found.plainly or products.plainly,
+        bent=(steps and steps.added_to(crossed)) or crossed,
+    )
 
 
 def _is_even(treated: Floats) -> bool:

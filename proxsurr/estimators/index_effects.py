@@ -182,10 +182,11 @@ def _imbalances(
 ) -> dict[int, Imbalance | None]:
     """Test the regressions that have the same rows, and so the same terms, together."""
     found: dict[int, Imbalance | None] = {}
-    for rows, regression in {own.rows: own for own in regressions}.items():
+    for rows in dict.fromkeys(own.rows for own in regressions):
         numbers = [number for number, own in enumerate(regressions) if own.rows is rows]
         outcomes = np.hstack([indices[number] for number in numbers])
-        found.update(zip(numbers, imbalances(regression, outcomes, variance), strict=True))
+        alike = [regressions[number] for number in numbers]
+        found.update(zip(numbers, imbalances(alike, outcomes, variance), strict=True))
     return found
 
 

@@ -16,51 +16,64 @@ from proxsurr.core.arrays import Floats, Positions, inner
 from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
+from proxsurr.core.lockstep import in_step
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.rows import Rows
 from proxsurr.estimators.effect import EffectRegression
+from proxsurr.estimators.profiles import Profile
 
 _FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
 _UNITS_PER_PRODUCT = 10
 _MOST_SUMS = 1000  # For each row. More would take about as long as the rest of the fit.
 _LEAST_SHIFT = 0.1
 _PRESENT = 1e-9
+_NONE = np.zeros(0, dtype=int)
 
 
 class _Covariates(NamedTuple):
     """Some `standardised` (K, m) columns, and the dummies of some `absorbed` categories.
 
     Each of those is given by its position among the rows' categories, and its number of levels.
+    A skewed column also has the scores of one of the `profiles`, which tell its small values apart.
     """
 
     standardised: Floats
     absorbed: list[tuple[int, int]]
+    profiles: list[Profile]
 
     @classmethod
-    def of(cls, given: EffectRegression, columns: Positions) -> "_Covariates | None":
-        """Take some columns, with the strata if there is room for their products too."""
+    def of(
+        cls, given: EffectRegression, columns: Positions, skewed: Positions
+    ) -> "_Covariates | None":
+        """Take some columns, and as far as there is room the strata and then the scores."""
         rows, before = given.rows, given.design.raw.rows
         strata = np.intersect1d(given.covariates, rows.strata)
         absorbed = [(i, len(own.labels)) for i, own in enumerate(rows.categories) if own.absorbed]
         sizes = [len(strata), *(levels - 1 for _, levels in absorbed)]
         if not _has_room(given, len(columns), sizes):
-            strata, absorbed = strata[:0], []
-            if not _has_room(given, len(columns), []):
+            strata, absorbed, sizes = strata[:0], [], []
+            if not _has_room(given, len(columns), sizes):
                 return None
         numbers = rows.centred(rows.raw(rows.combination(columns))) / before.deviations[columns]
-        return cls(np.hstack([numbers, rows.combination(strata)]), absorbed)
+        scored = np.isin(columns, skewed) & _has_room(given, len(columns) + len(skewed), sizes)
+        pairs = zip(columns[scored], numbers.T[scored], strict=True)
+        calls = [partial(Profile.of_quantiles, rows, *own) for own in pairs]
+        profiles = [own for own in in_step(calls, rows.parts.lazy) if own.skewed]
+        return cls(np.hstack([numbers, rows.combination(strata)]), absorbed, profiles)
 
     @property
     def width(self) -> int:
         """The number of their `values`."""
-        return 1 + self.standardised.shape[1] + sum(levels - 1 for _, levels in self.absorbed)
+        dummies = sum(levels - 1 for _, levels in self.absorbed)
+        return 1 + self.standardised.shape[1] + dummies + len(self.profiles)
 
     def values(self, block: Block) -> Floats:
         """Give a constant and the covariates (width, n), unweighted."""
         numbers = self.standardised.T @ block.values / block.values[CONSTANT]
         numbers = np.clip(numbers, -_FURTHEST, _FURTHEST)
         dummies = (np.arange(1, count)[:, None] == block.levels[i] for i, count in self.absorbed)
-        return np.vstack([np.ones(numbers.shape[1]), numbers, *dummies])
+        scores = (own.terms(block.values) / block.values[CONSTANT] for own in self.profiles)
+        return np.vstack([np.ones(numbers.shape[1]), numbers, *dummies, *scores])
 
 
 class Products(NamedTuple):
@@ -76,11 +89,15 @@ class Products(NamedTuple):
 
     @classmethod
     def find(
-        cls, given: EffectRegression, columns: Positions, outcomes: Floats
+        cls,
+        given: EffectRegression,
+        columns: Positions,
+        outcomes: Floats,
+        skewed: Positions = _NONE,
     ) -> "list[Products | None]":
         """Give the terms that each outcome (K, r) needs, among the products of some columns."""
         rows, found = given.rows, list[Products | None]([None] * outcomes.shape[1])
-        if (covariates := _Covariates.of(given, columns)) is None:
+        if (covariates := _Covariates.of(given, columns, skewed)) is None:
             return found
         arms = _whitened(rows, given.beyond_covariates(given.design.combination("arms")))
         left = [_whitened(rows, own[:, None]) for own in given.solver.residuals(outcomes).T]

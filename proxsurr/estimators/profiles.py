@@ -88,6 +88,15 @@ class Profile(NamedTuple):
         ]
         return found._confirmed(given, beyond, levels) if found.width else found
 
+    @classmethod
+    def of_quantiles(cls, rows: Rows, column: int, standardised: Floats) -> "Profile":
+        """Pass over the rows for the knots and any scores alone, whatever the arms show."""
+        summed = np.array([rows.constant[:, 0], standardised])
+        sums = rows.total(partial(_bin_sums, summed), np.zeros((2, _BINS.size)))
+        weights, totals = sums[:, sums[0] > 0]
+        knots, scores = _knots_and_scores(weights, totals / weights)
+        return cls(column, standardised, knots, scores, np.zeros(0), _EVERYWHERE)
+
     @property
     def skewed(self) -> bool:
         """Whether it has scores."""
@@ -146,7 +155,8 @@ def _zoomed(rows: Rows, standardised: Floats, weights: Floats, totals: Floats) -
     share, apart = weights @ clump / weights.sum(), weights[~clump]
     # The other rows will share the outermost bins, which loses nothing if they are few or codes.
     others = share > np.ptp(KNOT_SHARES) or np.count_nonzero(apart) <= _MOST_CODES
-    if share < 0.5 or not others or weights[~clump & (distances <= _EMPTY_BINS)].any():
+    # Two clumps with half the rows each would take turns for ever.
+    if share < 0.5 + _TIED or not others or weights[~clump & (distances <= _EMPTY_BINS)].any():
         return None
     centred = standardised - rows.constant[:, 0] * (totals @ clump) / (weights @ clump)
     ends = _UNIT * _BINS.values(weights.argmax() + np.array([-1, 1]) * (_CLUMP_BINS + 1))

@@ -32,6 +32,16 @@ def eligible(seed, size=3000):
     return pd.DataFrame({"A": a, "S": s, "age": age, "income": income})
 
 
+def big_spenders(seed, size=2000):
+    """The chance and S are higher for one platform's big spenders and the other's small ones."""
+    rng = np.random.default_rng(seed)
+    platform, spend = rng.integers(2, size=size), rng.lognormal(0, 1.5, size)
+    chosen = platform ^ (spend > 1)
+    a = 1 * (rng.random(size) < 0.4 + 0.2 * chosen)
+    s = a + chosen + rng.standard_normal(size)
+    return pd.DataFrame({"A": a, "S": s, "platform": platform, "spend": spend})
+
+
 def estimate(frame, effect="A + C(site) + C(wave)", **options):
     return index.estimate(frame, treatment="A", effect=effect, **options)
 
@@ -42,8 +52,9 @@ def estimate(frame, effect="A + C(site) + C(wave)", **options):
         (matching, "A * (C(site) + C(wave))"),
         (lambda seed: matching(seed, levels=2), "A * (site + wave)"),
         (eligible, "A * (age + income)"),
+        (big_spenders, "A * (platform + spend)"),
     ],
-    ids=["two categories", "two dummies", "two thresholds"],
+    ids=["two categories", "two dummies", "two thresholds", "a dummy and a skewed number"],
 )
 def test_the_interval_covers_the_average_effect(draw, effect):
     """At 95%, eight misses in sixty have a chance of 1%. Wald's interval has many more."""
@@ -87,3 +98,23 @@ def test_even_chances_seldom_widen_the_interval_of_an_outcome_with_a_product():
         fit = estimate(frame)
         widened += np.ptp(fit.conf_int().loc["A"]) > 1.05 * 2 * 1.96 * fit.bse.A
     assert widened < 20
+
+
+def test_each_horizon_has_the_second_regression_of_its_own_fit():
+    rng, frame = np.random.default_rng(0), eligible(0)
+    frame["T"] = frame["S"] + rng.standard_normal(len(frame))
+    records = frame.assign(Y=rng.normal(frame["T"]))
+    design = {"effect": "A * (age + income)", "experimental": frame, "observational": records}
+    curve = ps.horizon_curve("Y ~ age", periods=["S", "T"], treatment="A", **design).table
+    for ends, terms in zip(curve[["ci_lower", "ci_upper"]].to_numpy(), ["S", "S + T"], strict=True):
+        own = ps.ProximalSurrogateIndex.from_formula(f"Y ~ age + {terms}", treatment="A", **design)
+        assert_allclose(ends, own.fit().conf_int().loc["A"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_column_that_two_absorbed_factors_do_not_explain_is_no_obstacle(seed):
+    frame = matching(seed, levels=5, chance=0.5)
+    frame["X"] = smf.ols("I(site * wave) ~ C(site) + C(wave)", frame).fit().resid
+    expected = smf.ols("S ~ A + X + C(site) + C(wave)", frame).fit().params["A"]
+    found = estimate(frame, "A + X", absorb="site + wave", estimand="regression")
+    assert_allclose(found.params, expected, rtol=1e-5)

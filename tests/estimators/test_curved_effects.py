@@ -391,3 +391,13 @@ def test_a_cross_fit_on_dask_or_without_rows_covers_the_same_second_estimate():
         lazy.remove_data()
         np.testing.assert_allclose(lazy.conf_int(), expected, rtol=1e-6)
         assert "bends or jumps" in " ".join(str(lazy.summary()).split())
+
+
+def test_a_covariate_in_two_tight_clumps_of_equal_size_is_fitted():
+    """The chance differs between the clumps, so the covariate gets a closer look."""
+    rng, side = np.random.default_rng(0), np.arange(2000) % 2
+    x = side + 0.01 * (np.arange(2000) % 4 >= 2)
+    a = 1 * (rng.random(2000) < 0.4 + 0.2 * side)
+    frame = pd.DataFrame({"A": a, "X": x, "Y": a + x + rng.standard_normal(2000)})
+    expected = smf.ols("Y ~ A + X", frame).fit().params["A"]
+    np.testing.assert_allclose(experiment_alone(frame, "A + X").fit().params, expected, rtol=1e-4)

@@ -1,6 +1,6 @@
 """Whether the chance of treatment varies with the covariates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -77,25 +77,29 @@ def imbalances(
         straight = Imbalance(sloped, stratified, vary, plainly)
     if not variance.corrected:
         return [straight] * len(none)
-    searches = [partial(own.find, given, others, outcomes) for own in (Bends, Products)]
-    bends, crossed = in_step(searches, rows.parts.lazy)
+    linear = Imbalance(sloped, stratified, vary, plainly)
+    found = _with_curves(linear, each, others, outcomes)
+    return [own if own.bends or own.bent else straight for own in found]
 
-    if len(bends.skewed):
-        crossed = Products.find(given, others, outcomes, bends.skewed)
-    base, found = Imbalance(sloped, stratified, vary, plainly), none[:0]
-    for number, (own, products) in enumerate(zip(each, crossed, strict=True)):
+
+def _with_curves(
+    linear: Imbalance, each: Sequence[EffectRegression], columns: Positions, outcomes: Floats
+) -> Iterator[Imbalance]:
+    """Add to a `linear` imbalance any bends in some columns, and then their products."""
+    given = each[0]
+    searches = [partial(own.find, given, columns, outcomes) for own in (Bends, Products)]
+    bends, by_outcome = in_step(searches, given.rows.parts.lazy)
+    if len(bends.skewed):  # The products were sought too early, to spare most samples a pass.
+        by_outcome = Products.find(given, columns, outcomes, bends.skewed)
+    for number, (own, products) in enumerate(zip(each, by_outcome, strict=True)):
         outcome = outcomes[:, [number]]
-        curved = _with_bends(base, own, bends.profiled(own, outcome), bends.affected[number])
-        if bent := curved.bent:  # Two thresholds may set the chance together.
-            columns = np.r_[others, np.intersect1d(bent.design["steps"], bent.covariates)]
+        found = _with_bends(linear, own, bends.profiled(own, outcome), bends.affected[number])
+        if bent := found.bent:  # Two thresholds may set the chance together.
+            stepped = np.r_[columns, np.intersect1d(bent.design["steps"], bent.covariates)]
             (products,) = Products.find(
-                bent, columns, bent.same_outcome(own, outcome), bends.skewed
+                bent, stepped, bent.same_outcome(own, outcome), bends.skewed
             )
-        if products:
-            found.append(_with_products(curved, own, outcome, products))
-        else:
-            found.append(curved if curved.bends else straight)
-    return found
+        yield _with_products(found, own, outcome, products) if products else found
 
 
 def _with_bends(

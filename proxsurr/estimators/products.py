@@ -7,12 +7,13 @@ by about <M, N> / (2 sqrt(n)) standard errors. The one term w'Mw takes that bias
 depend on how the covariates are coded.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Positions, inner
+from proxsurr.core.arrays import Floats, Positions, inner, ratio
 from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
@@ -96,28 +97,28 @@ class Products(NamedTuple):
         skewed: Positions = _NONE,
     ) -> "list[Products | None]":
         """Give the terms that each outcome (K, r) needs, among the products of some columns."""
-        rows, found = given.rows, list[Products | None]([None] * outcomes.shape[1])
         if (covariates := _Covariates.of(given, columns, skewed)) is None:
-            return found
-        arms = _whitened(rows, given.beyond_covariates(given.design.combination("arms")))
-        left = [_whitened(rows, own[:, None]) for own in given.solver.residuals(outcomes).T]
-        factors = np.hstack([rows.constant, arms, *left])
+            return [None] * outcomes.shape[1]
+        rows, arms = given.rows, given.beyond_covariates(given.design.combination("arms"))
+        factors = np.hstack([rows.constant, arms, given.solver.residuals(outcomes)])
         zero = np.zeros((factors.shape[1], covariates.width, covariates.width))
         plain, *sums = rows.total(partial(_sums, covariates, factors.T), zero) / rows.total_weight
         whitening = _whitening(plain)
         gaps = np.sqrt(rows.nobs) * whitening.T @ np.array(sums) @ whitening
         of_arms, of_outcomes = np.split(gaps, [arms.shape[1]])
-        noisy = [number for number, own in enumerate(left) if own.size]
-        for number, slopes in zip(noisy, of_outcomes, strict=True):
-            if not _may_shift(of_arms, slopes, rows.nobs):
-                continue
-            curve = cls(covariates, _forms(slopes[None], whitening), False)
-            tested = rows.derived(partial(_beside, arms.T, curve), *[2 + arms.shape[1]] * 2)
-            _, own, term = np.split(np.eye(len(tested.names)), [1, -1], axis=1)
-            differ = partial(association, tested, tested.centred(term), own)
-            if differ(VARY_BELOW):
-                found[number] = cls(covariates, _forms(of_arms, whitening), differ(PLAIN_BELOW))
-        return found
+        of_contrasts = np.tensordot(_unit_free(rows, arms), of_arms, 1)
+        spreads = np.linalg.norm(rows.factor @ factors[:, 1 + len(of_arms) :], axis=0)
+
+        def needed(slopes: Floats, spread: float) -> Products | None:
+            if not _may_shift(of_contrasts, ratio(slopes, np.array(spread), 0), rows.nobs):
+                return None
+            tested = cls(covariates, _forms(slopes[None], whitening), False)
+            differ = tested._test_against(rows, arms)
+            if not differ(VARY_BELOW):
+                return None
+            return cls(covariates, _forms(of_arms, whitening), differ(PLAIN_BELOW))
+
+        return list(map(needed, of_outcomes, spreads / np.sqrt(rows.total_weight)))
 
     def terms(self, block: Block) -> Floats:
         """Give a block's terms (arms, n), each within three standard deviations of zero."""
@@ -130,6 +131,13 @@ class Products(NamedTuple):
         count = len(self.forms)
         return given.with_covariates(self.terms, count, smooth=np.arange(count))
 
+    def _test_against(self, rows: Rows, arms: Floats) -> Callable[[float], bool]:
+        """Give the test, at any level, that some arms (K, a) differ on the one term."""
+        width = 2 + arms.shape[1]
+        narrow = rows.derived(partial(_beside, arms.T, self), width, width)
+        _, own, term = np.split(np.eye(width), [1, -1], axis=1)
+        return partial(association, narrow, narrow.centred(term), own)
+
 
 def _has_room(given: EffectRegression, numbers: int, dummies: list[int]) -> bool:
     """Say whether some numbers and sets of dummies have any product, and not too many."""
@@ -139,8 +147,9 @@ def _has_room(given: EffectRegression, numbers: int, dummies: list[int]) -> bool
     return products > 0 and needed <= given.rows.units and width**2 * treated <= _MOST_SUMS
 
 
-def _whitened(rows: Rows, combination: Floats) -> Floats:
-    return combination @ orthonormal(rows, combination) * np.sqrt(rows.total_weight)
+def _unit_free(rows: Rows, arms: Floats) -> Floats:
+    """Give the weights (rank, a) that make some arms (K, a) uncorrelated, with variance one."""
+    return orthonormal(rows, arms).T * np.sqrt(rows.total_weight)
 
 
 def _whitening(moments: Floats) -> Floats:

@@ -3,11 +3,11 @@
 Let w (k,) be the whitened covariates, and r and e what they leave of an arm and of the outcome, all
 with variance one. M = sum(r w w') / sqrt(n) then has the arm's gaps on all products, in standard
 errors, and N = sum(e w w') / sqrt(n) the outcome's slopes on them. Together those move the estimate
-by about <M, N> / (2 sqrt(n)) standard errors. The one term w'Mw takes that bias out, and does not
-depend on how the covariates are coded.
+by about <M, N> / (2 sqrt(n)) standard errors, which is quick to find. Where that matters, the arm's
+regression on all the products is one more term. It takes that bias out, and does not depend on how
+the covariates are coded.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
 from proxsurr.core.lockstep import in_step
 from proxsurr.core.rank import orthonormal
+from proxsurr.core.regression import least_squares_map
 from proxsurr.core.rows import Rows
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.profiles import Profile
@@ -80,7 +81,7 @@ class _Covariates(NamedTuple):
 class Products(NamedTuple):
     """A term x'Qx for each treated arm, in the values x of some `covariates`.
 
-    The `forms` Q (arms, width, width) give each a variance of about one. The arms may differ on
+    The `forms` Q (arms, width, width) give each a variance of one. The arms may differ on
     them `plainly`.
     """
 
@@ -100,25 +101,44 @@ class Products(NamedTuple):
         if (covariates := _Covariates.of(given, columns, skewed)) is None:
             return [None] * outcomes.shape[1]
         rows, arms = given.rows, given.beyond_covariates(given.design.combination("arms"))
-        factors = np.hstack([rows.constant, arms, given.solver.residuals(outcomes)])
+        left = given.solver.residuals(outcomes)
+        factors = np.hstack([rows.constant, arms, left])
         zero = np.zeros((factors.shape[1], covariates.width, covariates.width))
         plain, *sums = rows.total(partial(_sums, covariates, factors.T), zero) / rows.total_weight
         whitening = _whitening(plain)
         gaps = np.sqrt(rows.nobs) * whitening.T @ np.array(sums) @ whitening
         of_arms, of_outcomes = np.split(gaps, [arms.shape[1]])
         of_contrasts = np.tensordot(_unit_free(rows, arms), of_arms, 1)
-        spreads = np.linalg.norm(rows.factor @ factors[:, 1 + len(of_arms) :], axis=0)
+        spreads = np.linalg.norm(rows.factor @ left, axis=0)
+        slopes = ratio(of_outcomes, spreads[:, None, None] / np.sqrt(rows.total_weight), 0)
+        return [
+            cls._fitted(rows, covariates, whitening, np.hstack([arms, outcome[:, None]]))
+            if _may_shift(of_contrasts, own, rows.nobs)
+            else None
+            for outcome, own in zip(left.T, slopes, strict=True)
+        ]
 
-        def needed(slopes: Floats, spread: float) -> Products | None:
-            if not _may_shift(of_contrasts, ratio(slopes, np.array(spread), 0), rows.nobs):
-                return None
-            tested = cls(covariates, _forms(slopes[None], whitening), False)
-            differ = tested._test_against(rows, arms)
-            if not differ(VARY_BELOW):
-                return None
-            return cls(covariates, _forms(of_arms, whitening), differ(PLAIN_BELOW))
+    @classmethod
+    def _fitted(
+        cls, rows: Rows, covariates: _Covariates, whitening: Floats, left: Floats
+    ) -> "Products | None":
+        """Regress what is `left` (K, a + 1) of the arms and of an outcome on all the products.
 
-        return list(map(needed, of_outcomes, spreads / np.sqrt(rows.total_weight)))
+        They are needed if the arms differ on the outcome's fit, by a test that allows for clusters.
+        """
+        basis = np.hstack([np.eye(len(whitening), 1), whitening])
+        first, second = np.triu_indices(basis.shape[1])
+        width = len(first) + left.shape[1]
+        wide = rows.derived(partial(_all_products, covariates, basis.T, left.T), width, width)
+        terms, targets = np.split(np.eye(width), [len(first)], axis=1)
+        fits = least_squares_map(wide, terms) @ (wide.factor @ targets)
+        differ = partial(association, wide, fits[:, -1:], targets[:, :-1])
+        if not differ(VARY_BELOW):
+            return None
+        spreads = np.linalg.norm(wide.factor @ fits[:, :-1], axis=0) / np.sqrt(wide.total_weight)
+        forms = np.zeros((len(spreads), basis.shape[1], basis.shape[1]))
+        forms[:, first, second] = ratio(fits[: len(first), :-1], spreads, 0).T
+        return cls(covariates, basis @ forms @ basis.T, differ(PLAIN_BELOW))
 
     def terms(self, block: Block) -> Floats:
         """Give a block's terms (arms, n), each within three standard deviations of zero."""
@@ -130,13 +150,6 @@ class Products(NamedTuple):
         """Give the regression that they were found for these terms, as "smooth" ones."""
         count = len(self.forms)
         return given.with_covariates(self.terms, count, smooth=np.arange(count))
-
-    def _test_against(self, rows: Rows, arms: Floats) -> Callable[[float], bool]:
-        """Give the test, at any level, that some arms (K, a) differ on the one term."""
-        width = 2 + arms.shape[1]
-        narrow = rows.derived(partial(_beside, arms.T, self), width, width)
-        _, own, term = np.split(np.eye(width), [1, -1], axis=1)
-        return partial(association, narrow, narrow.centred(term), own)
 
 
 def _has_room(given: EffectRegression, numbers: int, dummies: list[int]) -> bool:
@@ -170,14 +183,6 @@ def _may_shift(of_arms: Floats, of_outcome: Floats, nobs: int) -> bool:
     return bool(tail(statistic, len(shifts), np.inf) < VARY_BELOW)
 
 
-def _forms(gaps: Floats, whitening: Floats) -> Floats:
-    """Give the Q of (w'Mw - tr M) / sqrt(2 <M, M>), for each M of some `gaps` (any, k, k)."""
-    scaled = gaps / np.sqrt(2 * np.sum(gaps**2, axis=(1, 2), keepdims=True) + 1e-300)
-    forms = whitening @ scaled @ whitening.T
-    forms[:, 0, 0] -= np.trace(scaled, axis1=1, axis2=2)
-    return forms
-
-
 def _sums(covariates: _Covariates, factors: Floats, block: Block) -> Floats:
     """Give the weighted sum of f x x' for each of some factors f (m, K)."""
     values = covariates.values(block)
@@ -185,5 +190,9 @@ def _sums(covariates: _Covariates, factors: Floats, block: Block) -> Floats:
     return np.array([inner(values * own, values) for own in weights])
 
 
-def _beside(arms: Floats, products: Products, block: Block) -> Floats:
-    return np.vstack([block.values[CONSTANT], arms @ block.values, products.terms(block)])
+def _all_products(covariates: _Covariates, basis: Floats, others: Floats, block: Block) -> Floats:
+    """Give the product of each pair in a `basis` that starts with the constant, and `others`."""
+    values = basis @ covariates.values(block)
+    first, second = np.triu_indices(len(values))
+    products = values[first] * (values * block.values[CONSTANT])[second]
+    return np.vstack([products, others @ block.values])

@@ -25,7 +25,8 @@ from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.profiles import Profile
 
 _FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
-_UNITS_PER_PRODUCT = 10
+_ROWS_PER_PRODUCT = 10
+_MOST_EXPLAINED = 0.5
 _MOST_SUMS = 1000  # For each row. More would take about as long as the rest of the fit.
 _LEAST_SHIFT = 0.1
 _PRESENT = 1e-9
@@ -135,7 +136,14 @@ class Products(NamedTuple):
         differ = partial(association, wide, fits[:, -1:], targets[:, :-1])
         if not differ(VARY_BELOW):
             return None
-        spreads = np.linalg.norm(wide.factor @ fits[:, :-1], axis=0) / np.sqrt(wide.total_weight)
+        spreads, whole = (
+            np.linalg.norm(wide.factor @ own[:, :-1], axis=0) / np.sqrt(wide.total_weight)
+            for own in (fits, targets)
+        )
+        # Products of the clusters' own covariates can fit the arms of a few clusters by chance.
+        few_clusters = rows.units < min(_ROWS_PER_PRODUCT * len(first), rows.nobs)
+        if few_clusters and (spreads**2 > _MOST_EXPLAINED * whole**2).any():
+            return None
         forms = np.zeros((len(spreads), basis.shape[1], basis.shape[1]))
         forms[:, first, second] = ratio(fits[: len(first), :-1], spreads, 0).T
         return cls(covariates, basis @ forms @ basis.T, differ(PLAIN_BELOW))
@@ -156,8 +164,8 @@ def _has_room(given: EffectRegression, numbers: int, dummies: list[int]) -> bool
     """Say whether some numbers and sets of dummies have any product, and not too many."""
     width, treated = numbers + sum(dummies), given.arms - 1
     products = (width**2 - numbers - sum(size**2 for size in dummies)) // 2
-    needed = _UNITS_PER_PRODUCT * (products + numbers) * treated
-    return products > 0 and needed <= given.rows.units and width**2 * treated <= _MOST_SUMS
+    needed = _ROWS_PER_PRODUCT * (products + numbers) * treated
+    return products > 0 and needed <= given.rows.nobs and width**2 * treated <= _MOST_SUMS
 
 
 def _unit_free(rows: Rows, arms: Floats) -> Floats:

@@ -91,6 +91,15 @@ def test_the_interval_does_not_depend_on_how_the_rows_are_given():
         assert_allclose(other.conf_int(), fit.conf_int(), rtol=1e-6)
 
 
+def test_clusters_that_hold_both_arms_do_not_switch_the_check_off():
+    misses = 0
+    for seed in range(DRAWS):
+        frame = matching(seed).assign(cluster=np.arange(2000) % 30)
+        fit = estimate(frame, "A * (C(site) + C(wave))", groups="cluster")
+        misses += fit.t_test("A = 1").pvalue < 0.05
+    assert misses < 8
+
+
 def test_even_chances_seldom_widen_the_interval_of_an_outcome_with_a_product():
     widened = 0
     for seed in range(100):

@@ -120,13 +120,13 @@ def leaks(res):
 @pytest.mark.parametrize("kind", FITS)
 def test_the_pickle_holds_no_row_and_does_not_grow(kind, groups):
     # Both of the larger samples show the uneven chances, which add a second estimate.
-    fits = searched, small, large = [fit(kind, groups, frames(n)) for n in (300, 1700, 4900)]
+    fits = searched, small, large = [fit(kind, groups, frames(n)) for n in (300, 1700, 8100)]
     assert all(leaks(searched))
     for own in fits:
         own.remove_data()
     assert leaks(searched) == (False, 0)
-    # One bit for each added row would be 800 bytes. Heavy tails add a few small arrays.
-    assert len(pickle.dumps(large)) - len(pickle.dumps(small)) < 800
+    # One bit for each added row would be 1,600 bytes. Heavy tails add about half of that.
+    assert len(pickle.dumps(large)) - len(pickle.dumps(small)) < 1600
 
 
 @pytest.mark.parametrize("groups", [None, "site"])

@@ -118,7 +118,7 @@ class Skew(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, combination: Floats) -> "Skew":
-        """Pass over some rows for that of a combination (K, 1) around its mean."""
+        """Pass over some rows for the skew of a combination (K, 1) around its mean."""
         statistic = partial(_block_powers, rows.centred(combination).T)
         second, signed, fourth = rows.total(statistic, np.zeros((3, 1))).ravel().tolist()
         if not second**2 > 0:

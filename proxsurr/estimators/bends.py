@@ -17,7 +17,7 @@ from proxsurr.core.rows import Rows
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.profiles import KNOT_SHARES, Profile
 
-_FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
+FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
 _MOST_UNEVEN, _MOST_SWAMPED = 3, 10
 _STRAIGHT = 1e-13
 _SKEWED_FROM = 0.5  # An exponential covariate has about 0.75.
@@ -35,7 +35,7 @@ class Bends(NamedTuple):
     `uneven` has the places, among the m, of the covariates that need a closer look: those whose
     squares may show a gap, those that the arms differ on most, and those that outliers swamp.
     `profiled` gives each its entry in `profiles`. The columns that are `skewed` correlate with
-    their squares.
+    their squares, or are swamped.
     """
 
     columns: Positions
@@ -207,7 +207,7 @@ def _most_uneven(given: EffectRegression, columns: Positions) -> Positions:
 
 
 def _squares(standardised: Floats, root: Floats) -> Floats:
-    return np.minimum(np.square(standardised / root), _FURTHEST**2) * root
+    return np.minimum(np.square(standardised / root), FURTHEST**2) * root
 
 
 def _curved(bends: Bends, hinged: list[Profile], block: Block) -> Floats:

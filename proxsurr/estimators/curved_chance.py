@@ -23,7 +23,9 @@ from proxsurr.nuisance.one_sample import OneSample
 
 
 def second_on_index(linear: IndexEffects) -> Inference | None:
-    """Give its control mean and effects on a linear fit's index, if they are needed."""
+    """Give the second regression's control mean and effects on an index, if it is needed."""
+    if not linear.variance.corrected:
+        return None
     index = index_combination(linear.design, linear.bridge.coefficients.values)
     second = _second(linear.design, index, linear.variance)
     return linear.default_inference([second.of_indices]) if second else None
@@ -32,8 +34,11 @@ def second_on_index(linear: IndexEffects) -> Inference | None:
 def second_on_outcome(
     one: OneSample, variance: Variance, held: HeldOut | None = None
 ) -> Estimate | None:
-    """Give them on a sample's own outcome. If some rows lack that, pass a `held` out fit."""
-    if not one.nuisances.straight:
+    """Give the second regression's control mean and effects on a sample's own outcome.
+
+    If some rows lack the outcome, the `held` out fit fills it in.
+    """
+    if not (variance.corrected and one.nuisances.straight):
         return None
     if held is not None and one.response is not None:
         design = _with_filled_outcome(one, one.response.inverse, held)
@@ -46,8 +51,6 @@ def second_on_outcome(
 
 
 def _second(design: Design, outcome: Floats, variance: Variance) -> EffectRegression | None:
-    if not variance.corrected:
-        return None
     given = EffectRegression(design, "ate", strict=False)
     _, *others = regressions_for_curves(given, outcome, variance)
     return others[0] if others else None

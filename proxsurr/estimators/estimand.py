@@ -35,7 +35,7 @@ def covered_regressions(
 def regressions_for_curves(
     given: EffectRegression, outcome: Floats, variance: Variance
 ) -> list[EffectRegression]:
-    """Give them only for a chance that bends or jumps, and not for effects that vary.
+    """Give `covered_regressions`, but a second one only for a chance that bends or jumps.
 
     That suits a test of no effect, and an estimator that already weights by a logit.
     """

@@ -89,7 +89,7 @@ def _with_curves(
     given = each[0]
     searches = [partial(own.find, given, columns, outcomes) for own in (Bends, Products)]
     bends, by_outcome = in_step(searches, given.rows.parts.lazy)
-    if len(bends.skewed):  # The products were sought too early, to spare most samples a pass.
+    if len(bends.skewed):  # Skewed columns need their scores, which the first search lacked.
         by_outcome = Products.find(given, columns, outcomes, bends.skewed)
     for number, (own, products) in enumerate(zip(each, by_outcome, strict=True)):
         outcome = outcomes[:, [number]]

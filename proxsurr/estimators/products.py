@@ -21,10 +21,10 @@ from proxsurr.core.lockstep import in_step
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.regression import least_squares_map
 from proxsurr.core.rows import Rows
+from proxsurr.estimators.bends import FURTHEST
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.profiles import Profile
 
-_FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
 _ROWS_PER_PRODUCT = 10
 _MOST_EXPLAINED = 0.5
 _MOST_SUMS = 1000  # For each row. More would take about as long as the rest of the fit.
@@ -73,7 +73,7 @@ class _Covariates(NamedTuple):
     def values(self, block: Block) -> Floats:
         """Give a constant and the covariates (width, n), unweighted."""
         numbers = self.standardised.T @ block.values / block.values[CONSTANT]
-        numbers = np.clip(numbers, -_FURTHEST, _FURTHEST)
+        numbers = np.clip(numbers, -FURTHEST, FURTHEST)
         dummies = (np.arange(1, count)[:, None] == block.levels[i] for i, count in self.absorbed)
         scores = (own.terms(block.values) / block.values[CONSTANT] for own in self.profiles)
         return np.vstack([np.ones(numbers.shape[1]), numbers, *dummies, *scores])
@@ -152,7 +152,7 @@ class Products(NamedTuple):
         """Give a block's terms (arms, n), each within three standard deviations of zero."""
         values = self.covariates.values(block)
         terms = np.sum(self.forms @ values * values, axis=1)
-        return np.clip(terms, -_FURTHEST, _FURTHEST) * block.values[CONSTANT]
+        return np.clip(terms, -FURTHEST, FURTHEST) * block.values[CONSTANT]
 
     def added_to(self, given: EffectRegression) -> EffectRegression:
         """Give the regression that they were found for these terms, as "smooth" ones."""

@@ -94,7 +94,7 @@ class ArmSample:
 
     @property
     def straight(self) -> bool:
-        """Whether both are the defaults, which follow no bend or jump that the formula lacks."""
+        """Whether both nuisances are the default ones, which are linear in some covariates."""
         return self.regressor is None and self.propensity.is_default and len(self.covariates) > 0
 
     @cached_property

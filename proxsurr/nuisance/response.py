@@ -148,7 +148,7 @@ class FittedResponse:
 
     @property
     def log_odds(self) -> Floats:
-        """Those of each row's chance, which are kept finite."""
+        """Each row's log odds of being seen, which are kept finite."""
         return scipy.special.logit(np.clip(self.chances, _SEPARATED, 1 - _SEPARATED))
 
     def is_uneven(self, weights: Floats) -> bool:

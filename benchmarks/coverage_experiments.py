@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from coverage_study import STRONG, WEAK, with_strength
-from designs import coins, people, records
+from designs import coins, people, records, shocks
 from scipy.special import expit, ndtri
 from simulation import covers, options, percent, print_header, print_row, simulate
 
@@ -51,13 +51,14 @@ def launches(strength, size, rng):
     }
 
 
-def slope_of(index, frame, truth, by="test"):
-    result = index.backtest(frame, treatment="A", by=by)
+def slope_of(index, frame, truth, by="test", groups=None):
+    result = index.backtest(frame, treatment="A", by=by, groups=groups)
     return {
         "covers": covers(result, truth),
         "unbounded": np.isinf(result.conf_int().to_numpy()).any(),
         "slope": result.params["slope"],
         "naive": result.naive_slope,
+        "error": result.error_interval[0] > 0,
     }
 
 
@@ -85,6 +86,15 @@ def segmented(rng):
     frame["Y"] += frame["A"] * rng.normal(0, 0.2, 10)[frame["test"]]
     frame["segment"] = rng.integers(4, size=len(frame))
     return slope_of(index_of(rng, None), frame, 1, ["test", "segment"])
+
+
+def few_clusters(rng):
+    """Each of 20 experiments treats 3 of its 20 clusters, whose outcomes share a shock."""
+    cluster = np.repeat(np.arange(400), 20)
+    test = cluster // 20
+    frame = people(rng, cluster % 20 < 3, rng.standard_normal(20)[test], u=0, test=test)
+    frame = frame.assign(cluster=cluster, Y=frame["Y"] + shocks(rng, cluster, 0.5))
+    return slope_of(index_of(rng, None), frame, 1, groups="cluster")
 
 
 def revenue_backtest(spread, rng):
@@ -292,6 +302,7 @@ TABLES = {
         ),
         "The same, 1 winner among 9": partial(growing_errors, [*np.linspace(-0.3, 0.3, 9), 3]),
         "10 experiments in four segments": segmented,
+        "Right index, 3 treated clusters an experiment": few_clusters,
         "Skewed revenue": partial(revenue_backtest, 0.4),
         "Skewed revenue, no effects": partial(revenue_backtest, 0),
     },
@@ -348,6 +359,7 @@ COLUMNS = {
         "Unbounded": ("unbounded", percent),
         "Median slope": ("slope", median),
         "Median naive slope": ("naive", median),
+        "Shows an error": ("error", percent),
     },
     "power": {"Predicted": ("predicted", percent), "Simulated": ("rejects", percent)},
     "moments": {"Covers": ("covers", percent), "HC1 covers": ("conventional", percent)},

@@ -155,7 +155,9 @@ def _past(bridge: Bridge, experiment: Experiment, variance: Variance) -> tuple[P
 
     def estimate(own: EffectRegression) -> Estimate:
         # The noise is subtracted, so it must be unbiased, and not raised for heavy tails.
-        return Variance("HC1").estimate(own.effects(own.of_outcomes(both(own))))
+        found = Variance("robust").estimate(own.effects(own.of_outcomes(both(own))))
+        assert found.sandwich is not None
+        return Estimate(found.values, found.sandwich.unbiased, found.dfs)
 
     def gap(own: EffectRegression) -> float:
         moved = own.values(both(own))[1:].T.ravel() - found.values

@@ -89,13 +89,19 @@ class Sandwich:
     @property
     def covariance(self) -> Floats:
         """The jackknife, with each source's part made unbiased and then at least its floor."""
-        scaled, unscaled = self.loadings.copy(), np.zeros(len(self.loadings))
-        for _, values, _, columns, (scales, variances, *_) in self._parts:
-            each = columns.shape[1] // scales.shape[1]
-            scaled[values[:, None], columns] *= np.sqrt(scales).repeat(each, axis=1)
+        unscaled = np.zeros(len(self.loadings))
+        for _, values, _, _, (scales, variances, *_) in self._parts:
             # A jackknife of zero, as in an arm without events, cannot be scaled up to its floor.
             np.add.at(unscaled, values, np.sum(variances * (scales == 0), axis=1))
-        return sandwiched(scaled, self.meats) + np.diag(unscaled)
+        return self._scaled([part.terms.scales for part in self._parts]) + np.diag(unscaled)
+
+    @property
+    def unbiased(self) -> Floats:
+        """The covariance without its floors."""
+        terms = [part.terms for part in self._parts]
+        return self._scaled(
+            [own.scales * (1 - ratio(own.raised, own.variances, 0)) for own in terms]
+        )
 
     @property
     def dfs(self) -> Floats:
@@ -171,6 +177,14 @@ class Sandwich:
         """Whether an index rests on a few events, of which its furthest rows may have none."""
         models = (source.working for source in self.sources if source.working)
         return any(own.shape.event_size.any() and not own.of_arms for own in models)
+
+    def _scaled(self, scales: list[Floats]) -> Floats:
+        """Give the jackknife with each of the `_parts` multiplied by its scales (n, r)."""
+        scaled = self.loadings.copy()
+        for part, own in zip(self._parts, scales, strict=True):
+            each = part.columns.shape[1] // own.shape[1]
+            scaled[part.values[:, None], part.columns] *= np.sqrt(own).repeat(each, axis=1)
+        return sandwiched(scaled, self.meats)
 
     def _index_terms(self) -> tuple[Floats, Floats, Floats]:
         """Give the loadings (p, m), and the indices' coefficients and their variances (m,).

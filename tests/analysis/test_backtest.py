@@ -2,12 +2,13 @@
 
 import pickle
 
+import dense
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 from launches import assert_same, figures, index_of, people, repeated
 from matplotlib.figure import Figure
+from models import exact_index
 from scipy import stats
 
 import proxsurr as ps
@@ -28,11 +29,8 @@ def by_hand(data, formula="A", groups=None):
     data = data.assign(P=index.predict(data)).eval("D = Y - P")
     found = []
     for _, own in data.groupby("test"):
-        options = {"cov_type": "HC1"}
-        if groups:
-            options = {"cov_type": "cluster", "cov_kwds": {"groups": own[groups]}}
-        fits = [smf.ols(f"{name} ~ {formula}", own).fit(**options) for name in "PYD"]
-        found.append([[fit.params["A"], fit.bse["A"] ** 2] for fit in fits])
+        fits = [dense.coefficient(formula, own, "A", name, groups) for name in "PYD"]
+        found.append([[fit.estimate, fit.variance] for fit in fits])
     (predicted, observed, _), (of_p, of_y, of_gap) = np.transpose(found)
     shared = (of_p + of_y - of_gap) / 2
     return np.array([predicted, observed]), np.array([[of_p, shared], [shared, of_y]])
@@ -71,6 +69,19 @@ def test_the_errors_interval_inverts_the_noncentral_chi_square():
 def test_a_right_index_shows_no_error():
     low, high = result.error_interval
     assert low == 0 and result.error < high
+
+
+def test_a_right_index_shows_no_error_with_two_treated_clusters():
+    """HC1 is about half of such an arm's noise, and the other half would pass for an error."""
+    shown, cluster = 0, np.arange(30 * 12).repeat(3)
+    for seed in range(20):
+        rng, arm = np.random.default_rng(seed), 1 * (cluster % 12 < 2)
+        s = arm * rng.standard_normal(30)[cluster // 12] + rng.standard_normal(len(arm))
+        y = s + rng.standard_normal(30 * 12)[cluster]
+        frame = pd.DataFrame({"test": cluster // 12, "cluster": cluster, "A": arm, "S": s, "Y": y})
+        found = exact_index().backtest(frame, treatment="A", by="test", groups="cluster")
+        shown += found.error_interval[0] > 0
+    assert shown <= 3
 
 
 def test_the_interval_tells_a_right_index_from_a_useless_one():
@@ -133,13 +144,12 @@ def test_arms_that_share_a_control_share_its_noise():
     arms = data.groupby(["test", "A"])[["P", "Y"]]
     means = arms.mean().to_numpy().reshape(5, 3, 2)
     effects = (means[:, 1:] - means[:, :1]).reshape(10, 2)
-    sizes, total = arms.size().to_numpy().reshape(5, 3, 1), (sum(arms.size()) / 5)
-    noise = (
-        arms.cov()["P"].to_numpy().reshape(5, 3, 2) * (sizes - 1) / sizes**2 * total / (total - 3)
-    )
+    sizes = arms.size().to_numpy().reshape(5, 3, 1)
+    noise = arms.cov()["P"].to_numpy().reshape(5, 3, 2) / sizes
     control, treated = noise[:, 0].sum(axis=0), noise[:, 1:].sum(axis=(0, 1))
     true = 9 * np.cov(effects.T)[0] - (2 * control + treated) + (4 * control + treated) / 10
-    assert_same(backtest(data, control=0).params["slope"], true[1] / true[0])
+    # Each contrast has one scale for both its arms, so this is Welch's noise only nearly.
+    np.testing.assert_allclose(backtest(data, control=0).params, true[1] / true[0], rtol=1e-5)
 
 
 def test_the_experiments_column_keeps_its_labels_under_any_name():

@@ -138,11 +138,13 @@ def seldom_seen(rng, size=1000):
     return judged(built.fit().with_outcomes(), built, 1, rng)
 
 
-def missing_outcomes(rng):
-    """Response rises with X, and so does the effect."""
+def missing_outcomes(rng, in_one_arm=False):
+    """Response rises with X, and so does the effect. `in_one_arm`, the outcome is curved too."""
     x, arm = rng.standard_normal(ROWS), coins(rng, ROWS)
     frame = people(rng, arm, 1 + x, x=x)
-    frame["Y"] = frame["Y"].mask(~coins(rng, ROWS, expit(x + 0.5 * arm)))
+    frame["Y"] += in_one_arm * x**2
+    log_odds = arm * x if in_one_arm else x + 0.5 * arm
+    frame["Y"] = frame["Y"].mask(~coins(rng, ROWS, expit(log_odds)))
     fits = [
         ps.TreatmentEffect.from_formula("Y ~ X", treatment="A", data=rows)
         for rows in (frame, frame.dropna())
@@ -196,6 +198,10 @@ def designs():
         ),
         "`with_outcomes`, a curved outcome, seldom seen at a high S": (seldom_seen, 1000),
         "`TreatmentEffect`, Y missing at random": (missing_outcomes, 500),
+        "`TreatmentEffect`, a curved Y, missing by X in one arm": (
+            partial(missing_outcomes, in_one_arm=True),
+            500,
+        ),
         "`fit_crossfit`, boosted trees": (partial(learned, boosting), 500),
         "`fit_crossfit`, a coarse tree": (partial(learned, coarse), 500),
     }

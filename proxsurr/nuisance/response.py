@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -10,8 +10,11 @@ import numpy as np
 import scipy
 
 from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
+from proxsurr.core.events import has_two_values, three_values
 from proxsurr.core.matrix import Matrix, cross
 from proxsurr.core.rank import orthonormal
+from proxsurr.core.regression import residuals
 from proxsurr.core.stage import Scores, Stage
 from proxsurr.errors import ProxsurrError, counted
 from proxsurr.formula.design import Design
@@ -26,6 +29,8 @@ from proxsurr.nuisance.logit import Logit
 _SURELY_SEEN = 12
 _HOPELESS, _MOST_HOPELESS, _SEPARATED = 0.02, 0.05, 1e-6
 _UNEVEN = 1.2
+_ROWS_PER_TERM = 10  # Of the seen and of the unseen, in each arm.
+_FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
 _ENOUGH_SEEN = 20  # So many can speak for rows whose chance is small, if it is known.
 _FAILURE = "The logit of response did not converge. Use fewer terms, or response_chance=."
 
@@ -78,15 +83,16 @@ class Response:
 
         Rows that had none are refused, and are looked for along the `checked` columns.
         """
-        sample, matrix, terms = design.sample, design.matrix, usual
-        if self.formula is not None:
-            terms = matrix.values[design["response"]].T
-            checked = np.union1d(checked, design["response"])
-        if self.known is None:
-            response = FittedResponse.of_logit(matrix, terms, seen)
-        else:
+        sample, matrix = design.sample, design.matrix
+        arm = arms.codes(sample.in_memory("response"))
+        if self.known is not None:
             response = self._by_design(sample, matrix, seen)
-        response.check_reaches_all(matrix, checked, arms, arms.codes(sample.in_memory("response")))
+        elif self.formula is not None:
+            response = FittedResponse.of_logit(matrix, matrix.values[design["response"]].T, seen)
+            checked = np.union1d(checked, design["response"])
+        else:
+            response = _default_logit(matrix, usual, seen, arm)
+        response.check_reaches_all(matrix, checked, arms, arm)
         return response
 
     def _by_design(self, sample: Sample, matrix: Matrix, seen: Mask) -> FittedResponse:
@@ -111,12 +117,16 @@ class Response:
 
 @dataclass(frozen=True, eq=False)
 class FittedResponse:
-    """Which rows are `seen`, their `chances`, and the logit's `terms` (n, k) and `stage`."""
+    """Which rows are `seen`, their `chances`, and the logit's `terms` (n, k) and `stage`.
+
+    A default logit names any terms that it has `added`.
+    """
 
     seen: Mask
     chances: Floats
     terms: Floats
     stage: Stage
+    added: tuple[str, ...] = ()
 
     @classmethod
     def of_logit(cls, matrix: Matrix, columns: Floats, seen: Mask) -> FittedResponse:
@@ -151,10 +161,28 @@ class FittedResponse:
         """Each row's log odds of being seen, which are kept finite."""
         return scipy.special.logit(np.clip(self.chances, _SEPARATED, 1 - _SEPARATED))
 
+    @property
+    def separated(self) -> Mask:
+        """The rows whose chance a logit takes to zero."""
+        return self.chances < _SEPARATED * self.seen.mean()
+
+    @property
+    def hopeless(self) -> Mask:
+        """The rows with next to no chance if they are many, or else the `separated` ones."""
+        unlikely = self.chances < _HOPELESS * self.seen.mean()
+        return unlikely if unlikely.mean() > _MOST_HOPELESS else self.separated
+
     def is_uneven(self, weights: Floats) -> bool:
         """Say whether the chances r differ so much that mean(1 / r) mean(r) is well over one."""
         inverses = 1 / np.maximum(self.chances, _SEPARATED)
         return bool((weights @ inverses) * (weights @ self.chances) > _UNEVEN * weights.sum() ** 2)
+
+    def lacks(self, matrix: Matrix, columns: Floats, below: float) -> bool:
+        """Say whether the logit lacks some columns (n, m), by the score test at a level."""
+        scale = np.sqrt(np.maximum(self.chances * (1 - self.chances), _SEPARATED))[:, None]
+        surprise = (self.seen - self.chances)[:, None] / scale
+        held, (own, tried, left) = matrix.holding(self.terms * scale, columns * scale, surprise)
+        return association(held.rows, residuals(held.rows, own, tried), left, below)
 
     def slopes(self, summands: Floats, weights: Floats) -> Floats:
         """Give the derivative (p, k) by the logit's coefficients of weights @ summands (seen, p).
@@ -170,9 +198,13 @@ class FittedResponse:
         seen, rate, least = self.seen, self.seen.mean(), _SURELY_SEEN * _design_effect(matrix) ** 2
         if seen.all():
             return
-        # A logit that separates some rows says that their chance is zero, which is the question.
-        separated = self.chances < _SEPARATED * rate
-        chances = np.where(separated, rate, self.chances)
+        hopeless, known = self.hopeless, not self.terms.size
+        refused = rate * hopeless.sum() > least
+        refused &= not (known and seen[hopeless].sum() >= _ENOUGH_SEEN)
+        # A logit that gives some rows no chance begs the question of whether they had one.
+        chances = np.where(
+            hopeless if refused and not known else self.separated, rate, self.chances
+        )
         groups = {"with": np.ones_like(seen)}
         for code, level in enumerate(arms.levels):
             groups[f"with {arms.column} = {level} and"] = arm == code
@@ -186,11 +218,7 @@ class FittedResponse:
                     raise _no_chance(
                         matrix, inside, f"{where} {matrix.names[column]} {_in_words(*gap)}"
                     )
-        hopeless = self.chances < _HOPELESS * rate
-        if hopeless.mean() <= _MOST_HOPELESS:
-            hopeless = separated
-        known = not self.terms.size
-        if rate * hopeless.sum() > least and not (known and seen[hopeless].sum() >= _ENOUGH_SEEN):
+        if refused:
             which = "with the least response_chance" if known else "that the logit sets apart"
             raise _no_chance(matrix, hopeless, which, "almost no" if known else "no")
         for number, (name, labels, _) in enumerate(matrix.categories):
@@ -202,6 +230,32 @@ class FittedResponse:
                 raise _no_chance(
                     matrix, levels == level, f"with {name} = {labels.tolist()[level]!r}"
                 )
+
+
+def _default_logit(matrix: Matrix, usual: Floats, seen: Mask, arm: Positions) -> FittedResponse:
+    """Fit the `usual` terms (n, k), and each arm's own slopes and then squares if they may matter.
+
+    An arm's regression is straight, so only the weights can make up for an outcome that is curved.
+    They need not along a dummy, where nothing can curve.
+    """
+    response, members = FittedResponse.of_logit(matrix, usual, seen), np.eye(arm.max() + 1)[arm]
+    numbers = usual[:, ~has_two_values(three_values(usual.T))] if usual.size else usual
+    numbers = numbers - np.average(numbers, axis=0, weights=matrix.weights)
+    numbers /= np.sqrt(np.average(numbers**2, axis=0, weights=matrix.weights))
+    fewest = min((seen @ members).min(), (~seen @ members).min())
+    tried = {"slopes": numbers, "squares": np.minimum(numbers**2, _FURTHEST**2)}
+    for count, (name, terms) in enumerate(tried.items(), 1):
+        if not 0 < _ROWS_PER_TERM * count * numbers.shape[1] <= fewest:
+            break
+        by_arm = np.hstack([terms * own[:, None] for own in members.T])
+        if not response.lacks(matrix, by_arm, VARY_BELOW):
+            continue
+        wider = np.hstack([usual, by_arm])
+        richer = FittedResponse.of_logit(matrix, wider, seen)
+        # Terms that may be mere noise should not get a fit refused.
+        if not richer.hopeless.any() or response.lacks(matrix, by_arm, PLAIN_BELOW):
+            usual, response = wider, replace(richer, added=(*response.added, name))
+    return response
 
 
 def _unseen_range(

@@ -73,6 +73,8 @@ def response_roles(response: FittedResponse, options: Response, default: str) ->
     if response.seen.all():
         return {}
     low, high = response.chances.min(), response.chances.max()
+    if response.added:
+        default += f", with each arm's own {' and '.join(response.added)}"
     return {
         "Outcome seen": f"in {response.seen.sum():,} of {counted(len(response.seen))}",
         "Chance of that": f"{options.description(default)}, from {low:.3f} to {high:.3f}",

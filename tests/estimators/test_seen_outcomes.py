@@ -396,3 +396,23 @@ def test_a_curved_outcome_is_covered_where_its_far_rows_are_seldom_seen():
         rejections += fit.index_test().pvalue < 0.05
     assert misses < 21 and rejections < 21
     assert "curved in the chance" in " ".join(str(fit.summary()).split())
+
+
+@pytest.mark.parametrize(
+    ("log_odds", "added"),
+    [(lambda a, x: 2 * a * x - 1, "slopes"), (lambda a, x: 1 - 2.5 * a * x**2, "squares")],
+    ids=["slopes", "squares"],
+)
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_response_may_depend_on_a_covariate_in_one_arm_alone(name, log_odds, added):
+    """The outcome is curved, so no regression makes up for a logit that the arms share."""
+    rng = np.random.default_rng(0)
+    arm, x = rng.binomial(1, 0.75, 40_000), rng.uniform(-1, 1, 40_000)
+    s, w, z, noise = rng.standard_normal((4, 40_000))
+    rows = pd.DataFrame({"A": arm, "X": x, "S": s, "W": w + z, "Z": z})
+    rows["Y"] = s / 4 + 3 * x**2 + noise / 4
+    exp = rows.assign(Y=rows.Y.where(rng.random(40_000) < expit(log_odds(arm, x))))
+    found = ESTIMATORS[name](exp, rows[:5000])
+    shared = ESTIMATORS[name](exp, rows[:5000], response="A + X")
+    assert abs(found.params.A) < 3 * found.bse.A and abs(shared.params.A) > 5 * shared.bse.A
+    assert f"{added}, from" in " ".join(str(found.summary()).split())

@@ -382,6 +382,22 @@ def conversions(rng):
     return Study(experiment, frame, "A", "1", "Y ~ S", None, 0.09)
 
 
+def cluster_events(rng):
+    """A quarter of 40 clusters have an event that befalls all their rows, and eight are treated."""
+    cluster = np.repeat(np.arange(40), 20)
+    s = 1.0 * coins(rng, 40, 0.25)[cluster]
+    experiment = pd.DataFrame({"A": 1 * (cluster < 8), "S": s, "cluster": cluster})
+    groups = {"experimental": "cluster"}
+    return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, 0, groups=groups)
+
+
+def blurred_events(rng):
+    """S is mostly an event that befalls a quarter of 40 rows, and eight are treated."""
+    s = coins(rng, 40, 0.25) + rng.normal(0, 0.2, 40)
+    experiment = pd.DataFrame({"A": 1 * (np.arange(40) < 8), "S": s})
+    return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, 0)
+
+
 def on_the_treated(rng):
     study = platforms(0.2, 2, rng)
     share = 0.8 * 0.2 / (0.8 * 0.2 + 0.2 * 0.5)
@@ -492,6 +508,8 @@ DESIGNS = {
     "10 of 100 clusters treated, skewed shocks": (partial(skewed_clusters, 100, 10), LINEAR),
     "A rare event in an arm of 100": (rare_events, LINEAR),
     "Conversions of 10% and 25%, a control of 50": (conversions, LINEAR),
+    "8 of 40 clusters treated, events of whole clusters": (cluster_events, LINEAR),
+    "8 of 40 rows treated, an event with noise": (blurred_events, LINEAR),
     "Revenue in the records": (partial(skewed_records, "2sls"), TWO_SAMPLES),
     "Revenue in the records, `fgls`": (partial(skewed_records, "fgls"), LINEAR),
     "Sparse revenue in the records": (partial(sparse_records, 10_000, 0.05), TWO_SAMPLES),

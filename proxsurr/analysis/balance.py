@@ -85,7 +85,7 @@ def _compare(
     treated = rows.cross_product[design["arms"]]
     sums = np.vstack([rows.cross_product[CONSTANT] - treated.sum(axis=0), treated])
     means = sums[:, columns] / sums[:, [CONSTANT]]
-    found, count = pd.DataFrame(gaps.table(alpha)), regression.arms - 1
+    found, count = pd.DataFrame(Inference(gaps).table(alpha)), regression.arms - 1
     described = {
         "covariate": np.repeat(terms.names, count),
         "term": np.tile(experiment.arms.names, len(columns)),

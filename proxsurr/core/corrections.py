@@ -96,8 +96,10 @@ def _working_model(
     noise, tails, trust = _noise(rows, plan, found)
     shape = _shape(rows, plan, found, noise, tails)
     if scores is not None and shape.clusters is not None and (plan.of_arms or plan.held_out):
-        shape = shape._replace(cluster_tilt=_cluster_tilt(scores, moments) / plan.left)
-    spread, design_effect = found.spread / rows.total_weight, _design_effects(rows, found)
+        tilt = _cluster_tilt(scores, moments) / plan.left
+        shape = shape._replace(cluster_tilt=tilt, correlation=_correlation(rows, found))
+    spread = found.spread / rows.total_weight
+    design_effect = np.minimum(_design_effects(rows, found), rows.nobs / rows.units)
     modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
@@ -186,7 +188,14 @@ def _design_effects(rows: Rows, found: Survey) -> Floats:
     """Give each residual's squared totals by cluster over its squares (r,), or one without any."""
     mean_weight = rows.total_weight / rows.nobs
     of_totals = np.sum(found.by_cluster[1:] ** 2, axis=1) / mean_weight
-    return np.clip(ratio(of_totals, found.tails[0]), 1, rows.nobs / rows.units)
+    return np.maximum(ratio(of_totals, found.tails[0]), 1)
+
+
+def _correlation(rows: Rows, found: Survey) -> Floats:
+    """Give (D - 1) / (m - 1), (r,), for the design effects D and the size m of a row's cluster."""
+    sizes = found.by_cluster[0] * rows.nobs / rows.total_weight
+    others = max(sizes @ sizes / sizes.sum() - 1, 1)
+    return np.minimum((_design_effects(rows, found) - 1) / others, 1)
 
 
 def _level_totals(plan: Plan, shape: tuple[int, ...], source: BlockSource) -> Floats:

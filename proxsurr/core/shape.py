@@ -23,6 +23,8 @@ class Contrast(NamedTuple):
 
     That is their `own` variance, the `true` one for errors of variance one, the `pooled` one, and
     their degrees of freedom. `rows_per_unit` is the mean size of a cluster, or one without any.
+    `together` is how many of a cluster's rows move a value as one, if they share a shock: all of
+    them if whole clusters were treated, and none if the arms are even within each.
     """
 
     weights: Floats
@@ -31,6 +33,7 @@ class Contrast(NamedTuple):
     pooled: Floats
     dfs: Floats
     rows_per_unit: float | Floats
+    together: float | Floats
 
     @property
     def behind(self) -> Floats:
@@ -56,11 +59,12 @@ class Shape(NamedTuple):
     - `two_valued` (r,) marks the outcomes with two values in independent rows. One event shows all
       their tail, though their residuals around unlike means take many values.
 
-    Only an experiment has the last two, so index files hold neither:
+    Only an experiment has the last three, so index files hold none:
 
     - `for_strata` is the share of the degrees of freedom that strata take, a half in pairs. They
       also take the constant's part of h, and `leverage` is less by that.
     - `cluster_tilt` (r, d) is sum(s |s|) for the scores s of any few clusters.
+    - `correlation` (r,) is that of two rows' e in one of those clusters.
     """
 
     rows: Tails
@@ -73,6 +77,7 @@ class Shape(NamedTuple):
     two_valued: Mask
     for_strata: float = 0.0
     cluster_tilt: Floats | None = None
+    correlation: Floats | None = None
 
     @property
     def skewed(self) -> Mask:
@@ -88,7 +93,7 @@ class Shape(NamedTuple):
         Units that lack their tail have too low a mean and too low a variance at once. That matters
         most in one arm's mean, or where one arm is the smaller or the noisier.
         """
-        _, own, _, pooled, dfs, _ = contrast
+        own, pooled, dfs = contrast.own, contrast.pooled, contrast.dfs
         behind, design_effect = contrast.behind, contrast.design_effect
         relative = ratio(own, pooled)
         share = np.clip(_ONE_SIDED * self._share(self.leaning, contrast), -1, 1)
@@ -100,7 +105,7 @@ class Shape(NamedTuple):
             lacking = np.maximum(lacking, between * self.clusters.by_side(share))
         # With few degrees of freedom, Student's t does part of the work.
         for_skew = _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
-        return np.maximum(for_skew, self._for_events(own, pooled, behind))
+        return np.maximum(for_skew, self._for_events(contrast))
 
     def for_sparse(self, weights: Floats, pooled: Floats) -> Floats:
         """Give the least variance for a null below the value and above it, (2, p, r).
@@ -135,7 +140,7 @@ class Shape(NamedTuple):
         Chance alone gives a tilt of the order 1 / sqrt(dfs), and `held_out` residuals twice that.
         So a smaller one counts for nothing, and a handful of units get no allowance at all.
         """
-        weights, own, _, _, dfs, _ = contrast
+        weights, own, dfs = contrast.weights, contrast.own, contrast.dfs
         least = np.maximum(_LEAST_TILT, (1 + held_out) * _TILT_BY_CHANCE / np.sqrt(dfs))
         factors = _for_tilt(self._tilted(contrast), least, contrast.behind, self.rows)
         if self.cluster_tilt is not None and self.clusters is not None:
@@ -176,15 +181,22 @@ class Shape(NamedTuple):
     def _reach(self, weights: Floats) -> Floats:
         return np.sum(weights * self.reach[..., None, :], axis=-1)
 
-    def _for_events(self, own: Floats, pooled: Floats, behind: Floats) -> Floats:
-        """Give what to add, if it is positive, for so many rows `behind` a mean of yeses and noes.
+    def _for_events(self, contrast: Contrast) -> Floats:
+        """Give what to add, if it is positive, to a mean of few yeses and noes.
 
         They may be quieter than the rest only for lack of a few events. If the outcome has two
         values, this adds about two, each of which weighs more the rarer they are in all the rows.
+        The events may also be whole clusters.
         """
+        own, pooled = contrast.own, contrast.pooled
         two_events = np.maximum(_TWO_EVENTS, _PER_KURTOSIS * self.rows.kurtosis)
-        rows = np.maximum(_POOLED_ROWS * self.rows.coarse, two_events * self.two_valued)
-        return np.minimum(rows / behind, 1) * (pooled - own) - _SLIGHT * own
+        rows = np.maximum(_POOLED_ROWS * self.rows.lumpy, two_events * self.two_valued)
+        added = np.minimum(rows / contrast.behind, 1) * (pooled - own)
+        if self.correlation is not None and self.clusters is not None:
+            pooled = pooled * (1 + self.correlation * (contrast.together - 1))
+            share = np.minimum(_POOLED_ROWS * self.clusters.lumpy / contrast.dfs, 1)
+            added = np.maximum(added, share * (pooled - own))
+        return added - _SLIGHT * own
 
 
 def may_look_skewed(tilt: float, rows: float) -> bool:

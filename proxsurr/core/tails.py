@@ -89,6 +89,15 @@ class Tails(NamedTuple):
         share = (_FINE_FROM - finer) / (_FINE_FROM - _COARSE_BELOW)
         return np.clip(share, 0, 1) * (self.kurtosis > 0)
 
+    @property
+    def lumpy(self) -> Floats:
+        """Say from 0 to 1 how much a few units may be quiet only for lack of the rarer values.
+
+        That is so of a yes or no, and of one that some noise has blurred, which is still lopsided.
+        """
+        beyond_chance = np.abs(self.asymmetry) - _BY_CHANCE / np.sqrt(self.units)
+        return np.maximum(self.coarse, np.clip(beyond_chance, 0, 1))
+
     def lacking(
         self, behind: Floats, noisier: float | Floats, design_effect: float | Floats = 1
     ) -> Floats:

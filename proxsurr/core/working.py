@@ -181,7 +181,8 @@ class WorkingModel:
             variances = by_side.min(axis=0)
         if self.lopsided:
             true = quadratic(weights, self.independent.true)
-            contrast = Contrast(weights, unbiased, true, self.noise * true, dfs, rows_per_unit)
+            sizes = rows_per_unit, self._together(weights)
+            contrast = Contrast(weights, unbiased, true, self.noise * true, dfs, *sizes)
             by_side = np.maximum(by_side, self.shape.for_sparse(weights, contrast.pooled))
             added = np.maximum(by_side - unbiased, self.skewed * self.shape.short_by(contrast))
             kept = 0 * unbiased
@@ -276,6 +277,13 @@ class WorkingModel:
         hidden = true * (expected < _HIDDEN * true)
         on_levels = weights @ self.thin.swapaxes(-2, -1)
         return self.noise * np.maximum(hidden, np.max(on_levels**2, 2, initial=0))
+
+    def _together(self, weights: Floats) -> float | Floats:
+        """Give what a shock to each cluster adds to a variance, over that from the rows' own."""
+        if self.correlated is None:
+            return 1.0
+        alone = quadratic(weights, self.independent.expected)
+        return np.maximum(ratio(quadratic(weights, self.correlated.true), alone) - 1, 0)
 
     def _true_and_expected(self, weights: Floats) -> tuple[Floats, Floats]:
         moments = self.independent

@@ -348,6 +348,22 @@ def test_a_small_arm_of_yeses_and_noes_is_covered_when_it_lacks_events(controls,
     assert coverage > 0.94
 
 
+@pytest.mark.parametrize(("size", "noise"), [(20, 0), (20, 0.5), (1, 0.18)])
+def test_eight_units_without_an_event_do_not_differ_from_a_quarter(size, noise):
+    """Chance alone does that one time in ten. The units are rows or clusters, and may be noisy."""
+    unit = np.arange(40).repeat(size)
+    blur = noise * stats.norm.ppf((np.arange(1, len(unit) + 1) * 0.618034) % 1)
+    frame = pd.DataFrame({"unit": unit, "A": 1 * (unit < 8), "S": (unit >= 31) + blur})
+    assert exact_index().estimate(frame, treatment="A", groups="unit").pvalues["A"] > 0.05
+
+
+def test_a_balance_table_allows_for_a_small_arm_without_events():
+    rows = np.arange(60)
+    frame = pd.DataFrame({"A": 1 * (rows < 10), "S": np.sin(rows), "urban": 1 * (rows >= 50)})
+    table = exact_index().estimate(frame, treatment="A").balance_table("urban").as_frame()
+    assert_allclose(table.pvalue, stats.fisher_exact([[0, 10], [10, 40]]).pvalue, rtol=0.4)
+
+
 @pytest.mark.parametrize("crossfit", [False, True])
 @pytest.mark.parametrize(("rows", "rate", "other"), [(100, 0.03, 0.4), (1000, 0.004, 0.2)])
 def test_a_quiet_arm_s_own_rate_is_covered_beside_a_noisy_arm(rows, rate, other, crossfit):

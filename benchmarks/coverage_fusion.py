@@ -105,6 +105,37 @@ def rare_draw(rng):
     return fit.params["A"], covers(fit, 0), fit.confounding_test().pvalue < 0.05
 
 
+def hard_draw(size, jumps_in, rng):
+    """The effect is 1 + X. In the sample that it `jumps_in`, the chance jumps with the outcome."""
+    frames = {}
+    for name, rows, bias in (("experimental", size, 0), ("observational", 3000, 1)):
+        x, noise = rng.standard_normal((2, rows))
+        beyond = (x > 0.7) * (name == jumps_in)
+        a = rng.random(rows) < 0.3 + 0.5 * beyond
+        y = x + 3 * beyond + a * (1 + x + bias) + (1 + a) * noise
+        frames[name] = pd.DataFrame({"X": x, "A": a, "Y": y})
+    given, terms = {"treatment": "A", **frames}, "1" if jumps_in == "observational" else "X"
+    models = [
+        ps.ConfoundingFunction.from_formula("Y ~ X", modifiers="X", confounding=terms, **given)
+    ]
+    if jumps_in != "observational":
+        models.append(ps.ExperimentalGrounding.from_formula("Y ~ X", bias=terms, **given))
+    tables = [model.fit(**QUIET).cate(pd.DataFrame({"X": [0, 1.5]})) for model in models]
+    return np.hstack([(at["ci_lower"] <= [1, 2.5]) & (at["ci_upper"] >= [1, 2.5]) for at in tables])
+
+
+def hard(draws, jobs):
+    cells = {
+        "An experiment of 50 rows, 30% treated": (50, None),
+        "Chance and outcome jump in the experiment": (2000, "experimental"),
+        "Chance and outcome jump in the records": (2000, "observational"),
+    }
+    print_header("Design", "Confounding function: X = 0", "1.5", "Grounding: X = 0", "1.5")
+    for name, cell in cells.items():
+        found = simulate(name, partial(hard_draw, *cell), draws, jobs)
+        print_row(name, *(percent(found[i]) if i in found else "-" for i in range(4)))
+
+
 def rare(draws, jobs):
     found = simulate("rare", rare_draw, draws, jobs)
     print_header("Outcome", "Bias", "Mean covers", "Size of `confounding_test`")
@@ -131,6 +162,6 @@ def combined(draws, jobs):
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, ["one_sample", "combined", "rare"])
+    chosen = options(__doc__, ["one_sample", "combined", "hard", "rare"])
     for table in chosen.tables:
         globals()[table](chosen.draws or 500, chosen.jobs)

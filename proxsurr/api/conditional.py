@@ -1,6 +1,7 @@
 """A conditional effect from two samples that both have treatment and outcome."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,7 @@ from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.conditional import Cate, ConditionalFit
 from proxsurr.estimators.confounding import fit_confounding
-from proxsurr.estimators.curved_chance import second_on_outcome
+from proxsurr.estimators.curved_chance import allowing_for_curves
 from proxsurr.estimators.grounding import fit_grounding
 from proxsurr.formula.design import lay_out
 from proxsurr.formula.frames import EXPERIMENTAL, OBSERVATIONAL, ColumnChoice, Frame
@@ -54,19 +55,20 @@ class ConditionalResults(CrossFitted):
             fit.samples[0].effect,
         )
         self._keep(fit.crossfit, [one.sample for one in fit.samples])
-        self._coefficients, self._has_learner = joint.take(slice(1, None)), fit.learned is not None
+        self._has_learner = fit.learned is not None
         self._effect, self._parts = fit.effect, fit.effect + fit.others
-        self._interval_notes = []
-        if (second := second_on_outcome(fit.samples[0], fit.crossfit.variance)) is not None:
-            mean, effect = joint.take(slice(1)), second.take(slice(1, None))
-            self._given = Inference.joined([Inference(mean), Inference(effect)])
-            self._interval_notes = [curves_note("the", effect.values)]
+        fits = [joint] if fit.refitted is None else [joint, fit.refitted]
+        self._coefficients = [own.take(slice(1, None)) for own in fits]
+        means = [own.take(slice(1)) for own in fits]
+        means += [] if fit.second_mean is None else [fit.second_mean]
+        self._given = Inference.joined(list(map(Inference, means)))
+        self._interval_notes = [curves_note("the", means[-1].values)] if means[1:] else []
 
     @property
     def coefficients(self) -> Estimates:
         """The coefficients of the fitted functions, named as in ``"bias:age"``."""
         names = [name for part in self._parts for name in part.labels()]
-        return self._derived(names, Inference(self._coefficients), title="Coefficients", arms=None)
+        return self._derived(names, self._of_coefficients, title="Coefficients", arms=None)
 
     def predict(self, data: Any = None) -> pd.Series:
         """Give the CATE for each row of a frame, by default the experiment."""
@@ -93,10 +95,15 @@ class ConditionalResults(CrossFitted):
         return aligned(design.sample, cate.table(design, alpha))
 
     @property
+    def _of_coefficients(self) -> Inference:
+        return Inference.joined(list(map(Inference, self._coefficients)))
+
+    @property
     def _function(self) -> Cate:
         learned = self._require_rows("a learned CATE").learned if self._has_learner else None
         count = sum(len(part.labels()) for part in self._effect)
-        return Cate(self._effect, self._coefficients.take(slice(count)), learned)
+        first, *others = (own.take(slice(count)) for own in self._coefficients)
+        return Cate(self._effect, first, others, learned)
 
     def _or_experiment(self, data: Any) -> Any:
         if data is not None:
@@ -110,6 +117,11 @@ class ConditionalResults(CrossFitted):
         names, hidden = without_dummies(list(self.coefficients.params.index))
         notes = omitted_notes([name for part in self._parts for name in part.labels(kept=False)])
         notes += hidden_notes(hidden, "coefficients")
+        if len(self._coefficients) > 1:
+            notes.append(
+                "The chance of treatment bends or jumps along the covariates, so these intervals "
+                "and the CATE's also cover a fit whose nuisances allow for that."
+            )
         if self._has_learner:
             notes.append(
                 "The error of a learner's observational CATE cannot be estimated, so the "
@@ -137,7 +149,7 @@ class ConfoundingResults(ConditionalResults):
         which = slice(len(self._effect[0].labels()), None)
         null = "the observational sample has no hidden confounding along these terms."
         table = self.coefficients.summary_frame().iloc[which]
-        test = self._coefficients.take(which).wald()
+        test = self._of_coefficients.take(which).wald()
         return HypothesisTest(Check.of("Hidden confounding", null, test, table))
 
     def _sections(self, alpha: float) -> list[Table]:
@@ -277,7 +289,8 @@ class ExperimentalGrounding(TwoSampleModel):
         parts = {"observational": terms, "bias": learn(trial, self._functions)[0]}
         one = OneSample(trial, parsed, chances, outcome_learner, None, **parts)
         design = lay_out(records, {"outcome": as_outcome(outcome, records), "observational": terms})
-        fit = fit_grounding(one, design.loaded(PURPOSE), parts, folding, variance)
+        grounded = partial(fit_grounding, design.loaded(PURPOSE), parts, folding, variance)
+        fit = allowing_for_curves([one], grounded, variance)
         return ConditionalResults("Experimental grounding", fit, [trial, records], self)
 
 
@@ -374,5 +387,6 @@ class ConfoundingFunction(TwoSampleModel):
         parts = {"effect": effect, "confounding": confounding}
         trial = OneSample(trial_rows, self._parsed, in_trial, outcome_learner, effect=effect)
         records = OneSample(record_rows, self._parsed, in_records, outcome_learner, None, **parts)
-        fit = fit_confounding(trial, records, parts, folding, variance)
+        jointly = partial(fit_confounding, parts, folding, variance)
+        fit = allowing_for_curves([trial, records], jointly, variance)
         return ConfoundingResults("Confounding function", fit, samples, self)

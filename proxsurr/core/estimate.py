@@ -151,11 +151,6 @@ class Estimate:
         """Give the columns of every results table."""
         return _table(self.values, self.errors, self.dfs, alpha)
 
-    def table_at(self, terms: Floats, offset: Floats | float, alpha: float) -> dict[str, Floats]:
-        """Give the `table` of terms (n, p) @ values + offset, without their joint covariance."""
-        errors = np.sqrt(np.maximum(np.sum((terms @ self.covariance) * terms, axis=1), 0))
-        return _table(terms @ self.values + offset, errors, self.dfs.min(), alpha)
-
     @cached_property
     def joint_df(self) -> float:
         """The degrees of freedom of Hotelling's test of all the values."""

@@ -192,4 +192,9 @@ class BesideProduct:
 def _factors(estimate: Estimate) -> Floats:
     """Give each value's factor below it and above it, (p, 2)."""
     skews = np.zeros((len(estimate.values), 2)) if estimate.skews is None else estimate.skews
-    return np.sqrt(np.maximum(1 + ratio(skews, estimate.errors[:, None] ** 2, 0), _LEAST_FACTOR**2))
+    return stretch(skews, estimate.errors)
+
+
+def stretch(skews: Floats, errors: Floats) -> Floats:
+    """Give sqrt(1 + s / V), (p, 2), for the `skews` s and standard `errors` (p,)."""
+    return np.sqrt(np.maximum(1 + ratio(skews, errors[:, None] ** 2, 0), _LEAST_FACTOR**2))

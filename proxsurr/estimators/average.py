@@ -83,7 +83,8 @@ def fit_average(one: OneSample, method: str, folding: Folding, variance: Varianc
         if scale is not None:
             targeted.append(_repeat(one, _target(held, scale, arms), variance))
     found = [combined(own, "median", variance, untargeted) for own in (targeted, untargeted) if own]
-    second = second_on_outcome(one, variance, held)
+    curved = second_on_outcome(one, variance, held)
+    second = curved.estimate(variance) if curved else None
     estimates = [own.estimate for own in found] + ([second] if second else [])
     inference = Inference.joined(list(map(Inference, estimates)))
     return AverageFit(one, method, found[0], inference, weightings, second)

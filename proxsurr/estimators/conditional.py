@@ -11,6 +11,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Mask, Positions, block_diagonal
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import Estimate
+from proxsurr.core.pointwise import pointwise_table
 from proxsurr.core.rank import Collinearity, find_collinear
 from proxsurr.estimators.repeats import CrossFit
 from proxsurr.formula.design import Design
@@ -70,10 +71,14 @@ class LearnedContrast(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cate:
-    """The conditional effect: some linear parts with their coefficients, and any learned one."""
+    """The conditional effect: some linear parts with their coefficients, and any learned one.
+
+    Its intervals also cover those of any `others` of the same coefficients.
+    """
 
     linear: list[LinearPart]
     coefficients: Estimate
+    others: list[Estimate]
     learned: LearnedContrast | None
 
     @property
@@ -96,7 +101,8 @@ class Cate:
         terms, offset = self.terms(design)
         centring = block_diagonal(*(part.centring for part in self.linear))
         centred = terms @ np.linalg.inv(centring)
-        return self.coefficients.combine(centring).table_at(centred, offset, alpha)
+        each = [own.combine(centring) for own in (self.coefficients, *self.others)]
+        return pointwise_table(each, centred, offset, alpha)
 
     def __call__(self, design: Design) -> Floats:
         """Evaluate it in a loaded design."""
@@ -108,6 +114,8 @@ class ConditionalFit(NamedTuple):
     """The estimate holds the mean effect, then the coefficients of `effect` and of `others`.
 
     The conditional effect is the sum of the `effect` parts and of any `learned` contrast.
+    Where a chance of treatment is curved, the intervals also cover the experiment's `second_mean`,
+    and the whole estimate `refitted` with the curves.
     """
 
     samples: list[OneSample]
@@ -115,3 +123,5 @@ class ConditionalFit(NamedTuple):
     effect: list[LinearPart]
     others: list[LinearPart]
     learned: LearnedContrast | None = None
+    second_mean: Estimate | None = None
+    refitted: Estimate | None = None

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Positions
+from proxsurr.core.arrays import Floats, Positions, block_diagonal
 from proxsurr.core.matrix import Matrix, effective_size
 from proxsurr.core.newton import exponential_balance
 from proxsurr.core.partitions import Partitions
@@ -27,11 +27,11 @@ _VARIANCE_RANGE = 5  # Fitted variances stay within this factor of their arm's m
 
 
 def fit_confounding(
-    trial: OneSample,
-    records: OneSample,
     parts: dict[str, Terms],
     folding: Folding,
     variance: Variance,
+    trial: OneSample,
+    records: OneSample,
 ) -> ConditionalFit:
     """Estimate the coefficients of the "modifiers" and of the "confounding" function together."""
     effect, bias = (LinearPart.of(name, terms, records.design) for name, terms in parts.items())
@@ -40,9 +40,9 @@ def fit_confounding(
         np.hstack([effect.values(records.design), bias.values(records.design)]),
     ]
     samples, names = [trial, records], effect.labels() + bias.labels()
-    repeats = [
-        _solve(samples, terms, names, held, variance) for held in cross_fit(samples, folding)
-    ]
+    centring = block_diagonal(np.eye(1), effect.centring, bias.centring)
+    solve = partial(_solve, samples, terms, names, centring, variance)
+    repeats = list(map(solve, cross_fit(samples, folding)))
     return ConditionalFit(samples, combined(repeats, "mean", variance), [effect], [bias])
 
 
@@ -50,8 +50,9 @@ def _solve(
     samples: list[OneSample],
     terms: list[Floats],
     names: list[str],
-    held: list[HeldOut],
+    centring: Floats,
     variance: Variance,
+    held: list[HeldOut],
 ) -> Repeat:
     """Solve the equation, which is linear IV since H - E[H | X] = Y - E[Y | X] - f(X)(A - e)."""
     total, matrices = sum(one.sample.nobs for one in samples), []
@@ -78,14 +79,18 @@ def _solve(
     coefficients = Stage(solver.coefficients(outcome)[:, 0])
     for rows in (trial, records):
         scores, derivative = held_out_scores(rows, solver.basis, solver.residuals(outcome))
+        # The coefficients are fitted on these very rows, so their leverage shrinks the residuals.
+        scores = replace(scores, held_out=False, of_arms=True)
         coefficients = coefficients.after(scores, solver.bread @ derivative)
     mean = average(trial, modifiers @ coefficients.values[:, None])
     mean = mean.after(coefficients, trial.means[None] @ modifiers)
     arms = samples[0].arms
     predictions = [by_arm(arms.levels, found, "outcome", "propensity") for found in outputs]
     influence = [{arms.column: m.weights * row_influence(mean, m)[:, 0]} for m in matrices]
+    # Measured around the terms' means, so that no degrees of freedom depend on their origin.
+    centred = variance.measured(stack([mean, coefficients]).combine(centring))
     return Repeat(
-        variance.estimate(stack([mean, coefficients])),
+        variance.estimate(centred.combine(np.linalg.inv(centring))),
         splits,
         [partial(RowDetails, *own) for own in zip(predictions, influence, strict=True)],
         sum(found["clipped"].sum() for found in outputs),

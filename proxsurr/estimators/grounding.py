@@ -23,7 +23,7 @@ from proxsurr.nuisance.overlap import check_overlap
 
 
 def fit_grounding(
-    trial: OneSample, records: Design, parts: dict[str, Terms], folding: Folding, variance: Variance
+    records: Design, parts: dict[str, Terms], folding: Folding, variance: Variance, trial: OneSample
 ) -> ConditionalFit:
     """Fit the "observational" CATE, then regress the experiment's scores less that on "bias"."""
     arm, learner = trial.arms.codes(records.sample.in_memory(PURPOSE)), trial.nuisances.regressor

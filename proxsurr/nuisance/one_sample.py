@@ -1,6 +1,9 @@
 """The cross-fitted nuisances of a sample that has the treatment and the outcome."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -77,7 +80,10 @@ class OneSample:
             lacking, variances = lacking_by_chance(*given)
         # Known chances keep the estimate unbiased, whichever levels an arm happens to lack.
         self.extrapolation = variances * (propensity.known is None)
-        under = _under_each_arm(pooled, list(sample.count_levels(arms.column).values()))
+        # If an arm has no more rows than terms, its fit would be wild, so all share the slopes.
+        fewest = min(sample.count_levels(arms.column).values())
+        self._own_terms = 1 if fewest <= pooled.shape[1] else pooled.shape[1]
+        under = _under_each_arm(pooled, self._own_terms, len(arms.levels))
         response = None if self.response is None else int(design["added"][1])
         regression = "covariates", under, under
         self.nuisances = ArmSample.of(
@@ -99,6 +105,20 @@ class OneSample:
         """Each row's arm, in memory."""
         return self.arms.codes(self.sample.in_memory(PURPOSE))
 
+    def with_covariates(self, columns: Floats) -> OneSample:
+        """Add columns (n, m) to both default nuisances of a loaded sample that has every outcome.
+
+        The arms share their slopes, since one may have only a row or two beyond a step.
+        """
+        wider, design = copy(self), self.design.extended(columns)
+        both = design["covariates", "added"]
+        wider.design = design = design.recast(covariates=both, propensity=both)
+        pooled = Features(design, "covariates").whitened(design)
+        under = _under_each_arm(pooled, self._own_terms, len(self.arms.levels))
+        regression, propensity = ("covariates", under, under), self.nuisances.propensity
+        wider.nuisances = ArmSample.of(design, self.arms, regression, propensity, None)
+        return wider
+
     def _with_response(self, design: Design, outcomes: Design) -> Design:
         """Fit the chance of being seen, and add the outcome and one over that chance."""
         check_varies(outcomes.rows, outcomes["outcome"])
@@ -114,13 +134,10 @@ class OneSample:
         return design.recast(outcome=design["added"][:1])
 
 
-def _under_each_arm(pooled: Floats, counts: list[int]) -> Floats:
-    """Give each arm its own copy (arms, K, arms k) of the terms (K, k), the constant first.
-
-    If an arm has no more rows than terms, its fit would be wild, so all arms share the slopes.
-    """
-    own, shared = np.split(pooled, [1 if min(counts) <= pooled.shape[1] else pooled.shape[1]], 1)
-    return np.array([np.hstack([np.kron(arm, own), shared]) for arm in np.eye(len(counts))])
+def _under_each_arm(pooled: Floats, count: int, arms: int) -> Floats:
+    """Give each arm its own copy of the first `count` terms (K, k), and let all share the rest."""
+    own, shared = np.split(pooled, [count], axis=1)
+    return np.array([np.hstack([np.kron(arm, own), shared]) for arm in np.eye(arms)])
 
 
 class AverageModel(NamedTuple):

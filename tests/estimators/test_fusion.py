@@ -216,3 +216,53 @@ def test_the_origin_of_a_covariate_changes_no_cate_on_a_skewed_outcome(estimator
         return built.fit(repeats=3, progress=False).cate()
 
     np.testing.assert_allclose(cate(2000), cate(0), rtol=1e-4, atol=1e-6)
+
+
+def jumping(rng, size, jumps, bias):
+    """The effect is 1 + X. The outcome jumps at a threshold, and so may the chance."""
+    x, noise = rng.standard_normal((2, size))
+    a = 1 * (rng.random(size) < 0.3 + 0.5 * jumps * (x > 0.7))
+    return pd.DataFrame({"X": x, "A": a, "Y": x + 3 * (x > 0.7) + a * (1 + x + bias) + noise})
+
+
+@pytest.mark.parametrize(
+    ("build", "terms", "where"),
+    [(grounding, "X", "experimental"), (joint, "X", "experimental"), (joint, "1", "observational")],
+)
+def test_the_cate_is_covered_where_both_default_nuisances_miss_a_jump(build, terms, where):
+    points, misses, wald_misses = pd.DataFrame({"X": [-1.5, 0, 1.5]}), 0, 0
+    for seed in range(20):
+        rng, biases = np.random.default_rng(seed), {"experimental": 0, "observational": 1}
+        frames = {name: jumping(rng, 3000, name == where, bias) for name, bias in biases.items()}
+        fit = build(frames, terms).fit(repeats=1)
+        at, truth = fit.cate(points), 1 + points.X
+        misses += ~truth.between(at.ci_lower, at.ci_upper)
+        wald_misses += (at.estimate - truth).abs() > 1.96 * at.se
+    assert misses.max() <= 3 and wald_misses.max() > 15
+    assert "also cover a fit whose nuisances" in " ".join(str(fit.summary()).split())
+    if build is joint:
+        low, high = fit.coefficients.conf_int().loc["effect:X"]
+        assert high - low > 5 * fit.coefficients.bse["effect:X"]
+
+
+def test_the_cate_reaches_further_towards_the_tail_of_skewed_gains():
+    frames = confounded((200, 2000))
+    trial = frames["experimental"]
+    trial["Y"] += trial.A * (trial.index % 10 == 0) * np.linspace(5, 30, 200)
+    fit = joint(frames, "X").fit(repeats=1)
+    at, mean = fit.cate(trial[["X"]].mean().to_frame().T).iloc[0], fit.summary_frame().iloc[0]
+    assert at.ci_upper - at.estimate > 1.3 * (at.estimate - at.ci_lower)
+    assert_allclose(at.ci_upper, mean.ci_upper, rtol=0.1)
+
+
+def test_the_slope_of_a_small_experiment_has_the_variance_of_its_estimates():
+    errors, variances = [], []
+    for seed in range(600):
+        rng, frames = np.random.default_rng(seed), {}
+        for name, size in {"experimental": 40, "observational": 200}.items():
+            (x, noise), a = rng.standard_normal((2, size)), 1 * (np.arange(size) % 4 == 0)
+            frames[name] = pd.DataFrame({"X": x, "A": a, "Y": x + a + (1 + a) * noise})
+        slopes = joint(frames, "X").fit(repeats=1, propensity=0.25).coefficients
+        errors.append(slopes.params["effect:X"])
+        variances.append(slopes.bse["effect:X"] ** 2)
+    assert 0.85 < np.mean(variances) / np.mean(np.square(errors)) < 1.5

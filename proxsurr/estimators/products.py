@@ -19,7 +19,7 @@ from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
 from proxsurr.core.lockstep import in_step
 from proxsurr.core.rank import orthonormal
-from proxsurr.core.regression import least_squares_map
+from proxsurr.core.rounding import OF_SPREAD
 from proxsurr.core.rows import Rows
 from proxsurr.estimators.bends import FURTHEST
 from proxsurr.estimators.effect import EffectRegression
@@ -132,7 +132,8 @@ class Products(NamedTuple):
         width = len(first) + left.shape[1]
         wide = rows.derived(partial(_all_products, covariates, basis.T, left.T), width, width)
         terms, targets = np.split(np.eye(width), [len(first)], axis=1)
-        fits = least_squares_map(wide, terms) @ (wide.factor @ targets)
+        # A product of two dummies can be all rounding, which shows only beside the others.
+        fits = terms @ np.linalg.lstsq(wide.factor @ terms, wide.factor @ targets, OF_SPREAD)[0]
         differ = partial(association, wide, fits[:, -1:], targets[:, :-1])
         if not differ(VARY_BELOW):
             return None

@@ -1,5 +1,7 @@
 """The default interval where two covariates set the chance of treatment together."""
 
+from itertools import permutations
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -127,3 +129,18 @@ def test_a_column_that_two_absorbed_factors_do_not_explain_is_no_obstacle(seed):
     expected = smf.ols("S ~ A + X + C(site) + C(wave)", frame).fit().params["A"]
     found = estimate(frame, "A + X", absorb="site + wave", estimand="regression")
     assert_allclose(found.params, expected, rtol=1e-5)
+
+
+def test_an_empty_cell_of_two_rare_levels_hides_no_product_under_any_coding():
+    counts = [[249, 173, 173, 6], [192, 124, 129, 3], [195, 109, 132, 3], [4, 4, 4, 0]]
+    u, v = np.divmod(np.arange(16).repeat(np.ravel(counts)), 4)
+    rng, cell = np.random.default_rng(0), (u == 1) & (v == 2)
+    a = 1 * (rng.random(len(u)) < 0.4 + 0.3 * cell)
+    frame = pd.DataFrame({"A": a, "v": v, "S": a + cell + rng.standard_normal(len(u))})
+    frame["site"] = rng.integers(60, size=len(u))
+    options = {"treatment": "A", "effect": "A + C(u) + C(v)", "absorb": "site"}
+    ends = [
+        exact_index().estimate(frame.assign(u=np.take(labels, u)), **options).conf_int().loc["A"]
+        for labels in permutations(range(4))
+    ]
+    assert np.ptp(ends, axis=0).max() < 1e-6 and ends[0][0] < 1 < ends[0][1]

@@ -22,8 +22,10 @@ def decompose(fit: LinearFit, alpha: float) -> pd.DataFrame:
     gaps = regression.loadings(regression.index)[1:] * ~np.isin(
         regression.index, regression.covariates
     )
+    # Arms that happen to tie on a surrogate have no gap either, but that has an error.
+    noisy = ~regression.solver.fits_exactly(regression.rows.combination(regression.index))
     moved = np.flatnonzero(
-        gaps.any(axis=0) & members.any(axis=0) & effects.bridge.collinearity.kept
+        (gaps.any(axis=0) | noisy) & members.any(axis=0) & effects.bridge.collinearity.kept
     )
     shown, functions = members[:, moved].any(axis=1), []
     for each in effects.regressions:

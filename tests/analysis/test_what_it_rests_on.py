@@ -3,10 +3,11 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from linearmodels.iv import IV2SLS
-from models import job_corps_model, model
+from models import exact_index, job_corps_model, model
 from numpy.testing import assert_allclose
 from schools import absorbing, study, with_dummies, words
 
@@ -170,3 +171,11 @@ def test_a_proxy_with_no_coefficient_has_no_contribution_whatever_its_gap(seed):
     )
     found = index.estimate(trial.assign(W=trial.W + trial.A), treatment="A").decomposition()
     assert_allclose(found.pvalue["W"], index.pvalues["W"], rtol=1e-3)
+
+
+def test_arms_that_tie_on_the_only_surrogate_have_a_contribution_of_zero_with_an_error():
+    rows = np.arange(400)
+    tied = pd.DataFrame({"A": rows // 200, "S": 1 * (rows % 200 < 30)})
+    fit = exact_index().estimate(tied, treatment="A")
+    found = fit.decomposition().loc["S"]
+    assert_allclose([found.contribution, found.se], [0, fit.bse.A], atol=1e-12)

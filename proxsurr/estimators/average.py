@@ -24,9 +24,9 @@ from proxsurr.estimators.curved_chance import second_on_outcome
 from proxsurr.estimators.repeats import CrossFit, Repeat, RowDetails, by_arm, combined, in_own_arm
 from proxsurr.estimators.score_sums import Influence, ScoreSums, with_hidden, with_influence
 from proxsurr.formula.treatment import Arms
+from proxsurr.nuisance.fitted_response import FittedResponse
 from proxsurr.nuisance.folds import Folding
 from proxsurr.nuisance.one_sample import AverageModel, OneSample, cross_fit
-from proxsurr.nuisance.response import FittedResponse
 
 _NO_FLUCTUATION = 'The TMLE fluctuation did not converge. Check the overlap, or use method="aipw".'
 

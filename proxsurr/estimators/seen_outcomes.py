@@ -28,7 +28,8 @@ from proxsurr.estimators.index_effects import estimate_effects
 from proxsurr.estimators.index_values import index_combination, with_index
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.formula.design import Design, lay_out
-from proxsurr.nuisance.response import FittedResponse, Response
+from proxsurr.nuisance.fitted_response import FittedResponse
+from proxsurr.nuisance.response import Response
 
 _PURPOSE = "with_outcomes()"
 _MOST_DUMMY_CELLS = 5e7

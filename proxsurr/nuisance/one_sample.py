@@ -23,12 +23,13 @@ from proxsurr.formula.terms import Terms, as_outcome, learn
 from proxsurr.formula.treatment import Arms
 from proxsurr.nuisance.arms import ArmModel, ArmSample
 from proxsurr.nuisance.features import Features
+from proxsurr.nuisance.fitted_response import FittedResponse
 from proxsurr.nuisance.folded import Fold, Folded
 from proxsurr.nuisance.folds import PURPOSE, Folding
 from proxsurr.nuisance.learners import check_learner
 from proxsurr.nuisance.overlap import check_overlap, lacking_by_chance
 from proxsurr.nuisance.propensity import Propensity
-from proxsurr.nuisance.response import FittedResponse, Response
+from proxsurr.nuisance.response import Response
 
 _RESPONSE = "weighting for rows that lack only the outcome"
 

@@ -7,7 +7,8 @@ from proxsurr.errors import counted
 from proxsurr.estimators.index_effects import IndexEffects
 from proxsurr.estimators.linear import LinearFit
 from proxsurr.estimators.reduced_form import WEAK_F
-from proxsurr.nuisance.response import FittedResponse, Response
+from proxsurr.nuisance.fitted_response import FittedResponse
+from proxsurr.nuisance.response import Response
 
 UNBOUNDED_NONLINEAR = (
     f"A nonlinear bridge has no finite interval where the first-stage F is under {WEAK_F} or "

@@ -416,3 +416,12 @@ def test_response_may_depend_on_a_covariate_in_one_arm_alone(name, log_odds, add
     shared = ESTIMATORS[name](exp, rows[:5000], response="A + X")
     assert abs(found.params.A) < 3 * found.bse.A and abs(shared.params.A) > 5 * shared.bse.A
     assert f"{added}, from" in " ".join(str(found.summary()).split())
+
+
+def test_idle_covariates_leave_room_for_the_one_square_that_matters():
+    rng, names = np.random.default_rng(0), [f"X{number}" for number in range(20)]
+    exp = pd.DataFrame(rng.standard_normal((2000, 20)), columns=names).assign(A=np.arange(2000) % 2)
+    exp["Y"] = exp.A * 2 * (exp.X0**2 - 1) + rng.standard_normal(2000)
+    exp["Y"] = exp.Y.where(rng.random(2000) < expit(1.2 - 0.4 * exp.A * exp.X0**2))
+    found = average(exp, "Y ~ " + " + ".join(names)).fit(repeats=1)
+    assert found.pvalues.A > 0.01 and "squares, from" in " ".join(str(found.summary()).split())

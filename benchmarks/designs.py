@@ -398,6 +398,20 @@ def blurred_events(rng):
     return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, 0)
 
 
+def grouped_buyers(absorb, rng):
+    """A twentieth of 1,500 users buy, in proportion to S. Each has several rows, or a region."""
+    early = rng.lognormal(0, 1, 1500)
+    later = early * coins(rng, 1500, 0.05) * rng.lognormal(-0.125, 0.5, 1500) / 0.05
+    users = pd.DataFrame({"S": early, "Y": later, "group": np.arange(1500)})
+    arm = coins(rng, RECORDS)
+    experiment = pd.DataFrame({"A": 1 * arm, "S": arm + rng.standard_normal(RECORDS)})
+    study, grouped = Study(experiment, users, "A", "1", "Y ~ S", None), {"observational": "group"}
+    if absorb:
+        return replace(study, records=users.assign(group=users["group"] % 100), absorb=grouped)
+    rows = users.index.repeat(1 + rng.lognormal(1.8, 0.8, 1500).astype(int))
+    return replace(study, records=users.loc[rows], groups=grouped)
+
+
 def on_the_treated(rng):
     study = platforms(0.2, 2, rng)
     share = 0.8 * 0.2 / (0.8 * 0.2 + 0.2 * 0.5)
@@ -516,6 +530,8 @@ DESIGNS = {
     "500 records, 15 buyers who spent early": (partial(sparse_records, 500, 0.3), TWO_SAMPLES),
     "1,000 records, 30 buyers who spend in proportion to S": (proportional_purchases, TWO_SAMPLES),
     "300 such records, with 9 buyers": (partial(proportional_purchases, size=300), LINEAR),
+    "75 buyers in the records, each a cluster": (partial(grouped_buyers, False), LINEAR),
+    "75 buyers in the records, 100 levels absorbed": (partial(grouped_buyers, True), LINEAR),
     "1,000 accounts of uneven size, 3% lost": (lost_accounts, TWO_SAMPLES),
     "200 clusters of uneven size, 10% lost": (churned_clusters, LINEAR),
     "45 buyers in the records, `fgls`": (weighted_few_buyers, LINEAR),

@@ -12,14 +12,16 @@ from proxsurr.core.bundle import Bundle
 from proxsurr.core.cells import with_rest_of_levels
 from proxsurr.core.events import has_two_values
 from proxsurr.core.jackknife import Jackknife, thin_levels
+from proxsurr.core.meat import measure
 from proxsurr.core.noise_models import modelled_variances
 from proxsurr.core.plan import Plan
 from proxsurr.core.quiet_weights import QuietWeights
 from proxsurr.core.rows import Rows, added
 from proxsurr.core.shape import Shape
+from proxsurr.core.stage import Scores
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
 from proxsurr.core.tails import Tails
-from proxsurr.core.working import HEAVY_ERRORS, Moments, WorkingModel
+from proxsurr.core.working import HEAVY_ERRORS, ROWS_PER_KURTOSIS, Moments, WorkingModel
 
 _MORE_FROM_TAIL, _MOST_OVER_STEADY = 20, 2
 _OF_PAIRS = 0.5  # Only levels of one row take a larger share, and those carry no effect.
@@ -94,12 +96,12 @@ def _working_model(
     scores: Floats | None,
 ) -> WorkingModel:
     noise, tails, trust = _noise(rows, plan, found)
-    shape = _shape(rows, plan, found, noise, tails)
+    effects = _design_effects(rows, plan, found, tails, moments)
+    shape = _shape(rows, plan, found, noise, tails, effects)
     if scores is not None and shape.clusters is not None and (plan.of_arms or plan.held_out):
-        tilt = _cluster_tilt(scores, moments) / plan.left
-        shape = shape._replace(cluster_tilt=tilt, correlation=_correlation(rows, found))
+        shape = shape._replace(cluster_tilt=_cluster_tilt(scores, moments) / plan.left)
     spread = found.spread / rows.total_weight
-    design_effect = np.minimum(_design_effects(rows, found), rows.nobs / rows.units)
+    design_effect = np.minimum(effects, rows.nobs / rows.units)
     modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
@@ -149,13 +151,18 @@ def _sloped_squares(residuals: Floats, block: Block) -> Floats:
     return np.square(residuals @ block.values) @ slopes
 
 
-def _shape(rows: Rows, plan: Plan, found: Survey, noise: Floats, tails: Tails) -> Shape:
+def _shape(
+    rows: Rows, plan: Plan, found: Survey, noise: Floats, tails: Tails, effects: Floats
+) -> Shape:
     unknown = np.zeros(len(noise), dtype=bool)
     two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown
     events = 0 * noise
     if found.spread.size and not rows.linearised:
-        explained = None if plan.of_arms or plan.held_out else found.spread[0] / found.weights[2]
-        events = tails.event_size(noise, explained)
+        explained, sparse = None, tails
+        if not (plan.of_arms or plan.held_out):
+            explained = found.spread[0] / found.weights[2]
+            sparse = tails.before_strata(max(_strata(rows, plan) - 1, 0) / rows.nobs)
+        events = sparse.event_size(noise, explained, effects)
     strata = _strata(rows, plan) if plan.of_arms else 0
     of_clusters = found.by_cluster.size and not rows.independent
     return Shape(
@@ -165,6 +172,7 @@ def _shape(rows: Rows, plan: Plan, found: Survey, noise: Floats, tails: Tails) -
         found.tilt @ plan.directions.T,
         plan.directions @ found.reach,
         events,
+        _correlation(rows, found, tails, effects),
         (plan.slopes - (strata > 0)) / rows.nobs,
         two_valued,
         min(strata / rows.nobs, _OF_PAIRS),
@@ -184,18 +192,30 @@ def _strata(rows: Rows, plan: Plan) -> int:
     return plan.strata.levels if plan.strata else 0
 
 
-def _design_effects(rows: Rows, found: Survey) -> Floats:
-    """Give each residual's squared totals by cluster over its squares (r,), or one without any."""
-    mean_weight = rows.total_weight / rows.nobs
-    of_totals = np.sum(found.by_cluster[1:] ** 2, axis=1) / mean_weight
-    return np.maximum(ratio(of_totals, found.tails[0]), 1)
+def _design_effects(
+    rows: Rows, plan: Plan, found: Survey, tails: Tails, moments: Moments
+) -> Floats:
+    """Give the variance of each residual's mean (r,), over that from independent rows.
+
+    Very many clusters take a pass, so they get one only if a few rows in a tail may matter.
+    """
+    totals, lumpy = np.sum(found.by_cluster[1:] ** 2, axis=1), tails.lumpy > 0
+    if rows.independent:
+        return np.ones(len(totals))
+    limit = ROWS_PER_KURTOSIS * np.max(tails.kurtosis * lumpy)
+    if not found.by_cluster.size and moments.any_df_under(limit):
+        scores = Scores(rows, rows.constant, plan.residuals.T)
+        totals = np.diag(measure(rows, {scores: np.eye(1)}).matrix)
+    return np.maximum(ratio(totals * tails.units / rows.total_weight, found.tails[0]), 1)
 
 
-def _correlation(rows: Rows, found: Survey) -> Floats:
-    """Give (D - 1) / (m - 1), (r,), for the design effects D and the size m of a row's cluster."""
-    sizes = found.by_cluster[0] * rows.nobs / rows.total_weight
-    others = max(sizes @ sizes / sizes.sum() - 1, 1)
-    return np.minimum((_design_effects(rows, found) - 1) / others, 1)
+def _correlation(rows: Rows, found: Survey, tails: Tails, effects: Floats) -> Floats:
+    """Give (D - 1) / (m - 1), (r,), for the design `effects` D, which are m if rows are alike."""
+    size = rows.nobs / rows.units
+    if len(shares := found.by_cluster[0] / rows.total_weight):
+        size = shares @ shares * tails.units
+        effects = np.clip(effects, 1, max(size, 1))
+    return ratio(effects - 1, np.full(len(effects), size - 1), 0)
 
 
 def _level_totals(plan: Plan, shape: tuple[int, ...], source: BlockSource) -> Floats:

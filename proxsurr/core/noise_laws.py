@@ -35,12 +35,13 @@ class Law(NamedTuple):
         return float(self.at(bins.z).max())
 
 
-def law_of_tail(bins: NoiseBins, asymmetry: float) -> list[Law]:
+def law_of_tail(bins: NoiseBins, asymmetry: float, design_effect: float) -> list[Law]:
     """Fit a power of |z| to the rows beyond one SD, if they are enough and it is steep enough.
 
     If a few rows carry the squares, as buyers do, the furthest bins mostly have none of those, and
     the power is too low. It is then moved towards that of the residuals' shorter side, which all
-    the other rows show, and the level is raised.
+    the other rows show, and the level is raised. Where the residuals are as lopsided as
+    buyers make them, clusters divide those rows by their `design_effect`.
     """
     tail = NoiseBins._make(own[np.abs(bins.z) > 1] for own in bins)
     if tail.counts.sum() < _FEWEST_IN_TAIL or len(tail.z) < 2:  # One bin has no slope.
@@ -52,7 +53,9 @@ def law_of_tail(bins: NoiseBins, asymmetry: float) -> list[Law]:
         for own in (squares, squares - longer * tail.signed)
     )
     higher = min(max(power, min(of_shorter, 2)), _MOST_POWER)
-    doubt = 1 / (1 + (_carrying(tail, distances**higher) / _FEW_CARRYING) ** 2)
+    shared = design_effect if abs(asymmetry) > _FULL_ASYMMETRY else 1
+    carrying = _carrying(tail, distances**higher) / shared
+    doubt = 1 / (1 + (carrying / _FEW_CARRYING) ** 2)
     power = min(power + doubt * max(higher - power, 0), _MOST_POWER)
     level = np.average(squares / distances**power, weights=weights) * (1 + _MOST_RAISED * doubt)
     skew = doubt * np.clip(asymmetry / _FULL_ASYMMETRY, -1, 1)
@@ -67,7 +70,7 @@ def law_of_losses(
     The squares of the residuals that point against the tail of z are fitted as level (offset +
     d^2), for the distance d from the short end of z. The law counts in full if it expects hardly
     any unit of the tail to carry the squares. It must reach far above the mean square, and is
-    skewed as far as it exceeds the `others`. Clusters multiply it by their `design_effect`.
+    skewed as far as it exceeds the `others`. Clusters divide the units by their `design_effect`.
     """
     weights, side = bins.weights, np.sign(bins.weights @ bins.z**3) or 1
     origin = side * (np.min(side * bins.z) - BINS.width)
@@ -81,7 +84,7 @@ def law_of_losses(
     in_tail = _carrying(bins, offset + d_squared) * share_in_tail / design_effect
     plain = law.highest(bins) > _PLAIN_TREND * np.average(bins.squares, weights=weights)
     doubt = 1 / (1 + (in_tail / _FEW_IN_TAIL) ** 4)
-    law = law._replace(level=doubt * design_effect * law.level)
+    law = law._replace(level=doubt * law.level)
     reached = max((other.highest(bins) for other in others), default=0)
     if not plain or in_tail >= 2 * _FEW_IN_TAIL or law.highest(bins) <= reached:
         return []

@@ -56,7 +56,7 @@ def modelled_variances(
         if rows.log_link_mean is not None:
             scale = partial(_relative_mean, rows.log_link_mean / 4)
         bins = binned(rows, scale, residual, trust[which])
-        laws = law_of_tail(bins, asymmetry[which])
+        laws = law_of_tail(bins, asymmetry[which], design_effect[which])
         growing[which] = bool(laws)
         if rows.log_link_mean is None and len(bins.z) > 2:  # Two bins are only two arms.
             explained = second[which] * rows.total_weight / bins.weights.sum()

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask
+from proxsurr.core.arrays import Floats, Mask, ratio
+from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.rank import inverse_triangle, orthonormal
 from proxsurr.core.rounding import negligible
 from proxsurr.core.rows import Rows
@@ -80,11 +81,30 @@ class LinearIV:
         used = np.linalg.qr(self.bread.T)[0] if self.spare.size else np.eye(len(coefficients))
         left = outcomes - self.regressors @ coefficients
         fitted = self.basis @ self.projection(outcomes) + (rows.raw(outcomes) - outcomes)
+        if not of_arms and (rows.absorbed or len(rows.strata)):
+            fitted -= _noise_of_levels(rows, outcomes, fitted, left)
         scores = Scores(rows, self.basis @ used, left, fitted, absorbs=True, of_arms=of_arms)
         values, bread = coefficients, self.bread @ used
         if contrasts is not None:
             values, bread = contrasts @ values, contrasts @ bread
         return Stage(values.T.ravel(), [(scores, each(outcomes.shape[1], bread))])
+
+
+def _noise_of_levels(rows: Rows, outcomes: Floats, fitted: Floats, left: Floats) -> Floats:
+    """Give the part (K, r) of a fit's means by level that is noise: 1 / F of them, for their F.
+
+    A small level's mean follows its own rare events, which would hide how the noise grows.
+    """
+    means, levels = rows.raw(outcomes) - outcomes, rows.absorbed_count
+    if not rows.absorbed:
+        dummies = rows.combination(np.r_[CONSTANT, rows.strata])
+        means, levels = fitted - residuals(rows, dummies, fitted), 1 + len(rows.strata)
+    means = rows.centred(means)
+    between = np.sum(means * (rows.cross_product @ means), axis=0)
+    by_chance = (
+        np.sum((rows.factor @ left) ** 2, axis=0) * (levels - 1) / max(rows.nobs - levels, 1)
+    )
+    return means * np.clip(ratio(by_chance, between, 0), 0, 1)
 
 
 def residuals(rows: Rows, terms: Floats, outcomes: Floats) -> Floats:

@@ -23,8 +23,7 @@ class Contrast(NamedTuple):
 
     That is their `own` variance, the `true` one for errors of variance one, the `pooled` one, and
     their degrees of freedom. `rows_per_unit` is the mean size of a cluster, or one without any.
-    `together` is how many of a cluster's rows move a value as one, if they share a shock: all of
-    them if whole clusters were treated, and none if the arms are even within each.
+    The residuals' correlation within clusters multiplies a pooled variance by the `clustering`.
     """
 
     weights: Floats
@@ -33,7 +32,7 @@ class Contrast(NamedTuple):
     pooled: Floats
     dfs: Floats
     rows_per_unit: float | Floats
-    together: float | Floats
+    clustering: Floats
 
     @property
     def behind(self) -> Floats:
@@ -55,16 +54,16 @@ class Shape(NamedTuple):
     - `tilt` (r, d) is sum(a h e |e|), and says which way the large residuals move a value.
     - `reach` (d,) is sum(a h). Times the `event_size` (r,), that is how far one more event would
       move a value, in a row like those that carry its variance.
+    - `correlation` (r,) is that of two rows' e in one cluster.
     - `leverage` is the mean h of the terms beyond a constant or the strata.
     - `two_valued` (r,) marks the outcomes with two values in independent rows. One event shows all
       their tail, though their residuals around unlike means take many values.
 
-    Only an experiment has the last three, so index files hold none:
+    Only an experiment has the last two, so index files hold neither:
 
     - `for_strata` is the share of the degrees of freedom that strata take, a half in pairs. They
       also take the constant's part of h, and `leverage` is less by that.
     - `cluster_tilt` (r, d) is sum(s |s|) for the scores s of any few clusters.
-    - `correlation` (r,) is that of two rows' e in one of those clusters.
     """
 
     rows: Tails
@@ -73,11 +72,11 @@ class Shape(NamedTuple):
     tilt: Floats
     reach: Floats
     event_size: Floats
+    correlation: Floats
     leverage: float
     two_valued: Mask
     for_strata: float = 0.0
     cluster_tilt: Floats | None = None
-    correlation: Floats | None = None
 
     @property
     def skewed(self) -> Mask:
@@ -107,15 +106,16 @@ class Shape(NamedTuple):
         for_skew = _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
         return np.maximum(for_skew, self._for_events(contrast))
 
-    def for_sparse(self, weights: Floats, pooled: Floats) -> Floats:
+    def for_sparse(self, contrast: Contrast) -> Floats:
         """Give the least variance for a null below the value and above it, (2, p, r).
 
         Where a long-tailed term's furthest rows have no event, its slope looks flat and precise. A
         steeper one would have events there. So this is `_wilson` for the `pooled` variance P and
         the move of one more event. P / 5 is taken off, so that a slight move does nothing.
         """
-        sizes = self.event_size * ~self.two_valued
-        moves = np.maximum(np.multiply.outer([-1, 1], sizes * self._reach(weights)), 0)
+        sizes = self.event_size * ~self.two_valued * contrast.clustering
+        moves = np.maximum(np.multiply.outer([-1, 1], sizes * self._reach(contrast.weights)), 0)
+        pooled = contrast.pooled * contrast.clustering
         return _wilson(moves, pooled) * (moves > 0) - _SLIGHT_FOR_SPARSE * pooled
 
     def for_own_events(self, contrast: Contrast) -> Floats:
@@ -189,14 +189,16 @@ class Shape(NamedTuple):
         The events may also be whole clusters.
         """
         own, pooled = contrast.own, contrast.pooled
-        two_events = np.maximum(_TWO_EVENTS, _PER_KURTOSIS * self.rows.kurtosis)
+        kurtosis, behind = self.rows.kurtosis, contrast.behind
+        two_events = np.maximum(_TWO_EVENTS, _PER_KURTOSIS * kurtosis)
         rows = np.maximum(_POOLED_ROWS * self.rows.lumpy, two_events * self.two_valued)
-        added = np.minimum(rows / contrast.behind, 1) * (pooled - own)
-        if self.correlation is not None and self.clusters is not None:
-            pooled = pooled * (1 + self.correlation * (contrast.together - 1))
-            share = np.minimum(_POOLED_ROWS * self.clusters.lumpy / contrast.dfs, 1)
-            added = np.maximum(added, share * (pooled - own))
-        return added - _SLIGHT * own
+        clusters = _POOLED_ROWS * (self.clusters or self.rows).lumpy
+        each = [
+            np.minimum(rows / behind, 1) * (pooled - own),
+            np.minimum(clusters / contrast.dfs, 1) * (pooled * contrast.clustering - own),
+            self.two_valued * 2 * kurtosis / behind * pooled,
+        ]
+        return np.max(each, axis=0) - _SLIGHT * own
 
 
 def may_look_skewed(tilt: float, rows: float) -> bool:

@@ -14,6 +14,7 @@ _ROUNDING = 1e-9
 # Simulations of two arms and of sparse revenue set these. docs/method.md has the formulas.
 ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE, _RARE_EVENT = 100, 5, 3, 1.2
 _FINE_FROM, _COARSE_BELOW = 0.7, 0.4
+_MOST_SPREAD = 0.25  # In smaller strata, symmetric noise would pass for events.
 _FEW_EVENTS, _UNSEEN_EVENTS, _EVENTS_OF_ARMS, _FLAT, _FLATTEST = 40, 3, 0.4, 2, 4
 _SPARSE_FROM, _FULLY_SPARSE = 5, 15  # Asymmetries. A lognormal's with a sigma of one is near 5.
 
@@ -57,12 +58,28 @@ class Tails(NamedTuple):
         by_chance = _BY_CHANCE * np.sqrt(design_effect / self.units)
         return np.minimum(size - by_chance, self.kurtosis - _RARE_EVENT * size)
 
-    def event_size(self, noise: Floats, explained: Floats | None) -> Floats:
+    def before_strata(self, share: float) -> "Tails":
+        """Undo what the means of strata, one for that `share` of the rows, do to rare events.
+
+        They spread the same share of an event's square over its stratum, with the other sign.
+        Events alone have an asymmetry under their kurtosis, which bounds what this gives back.
+        """
+        size, share = np.abs(self.asymmetry), min(share, _MOST_SPREAD)
+        shorter = np.maximum(1 / (2 + size) - share, 0) / (1 - share)
+        undone = np.clip(ratio(np.ones(size.shape), shorter, np.inf) - 2, size, None)
+        return self._replace(
+            asymmetry=np.sign(self.asymmetry) * np.minimum(undone, np.maximum(self.kurtosis, size))
+        )
+
+    def event_size(
+        self, noise: Floats, explained: Floats | None, design_effect: float | Floats = 1
+    ) -> Floats:
         """Give about E(e^3) / E(e^2), (r,), if e is mostly small beside a few events. Else zero.
 
         That is sqrt(kurtosis * noise) q / (2 + |q|), for the asymmetry q. It is raised if the
         events' effective number, units / (2 + |q|), is a handful, which mostly lack their largest.
-        It fades as that number grows, since enough events show their own trend.
+        It fades as that number grows, since enough events show their own trend. Clusters divide the
+        number by their `design_effect`.
 
         The rows without an event have about the variance noise / (2 + |q|). Let f^2 be that over
         the variance that an index has `explained`. If f is under one, events make up only a part
@@ -70,7 +87,8 @@ class Tails(NamedTuple):
         their number is divided by f / 2, or by 4 at most. Arms pass None, and get f = 0.4.
         """
         size = np.abs(self.asymmetry)
-        events, flat = self.units / (2 + size), np.full(size.shape, _EVENTS_OF_ARMS)
+        events = self.units / design_effect / (2 + size)
+        flat = np.full(size.shape, _EVENTS_OF_ARMS)
         if explained is not None:
             flat = np.sqrt(ratio(noise / (2 + size), explained))
         sparse = np.clip((size - _SPARSE_FROM) / (_FULLY_SPARSE - _SPARSE_FROM), 0, 1)

@@ -14,10 +14,10 @@ from proxsurr.core.shape import FEW_ROWS, Contrast, Shape
 
 _HIDDEN = 1e-9  # A jackknife this small beside the true variance is rounding.
 HEAVY_ERRORS = 5  # A kurtosis. That of normal errors is 3.
-_ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
+ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
-_MOST_EVENTS, _KEPT_BY_ARMS = 3, 0.5
+_FEWEST_EVENTS, _MOST_EVENTS, _KEPT_BY_ARMS = 2, 3, 0.5
 _TOWARDS_TAIL, _AWAY_FROM_TAIL = 1.2, 0.45  # Simulations of sparse revenue set these.
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
@@ -60,6 +60,11 @@ class Moments(NamedTuple):
         """Give the moments if the residuals keep only some `share` of the errors' variance."""
         bounds = [bound._replace(quartic=share * bound.quartic) for bound in self.bounds]
         return Moments(self.true, share * self.expected, share * self.squares, bounds)
+
+    def any_df_under(self, limit: float) -> Mask:
+        """Say (1,) whether some direction by itself has fewer degrees of freedom than a limit."""
+        expected = np.einsum("...dd->...d", self.expected)
+        return (expected**2 < limit * self.squares).any(axis=-1, keepdims=True)
 
     def dfs(self, weights: Floats, jointly: Jointly, mixing: bool) -> Floats:
         """Give Bell and McCaffrey's (tr M)^2 / tr M^2, exact for one direction and else less.
@@ -173,17 +178,17 @@ class WorkingModel:
         Those (2, p, r) are what to add to a variance for a null below the value, and above it.
         They are negative on a side that needs less than the floors.
         """
-        dfs = self.dfs(weights, jointly)
-        variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased))
+        dfs, clustering = self.dfs(weights, jointly), self._clustering(weights, rows_per_unit)
+        variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased, clustering))
         by_side = np.array([variances, variances])
         if self.modelled is not None:
-            by_side = np.maximum(by_side, self.modelled.by_side(weights))
+            by_side = np.maximum(by_side, self.modelled.by_side(weights) * clustering)
             variances = by_side.min(axis=0)
         if self.lopsided:
             true = quadratic(weights, self.independent.true)
-            sizes = rows_per_unit, self._together(weights)
+            sizes = rows_per_unit, clustering
             contrast = Contrast(weights, unbiased, true, self.noise * true, dfs, *sizes)
-            by_side = np.maximum(by_side, self.shape.for_sparse(weights, contrast.pooled))
+            by_side = np.maximum(by_side, self.shape.for_sparse(contrast))
             added = np.maximum(by_side - unbiased, self.skewed * self.shape.short_by(contrast))
             kept = 0 * unbiased
             if self.of_arms_or_held_out:  # An arm can have a tail that the others lack.
@@ -223,8 +228,7 @@ class WorkingModel:
     @cached_property
     def _few_rows(self) -> Mask:
         """Whether some direction rests on so few units that a skew of their own would matter."""
-        expected = np.einsum("...dd->...d", self.independent.expected)
-        return (expected**2 < FEW_ROWS * self.independent.squares).any(axis=-1, keepdims=True)
+        return self.independent.any_df_under(FEW_ROWS)
 
     @property
     def heavy(self) -> Mask:
@@ -243,7 +247,7 @@ class WorkingModel:
         """Give the variance (p, r) if every row had the sample's average noise."""
         return self.noise * quadratic(weights, self.independent.true)
 
-    def floors(self, weights: Floats, dfs: Floats, own: Floats) -> Floats:
+    def floors(self, weights: Floats, dfs: Floats, own: Floats, clustering: Floats) -> Floats:
         """Give the variance (p, r) that heavy tails support, where a few rows would carry it.
 
         That is the pooled variance, or the rows' `own` with two more rows from the tail, as in
@@ -252,20 +256,18 @@ class WorkingModel:
         Rows that are noisier than the rest have a tail of their own, which the pooled variance
         does not show, and of which their own shows only a part.
 
-        If the outcome has two values, each event is such a row, and no tail is hidden. Rows
-        without any then get two, however few the other rows have.
+        If the outcome has two values, each event is such a row, and no tail is hidden. The rows
+        then get two or three more, however few the other rows have.
         """
         kurtosis, floor = self.shape.rows.kurtosis, np.zeros(own.shape)
-        lacking = np.maximum(kurtosis / dfs - 1 / _ROWS_PER_KURTOSIS, 0)
+        lacking = np.maximum(kurtosis / dfs - 1 / ROWS_PER_KURTOSIS, 0)
         if (heavy := self.heavy & (lacking > 0)).any():
-            even = self.even(weights)
+            even = self.even(weights) * clustering
             most = np.clip(ratio(even / 10, own, np.inf), *_MOST_ADDED)
             full = np.maximum(even, even + _EXCESS_UNSEEN * (own - even))
             added = np.minimum(2 * lacking, most) * full
             event = lacking * even
-            of_events = np.maximum(
-                own + np.minimum(added, _MOST_EVENTS * event), 2 * event - own / 2
-            )
+            of_events = own + np.clip(added, _FEWEST_EVENTS * event, _MOST_EVENTS * event)
             floor = heavy * np.maximum(
                 even, np.where(self.shape.two_valued, of_events, own + added)
             )
@@ -278,12 +280,17 @@ class WorkingModel:
         on_levels = weights @ self.thin.swapaxes(-2, -1)
         return self.noise * np.maximum(hidden, np.max(on_levels**2, 2, initial=0))
 
-    def _together(self, weights: Floats) -> float | Floats:
-        """Give what a shock to each cluster adds to a variance, over that from the rows' own."""
-        if self.correlated is None:
-            return 1.0
-        alone = quadratic(weights, self.independent.expected)
-        return np.maximum(ratio(quadratic(weights, self.correlated.true), alone) - 1, 0)
+    def _clustering(self, weights: Floats, rows_per_unit: float | Floats) -> Floats:
+        """Give 1 + c (k - 1), (p, r) and at least one, for the residuals' correlation c.
+
+        k rows of a cluster move a value as one: all if whole clusters were treated, and none if
+        the arms are even within each. Of very many clusters, only the mean size is known.
+        """
+        together = rows_per_unit + np.zeros(weights.shape[:2])
+        if self.correlated is not None:
+            alone = quadratic(weights, self.independent.expected)
+            together = ratio(quadratic(weights, self.correlated.true), alone) - 1
+        return 1 + self.shape.correlation * np.maximum(together - 1, 0)
 
     def _true_and_expected(self, weights: Floats) -> tuple[Floats, Floats]:
         moments = self.independent

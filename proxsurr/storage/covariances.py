@@ -104,7 +104,8 @@ def _shape_to_data(shape: Shape) -> dict[str, Any]:
         return {name: np.asarray(values).tolist() for name, values in tails._asdict().items()}
 
     data = listed(shape.rows) | {"leaning": shape.leaning.tolist(), "leverage": shape.leverage}
-    data |= {name: getattr(shape, name).tolist() for name in ("tilt", "reach", "event_size")}
+    arrays = "tilt", "reach", "event_size", "correlation"
+    data |= {name: getattr(shape, name).tolist() for name in arrays}
     return data if shape.clusters is None else data | {"of_clusters": listed(shape.clusters)}
 
 
@@ -121,6 +122,7 @@ def _shape_from_data(data: dict[str, Any], equations: int, size: int) -> Shape:
         numbers(data, "tilt", equations, size),
         numbers(data, "reach", size),
         numbers(data, "event_size", equations),
+        numbers(data, "correlation", equations, low=0),
         float(numbers(data, "leverage", low=0)),
         np.zeros(equations, dtype=bool),
     )

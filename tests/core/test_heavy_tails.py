@@ -738,3 +738,54 @@ def test_rows_sorted_by_an_event_get_the_interval_of_shuffled_rows():
         orders = data.sample(frac=1, random_state=0), data.sort_values("S")
         fits = (index.estimate(own, treatment="A", effect="A + X + V") for own in orders)
         assert_allclose(*(fit.conf_int() for fit in fits), rtol=1e-7)
+
+
+def test_one_event_in_a_small_arm_does_not_rule_out_four():
+    """With 4.3 expected, one event or none has the chance 7%."""
+    counts = pd.DataFrame({"A": [1, 1, 0, 0], "S": [1, 0, 1, 0], "n": [1, 99, 200, 19_800]})
+    fit = exact_index().estimate(counts, treatment="A", freq_weights="n")
+    assert 0.043 < fit.arm_means.conf_int().iloc[1, 1] < stats.beta.ppf(0.975, 2, 99)
+
+
+def test_an_arm_of_20_whose_events_are_as_common_as_the_rest_gets_two_more():
+    counts = pd.DataFrame({"A": [1, 1, 0, 0], "S": [1, 0, 1, 0], "n": [3, 17, 600, 3400]})
+    fit = exact_index().estimate(counts, treatment="A", freq_weights="n")
+    assert 0.025 < stats.binom.cdf(3, 20, 0.15 + fit.conf_int().loc["A", 1]) < 0.06
+
+
+def buyers(seed, size=1500):
+    """A twentieth of the users buy, in proportion to S. The slope is one."""
+    rng = np.random.default_rng(seed)
+    s = rng.lognormal(0, 1, size)
+    y = s * (rng.random(size) < 0.05) * rng.lognormal(-0.125, 0.5, size) / 0.05
+    return pd.DataFrame({"S": s, "Y": y, "user": np.arange(size), "region": np.arange(size) % 100})
+
+
+def upper_end(frame, formula="Y ~ S", **options):
+    return ps.fit_index(formula, observational=frame, **options).conf_int().loc["S", 1]
+
+
+@pytest.mark.parametrize("size", [1500, 6000])
+def test_a_user_s_copies_say_no_more_of_few_buyers_than_one_row(size, tmp_path):
+    frames = [buyers(seed, size) for seed in range(10)]
+    copies = [own.loc[own.index.repeat(4)] for own in frames]
+    alone = np.array([upper_end(own) for own in frames])
+    together = np.array([upper_end(own, groups="user") for own in copies])
+    assert 0.9 < np.median(together / alone) < 1.1 and (together > 0.8 * alone).all()
+    ps.fit_index("Y ~ S", observational=copies[0], groups="user").save(tmp_path / "index.json")
+    assert_allclose(ps.load_index(tmp_path / "index.json").conf_int().loc["S", 1], together[0])
+
+
+def test_idle_strata_do_not_hide_that_buyers_are_few():
+    frames = list(map(buyers, range(30)))
+    alone = np.array([upper_end(own) for own in frames])
+    absorbed = np.array([upper_end(own, absorb="region") for own in frames])
+    assert np.median(absorbed / alone) > 0.9
+    assert_allclose(upper_end(frames[0], "Y ~ S + C(region)"), absorbed[0])
+
+
+def test_households_without_an_event_do_not_make_a_slope():
+    """Thirty households lack a 10% event by chance one time in 24."""
+    home = np.arange(600).repeat(3)
+    frame = pd.DataFrame({"home": home, "S": 1 * (home < 30), "Y": 1 * (home >= 543)})
+    assert upper_end(frame, groups="home") > 0

@@ -34,7 +34,7 @@ def arms_shape(counts: Floats, tails: Floats, two_valued: Mask) -> Shape:
     pooled = Tails.of(rows, tails.sum(axis=0), rows)
     events = pooled.event_size(tails[:, 0].sum(axis=0) / (rows - len(counts)), None)
     reach, leverage = of_means @ (1 / counts), (len(counts) - 1) / rows
-    return Shape(pooled, None, leaning, tilt, reach, events, 0 * events, leverage, two_valued)
+    return Shape(pooled, None, leaning, tilt, reach, events, leverage, two_valued)
 
 
 def arms_meat(

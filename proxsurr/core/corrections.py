@@ -10,20 +10,20 @@ from proxsurr.core.arrays import Floats, add_by_code, ratio
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource
 from proxsurr.core.bundle import Bundle
 from proxsurr.core.cells import with_rest_of_levels
+from proxsurr.core.clustering import measure_clustering
 from proxsurr.core.events import has_two_values
 from proxsurr.core.jackknife import Jackknife, thin_levels
-from proxsurr.core.meat import measure
 from proxsurr.core.noise_models import modelled_variances
 from proxsurr.core.plan import Plan
 from proxsurr.core.quiet_weights import QuietWeights
 from proxsurr.core.rows import Rows, added
 from proxsurr.core.shape import Shape
-from proxsurr.core.stage import Scores
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
 from proxsurr.core.tails import Tails
-from proxsurr.core.working import HEAVY_ERRORS, ROWS_PER_KURTOSIS, Moments, WorkingModel
+from proxsurr.core.working import HEAVY_ERRORS, Moments, WorkingModel
 
 _MORE_FROM_TAIL, _MOST_OVER_STEADY = 20, 2
+_FEW_LUMPY = 48  # More clusters than this seldom lack an event that is not rare.
 _OF_PAIRS = 0.5  # Only levels of one row take a larger share, and those carry no effect.
 _EVEN_WEIGHTS = 0.99  # The effective share of rows above which the weights hardly differ.
 
@@ -96,13 +96,17 @@ def _working_model(
     scores: Floats | None,
 ) -> WorkingModel:
     noise, tails, trust = _noise(rows, plan, found)
-    effects = _design_effects(rows, plan, found, tails, moments)
-    shape = _shape(rows, plan, found, noise, tails, effects)
-    if scores is not None and shape.clusters is not None and (plan.of_arms or plan.held_out):
+    clustering, effects = None, np.ones(len(noise))
+    of_clusters = None
+    if found.by_cluster.size and not rows.independent:
+        of_clusters = Tails.of_clusters(found.by_cluster, found.tails[0])
+    if not rows.independent and _may_lack_events(tails, of_clusters, moments):
+        clustering, effects = measure_clustering(rows, plan, found)
+    shape = _shape(rows, plan, found, noise, tails, effects, of_clusters)
+    if scores is not None and of_clusters is not None and (plan.of_arms or plan.held_out):
         shape = shape._replace(cluster_tilt=_cluster_tilt(scores, moments) / plan.left)
     spread = found.spread / rows.total_weight
-    design_effect = np.minimum(effects, rows.nobs / rows.units)
-    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
+    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, effects)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
         more = 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)
@@ -116,7 +120,14 @@ def _working_model(
         modelled,
         plan.held_out,
         plan.of_arms,
+        clustering,
     )
+
+
+def _may_lack_events(rows: Tails, clusters: Tails | None, moments: Moments) -> bool:
+    """Say whether a pooled variance may be used: for heavy tails, or a few lumpy units."""
+    lumpy = max(own.lumpy.max() for own in (rows, clusters) if own)
+    return bool((rows.kurtosis > HEAVY_ERRORS).any() or moments.any_df_under(_FEW_LUMPY * lumpy))
 
 
 def _noise(rows: Rows, plan: Plan, found: Survey) -> tuple[Floats, Tails, Floats]:
@@ -152,27 +163,28 @@ def _sloped_squares(residuals: Floats, block: Block) -> Floats:
 
 
 def _shape(
-    rows: Rows, plan: Plan, found: Survey, noise: Floats, tails: Tails, effects: Floats
+    rows: Rows,
+    plan: Plan,
+    found: Survey,
+    noise: Floats,
+    tails: Tails,
+    effects: Floats,
+    of_clusters: Tails | None,
 ) -> Shape:
     unknown = np.zeros(len(noise), dtype=bool)
     two_valued = has_two_values(found.outcomes) if len(found.outcomes) else unknown
     events = 0 * noise
     if found.spread.size and not rows.linearised:
-        explained, sparse = None, tails
-        if not (plan.of_arms or plan.held_out):
-            explained = found.spread[0] / found.weights[2]
-            sparse = tails.before_strata(max(_strata(rows, plan) - 1, 0) / rows.nobs)
-        events = sparse.event_size(noise, explained, effects)
+        explained = None if plan.of_arms or plan.held_out else found.spread[0] / found.weights[2]
+        events = tails.event_size(noise, explained, effects)
     strata = _strata(rows, plan) if plan.of_arms else 0
-    of_clusters = found.by_cluster.size and not rows.independent
     return Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,
-        Tails.of_clusters(found.by_cluster, found.tails[0]) if of_clusters else None,
+        of_clusters,
         found.leaning @ plan.directions.T,
         found.tilt @ plan.directions.T,
         plan.directions @ found.reach,
         events,
-        _correlation(rows, found, tails, effects),
         (plan.slopes - (strata > 0)) / rows.nobs,
         two_valued,
         min(strata / rows.nobs, _OF_PAIRS),
@@ -190,32 +202,6 @@ def _strata(rows: Rows, plan: Plan) -> int:
     if plan.absorbed is not None:
         return rows.absorbed_count
     return plan.strata.levels if plan.strata else 0
-
-
-def _design_effects(
-    rows: Rows, plan: Plan, found: Survey, tails: Tails, moments: Moments
-) -> Floats:
-    """Give the variance of each residual's mean (r,), over that from independent rows.
-
-    Very many clusters take a pass, so they get one only if a few rows in a tail may matter.
-    """
-    totals, lumpy = np.sum(found.by_cluster[1:] ** 2, axis=1), tails.lumpy > 0
-    if rows.independent:
-        return np.ones(len(totals))
-    limit = ROWS_PER_KURTOSIS * np.max(tails.kurtosis * lumpy)
-    if not found.by_cluster.size and moments.any_df_under(limit):
-        scores = Scores(rows, rows.constant, plan.residuals.T)
-        totals = np.diag(measure(rows, {scores: np.eye(1)}).matrix)
-    return np.maximum(ratio(totals * tails.units / rows.total_weight, found.tails[0]), 1)
-
-
-def _correlation(rows: Rows, found: Survey, tails: Tails, effects: Floats) -> Floats:
-    """Give (D - 1) / (m - 1), (r,), for the design `effects` D, which are m if rows are alike."""
-    size = rows.nobs / rows.units
-    if len(shares := found.by_cluster[0] / rows.total_weight):
-        size = shares @ shares * tails.units
-        effects = np.clip(effects, 1, max(size, 1))
-    return ratio(effects - 1, np.full(len(effects), size - 1), 0)
 
 
 def _level_totals(plan: Plan, shape: tuple[int, ...], source: BlockSource) -> Floats:

@@ -54,7 +54,6 @@ class Shape(NamedTuple):
     - `tilt` (r, d) is sum(a h e |e|), and says which way the large residuals move a value.
     - `reach` (d,) is sum(a h). Times the `event_size` (r,), that is how far one more event would
       move a value, in a row like those that carry its variance.
-    - `correlation` (r,) is that of two rows' e in one cluster.
     - `leverage` is the mean h of the terms beyond a constant or the strata.
     - `two_valued` (r,) marks the outcomes with two values in independent rows. One event shows all
       their tail, though their residuals around unlike means take many values.
@@ -72,7 +71,6 @@ class Shape(NamedTuple):
     tilt: Floats
     reach: Floats
     event_size: Floats
-    correlation: Floats
     leverage: float
     two_valued: Mask
     for_strata: float = 0.0

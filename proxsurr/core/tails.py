@@ -14,7 +14,6 @@ _ROUNDING = 1e-9
 # Simulations of two arms and of sparse revenue set these. docs/method.md has the formulas.
 ENOUGH_PER_SKEW, _FEW_PER_SKEW, _BY_CHANCE, _RARE_EVENT = 100, 5, 3, 1.2
 _FINE_FROM, _COARSE_BELOW = 0.7, 0.4
-_MOST_SPREAD = 0.25  # In smaller strata, symmetric noise would pass for events.
 _FEW_EVENTS, _UNSEEN_EVENTS, _EVENTS_OF_ARMS, _FLAT, _FLATTEST = 40, 3, 0.4, 2, 4
 _SPARSE_FROM, _FULLY_SPARSE = 5, 15  # Asymmetries. A lognormal's with a sigma of one is near 5.
 
@@ -57,19 +56,6 @@ class Tails(NamedTuple):
         size = np.abs(self.asymmetry)
         by_chance = _BY_CHANCE * np.sqrt(design_effect / self.units)
         return np.minimum(size - by_chance, self.kurtosis - _RARE_EVENT * size)
-
-    def before_strata(self, share: float) -> "Tails":
-        """Undo what the means of strata, one for that `share` of the rows, do to rare events.
-
-        They spread the same share of an event's square over its stratum, with the other sign.
-        Events alone have an asymmetry under their kurtosis, which bounds what this gives back.
-        """
-        size, share = np.abs(self.asymmetry), min(share, _MOST_SPREAD)
-        shorter = np.maximum(1 / (2 + size) - share, 0) / (1 - share)
-        undone = np.clip(ratio(np.ones(size.shape), shorter, np.inf) - 2, size, None)
-        return self._replace(
-            asymmetry=np.sign(self.asymmetry) * np.minimum(undone, np.maximum(self.kurtosis, size))
-        )
 
     def event_size(
         self, noise: Floats, explained: Floats | None, design_effect: float | Floats = 1

@@ -14,7 +14,7 @@ from proxsurr.core.shape import FEW_ROWS, Contrast, Shape
 
 _HIDDEN = 1e-9  # A jackknife this small beside the true variance is rounding.
 HEAVY_ERRORS = 5  # A kurtosis. That of normal errors is 3.
-ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
+_ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
 _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
 _FEWEST_EVENTS, _MOST_EVENTS, _KEPT_BY_ARMS = 2, 3, 0.5
@@ -62,7 +62,7 @@ class Moments(NamedTuple):
         return Moments(self.true, share * self.expected, share * self.squares, bounds)
 
     def any_df_under(self, limit: float) -> Mask:
-        """Say (1,) whether some direction by itself has fewer degrees of freedom than a limit."""
+        """Say whether some direction by itself has fewer degrees of freedom than a limit."""
         expected = np.einsum("...dd->...d", self.expected)
         return (expected**2 < limit * self.squares).any(axis=-1, keepdims=True)
 
@@ -113,6 +113,16 @@ class Modelled(NamedTuple):
         return variances * (1 + towards * np.where(towards > 0, _TOWARDS_TAIL, _AWAY_FROM_TAIL))
 
 
+class Clustering(NamedTuple):
+    """The `correlation` (r,) of two rows' residuals in a cluster, and the variance of a `shock`.
+
+    That is (d, d), for a shock of variance one to each cluster.
+    """
+
+    correlation: Floats
+    shock: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class WorkingModel:
     """What corrects the jackknife along d directions of a regression with r residuals.
@@ -124,6 +134,7 @@ class WorkingModel:
     `noise` (r,) is each residual's variance over all rows.
     It is also `modelled` if it grows along a long tail of the fitted mean.
     The directions are `of_arms` if they are the arms' means and effects.
+    Clusters that may lack a tail or an event have their `clustering`.
     """
 
     independent: Moments
@@ -134,12 +145,13 @@ class WorkingModel:
     modelled: Modelled | None
     held_out: bool
     of_arms: bool = False
+    clustering: Clustering | None = None
 
     @cached_property
     def layout(self) -> Hashable:
         """What models must share to be `stacked`."""
         optional = self.correlated, self.modelled, self.shape.clusters, self.shape.cluster_tilt
-        lacking = (part is None for part in optional)
+        lacking = (part is None for part in (*optional, self.clustering))
         sizes = len(self.noise), self.thin.shape, len(self.independent.bounds)
         return *sizes, *lacking, self.held_out, self.of_arms
 
@@ -149,7 +161,7 @@ class WorkingModel:
 
         Hundreds of groups then take the steps of one.
         """
-        names = "independent", "correlated", "thin", "noise", "shape", "modelled"
+        names = "independent", "correlated", "thin", "noise", "shape", "modelled", "clustering"
         parts = {name: _stacked([getattr(own, name) for own in models], owners) for name in names}
         return replace(models[0], **parts)
 
@@ -178,7 +190,7 @@ class WorkingModel:
         Those (2, p, r) are what to add to a variance for a null below the value, and above it.
         They are negative on a side that needs less than the floors.
         """
-        dfs, clustering = self.dfs(weights, jointly), self._clustering(weights, rows_per_unit)
+        dfs, clustering = self.dfs(weights, jointly), self._for_clusters(weights)
         variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased, clustering))
         by_side = np.array([variances, variances])
         if self.modelled is not None:
@@ -260,7 +272,7 @@ class WorkingModel:
         then get two or three more, however few the other rows have.
         """
         kurtosis, floor = self.shape.rows.kurtosis, np.zeros(own.shape)
-        lacking = np.maximum(kurtosis / dfs - 1 / ROWS_PER_KURTOSIS, 0)
+        lacking = np.maximum(kurtosis / dfs - 1 / _ROWS_PER_KURTOSIS, 0)
         if (heavy := self.heavy & (lacking > 0)).any():
             even = self.even(weights) * clustering
             most = np.clip(ratio(even / 10, own, np.inf), *_MOST_ADDED)
@@ -280,17 +292,16 @@ class WorkingModel:
         on_levels = weights @ self.thin.swapaxes(-2, -1)
         return self.noise * np.maximum(hidden, np.max(on_levels**2, 2, initial=0))
 
-    def _clustering(self, weights: Floats, rows_per_unit: float | Floats) -> Floats:
-        """Give 1 + c (k - 1), (p, r) and at least one, for the residuals' correlation c.
+    def _for_clusters(self, weights: Floats) -> Floats:
+        """Give the factor 1 + c (k - 1) on a pooled variance, (p, r), for the correlation c.
 
-        k rows of a cluster move a value as one: all if whole clusters were treated, and none if
-        the arms are even within each. Of very many clusters, only the mean size is known.
+        k rows of a cluster move a value as one: all of them, if whole clusters were treated.
         """
-        together = rows_per_unit + np.zeros(weights.shape[:2])
-        if self.correlated is not None:
-            alone = quadratic(weights, self.independent.expected)
-            together = ratio(quadratic(weights, self.correlated.true), alone) - 1
-        return 1 + self.shape.correlation * np.maximum(together - 1, 0)
+        if self.clustering is None:
+            return np.ones(weights.shape[:2])
+        correlation, shock = self.clustering
+        together = ratio(quadratic(weights, shock), quadratic(weights, self.independent.true))
+        return 1 + correlation * np.maximum(together - 1, 0)
 
     def _true_and_expected(self, weights: Floats) -> tuple[Floats, Floats]:
         moments = self.independent

@@ -9,7 +9,7 @@ from proxsurr.core.meat import Meat, Source, together
 from proxsurr.core.shape import Shape
 from proxsurr.core.stage import Stage
 from proxsurr.core.tails import Tails
-from proxsurr.core.working import Bound, Modelled, Moments, WorkingModel
+from proxsurr.core.working import Bound, Clustering, Modelled, Moments, WorkingModel
 from proxsurr.storage.arrays import (
     LARGEST,
     count,
@@ -43,6 +43,9 @@ def errors_to_data(stage: Stage) -> dict[str, Any]:
             "modelled_sides": modelled.sides.tolist(),
             "growing": modelled.growing.tolist(),
         }
+    if clustering := working.clustering:
+        correction["correlation"] = clustering.correlation.tolist()
+        correction["shock"] = writable_variances(clustering.shock)
     correction["jackknife"] = writable_covariance(meat.corrected.matrix)
     return plain | {"correction": correction}
 
@@ -61,6 +64,10 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
             numbers(given, "modelled_sides", equations, size),
             flags(given, "growing", equations),
         )
+    clustering = None
+    if "shock" in given:
+        correlation = numbers(given, "correlation", equations, low=0, high=1)
+        clustering = Clustering(correlation, variances(given, "shock", size, size))
     working = WorkingModel(
         _moments_from_data(given, size),
         None if given["correlated"] is None else _moments_from_data(given["correlated"], size),
@@ -69,6 +76,7 @@ def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Me
         _shape_from_data(given, equations, size),
         modelled,
         held_out=False,
+        clustering=clustering,
     )
     jackknife = Meat(
         covariance(given, "jackknife", source.size), [source._replace(working=working)]
@@ -104,8 +112,7 @@ def _shape_to_data(shape: Shape) -> dict[str, Any]:
         return {name: np.asarray(values).tolist() for name, values in tails._asdict().items()}
 
     data = listed(shape.rows) | {"leaning": shape.leaning.tolist(), "leverage": shape.leverage}
-    arrays = "tilt", "reach", "event_size", "correlation"
-    data |= {name: getattr(shape, name).tolist() for name in arrays}
+    data |= {name: getattr(shape, name).tolist() for name in ("tilt", "reach", "event_size")}
     return data if shape.clusters is None else data | {"of_clusters": listed(shape.clusters)}
 
 
@@ -122,7 +129,6 @@ def _shape_from_data(data: dict[str, Any], equations: int, size: int) -> Shape:
         numbers(data, "tilt", equations, size),
         numbers(data, "reach", size),
         numbers(data, "event_size", equations),
-        numbers(data, "correlation", equations, low=0),
         float(numbers(data, "leverage", low=0)),
         np.zeros(equations, dtype=bool),
     )

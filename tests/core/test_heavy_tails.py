@@ -789,3 +789,13 @@ def test_households_without_an_event_do_not_make_a_slope():
     home = np.arange(600).repeat(3)
     frame = pd.DataFrame({"home": home, "S": 1 * (home < 30), "Y": 1 * (home >= 543)})
     assert upper_end(frame, groups="home") > 0
+
+
+@pytest.mark.parametrize("users", [4000, 6000])
+def test_skewed_users_whose_sessions_are_randomised_keep_a_short_interval(users):
+    rng, user = np.random.default_rng(0), np.arange(users).repeat(20)
+    s = np.exp(1.2 * rng.standard_normal(users)[user] + 0.5 * rng.standard_normal(len(user)))
+    frame = pd.DataFrame({"user": user, "A": rng.integers(2, size=len(user)), "S": s})
+    ours = exact_index().estimate(frame, treatment="A", groups="user").conf_int().loc["A"]
+    theirs = smf.ols("S ~ A", frame).fit(cov_type="cluster", cov_kwds={"groups": user})
+    assert np.ptp(ours) < 1.5 * np.ptp(theirs.conf_int().loc["A"])

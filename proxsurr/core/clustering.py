@@ -10,6 +10,8 @@ from proxsurr.core.stage import Scores
 from proxsurr.core.survey import Survey
 from proxsurr.core.working import Clustering
 
+_FEWEST_OTHERS = 0.5  # If nearly all the weight is on single rows, D - 1 is mostly noise.
+
 
 def measure_clustering(rows: Rows, plan: Plan, found: Survey) -> tuple[Clustering, Floats]:
     """Pass over some clusters for a plan's `Clustering`, and its residuals' design effects (r,).
@@ -24,6 +26,6 @@ def measure_clustering(rows: Rows, plan: Plan, found: Survey) -> tuple[Clusterin
     weight, squared_weights = found.weights[2:]
     independent = np.r_[rows.total_weight, found.tails[0]] * rows.total_weight * squared_weights
     size, *effects = np.maximum(ratio(np.diag(meat)[:count] * weight**2, independent, 1), 1)
-    correlation = ratio(np.minimum(effects, size) - 1, np.full(count - 1, size - 1), 0)
+    correlation = (np.minimum(effects, size) - 1) / max(size - 1, _FEWEST_OTHERS)
     shock = meat[count:, count:] * weight / rows.total_weight
     return Clustering(correlation, shock), np.minimum(effects, rows.nobs / rows.units)

@@ -1,5 +1,7 @@
 """Where a few rows carry the variance, the default widens to what the data support."""
 
+from functools import partial
+
 import dask.dataframe as dd
 import dense
 import numpy as np
@@ -799,3 +801,15 @@ def test_skewed_users_whose_sessions_are_randomised_keep_a_short_interval(users)
     ours = exact_index().estimate(frame, treatment="A", groups="user").conf_int().loc["A"]
     theirs = smf.ols("S ~ A", frame).fit(cov_type="cluster", cov_kwds={"groups": user})
     assert np.ptp(ours) < 1.5 * np.ptp(theirs.conf_int().loc["A"])
+
+
+def test_single_rows_with_nearly_all_the_weight_make_no_correlation_out_of_noise():
+    """Each arm's weights are constant, so they should hardly matter."""
+    cluster, ratios = np.r_[np.arange(20).repeat(50), 20 + np.arange(4000)], []
+    for seed in range(30):
+        s = np.random.default_rng(seed).lognormal(0, 1, len(cluster))
+        frame = pd.DataFrame({"cluster": cluster, "A": 1 * (cluster < 20), "S": s})
+        estimate = partial(exact_index().estimate, treatment="A", groups="cluster")
+        weighted = estimate(frame.assign(w=1 / (1 + 49 * frame.A)), weights="w")
+        ratios.append(weighted.bse.A / estimate(frame).bse.A)
+    assert max(ratios) < 1.5

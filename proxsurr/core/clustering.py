@@ -25,7 +25,7 @@ def measure_clustering(rows: Rows, plan: Plan, found: Survey) -> tuple[Clusterin
     meat = measure(rows, {of_means: np.eye(1), of_shocks: plan.directions}).matrix
     weight, squared_weights = found.weights[2:]
     independent = np.r_[rows.total_weight, found.tails[0]] * rows.total_weight * squared_weights
-    size, *effects = np.maximum(ratio(np.diag(meat)[:count] * weight**2, independent, 1), 1)
-    correlation = (np.minimum(effects, size) - 1) / max(size - 1, _FEWEST_OTHERS)
+    size, *by_residual = np.maximum(ratio(np.diag(meat)[:count] * weight**2, independent, 1), 1)
+    correlation = (np.minimum(by_residual, size) - 1) / max(size - 1, _FEWEST_OTHERS)
     shock = meat[count:, count:] * weight / rows.total_weight
-    return Clustering(correlation, shock), np.minimum(effects, rows.nobs / rows.units)
+    return Clustering(correlation, shock), np.minimum(by_residual, rows.nobs / rows.units)

@@ -96,17 +96,16 @@ def _working_model(
     scores: Floats | None,
 ) -> WorkingModel:
     noise, tails, trust = _noise(rows, plan, found)
-    clustering, effects = None, np.ones(len(noise))
-    of_clusters = None
+    of_clusters, clustering, design_effect = None, None, np.ones(len(noise))
     if found.by_cluster.size and not rows.independent:
         of_clusters = Tails.of_clusters(found.by_cluster, found.tails[0])
     if not rows.independent and _may_lack_events(tails, of_clusters, moments):
-        clustering, effects = measure_clustering(rows, plan, found)
-    shape = _shape(rows, plan, found, noise, tails, effects, of_clusters)
+        clustering, design_effect = measure_clustering(rows, plan, found)
+    shape = _shape(rows, plan, found, noise, tails, design_effect, of_clusters)
     if scores is not None and of_clusters is not None and (plan.of_arms or plan.held_out):
         shape = shape._replace(cluster_tilt=_cluster_tilt(scores, moments) / plan.left)
     spread = found.spread / rows.total_weight
-    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, effects)
+    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
         more = 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)
@@ -168,7 +167,7 @@ def _shape(
     found: Survey,
     noise: Floats,
     tails: Tails,
-    effects: Floats,
+    design_effect: Floats,
     of_clusters: Tails | None,
 ) -> Shape:
     unknown = np.zeros(len(noise), dtype=bool)
@@ -176,7 +175,7 @@ def _shape(
     events = 0 * noise
     if found.spread.size and not rows.linearised:
         explained = None if plan.of_arms or plan.held_out else found.spread[0] / found.weights[2]
-        events = tails.event_size(noise, explained, effects)
+        events = tails.event_size(noise, explained, design_effect)
     strata = _strata(rows, plan) if plan.of_arms else 0
     return Shape(
         tails._replace(asymmetry=0 * tails.asymmetry) if rows.bounded else tails,

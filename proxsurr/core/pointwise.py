@@ -8,6 +8,8 @@ from proxsurr.core.arrays import Floats
 from proxsurr.core.estimate import Estimate, Marginals
 from proxsurr.core.testing import stretch
 
+_MOST_REPEATS = 3  # Each costs a correction for every row, and their skews hardly differ.
+
 
 def pointwise_table(
     estimates: Sequence[Estimate], terms: Floats, offset: Floats | float, alpha: float
@@ -40,7 +42,7 @@ def _table(
 
 def _skews(estimate: Estimate, terms: Floats) -> Floats:
     """Give the middle of the repeats' skews (n, 2), but draw no side in."""
-    sandwiches = (own.sandwich for own in estimate.repeats or [estimate])
+    sandwiches = (own.sandwich for own in estimate.repeats[:_MOST_REPEATS] or [estimate])
     each = (own.combine(terms).skews for own in sandwiches if own is not None)
     none = np.zeros((len(terms), 2))
     return np.maximum(estimate.middle([none if own is None else own for own in each], axis=0), 0)

@@ -23,7 +23,7 @@ class Contrast(NamedTuple):
 
     That is their `own` variance, the `true` one for errors of variance one, the `pooled` one, and
     their degrees of freedom. `rows_per_unit` is the mean size of a cluster, or one without any.
-    The residuals' correlation within clusters multiplies a pooled variance by the `clustering`.
+    The residuals' correlation within clusters multiplies a pooled variance by `for_clusters`.
     """
 
     weights: Floats
@@ -32,7 +32,7 @@ class Contrast(NamedTuple):
     pooled: Floats
     dfs: Floats
     rows_per_unit: float | Floats
-    clustering: Floats
+    for_clusters: Floats
 
     @property
     def behind(self) -> Floats:
@@ -111,9 +111,9 @@ class Shape(NamedTuple):
         steeper one would have events there. So this is `_wilson` for the `pooled` variance P and
         the move of one more event. P / 5 is taken off, so that a slight move does nothing.
         """
-        sizes = self.event_size * ~self.two_valued * contrast.clustering
+        sizes = self.event_size * ~self.two_valued * contrast.for_clusters
         moves = np.maximum(np.multiply.outer([-1, 1], sizes * self._reach(contrast.weights)), 0)
-        pooled = contrast.pooled * contrast.clustering
+        pooled = contrast.pooled * contrast.for_clusters
         return _wilson(moves, pooled) * (moves > 0) - _SLIGHT_FOR_SPARSE * pooled
 
     def for_own_events(self, contrast: Contrast) -> Floats:
@@ -193,7 +193,7 @@ class Shape(NamedTuple):
         clusters = _POOLED_ROWS * (self.clusters or self.rows).lumpy
         each = [
             np.minimum(rows / behind, 1) * (pooled - own),
-            np.minimum(clusters / contrast.dfs, 1) * (pooled * contrast.clustering - own),
+            np.minimum(clusters / contrast.dfs, 1) * (pooled * contrast.for_clusters - own),
             self.two_valued * 2 * kurtosis / behind * pooled,
         ]
         return np.max(each, axis=0) - _SLIGHT * own

@@ -190,15 +190,15 @@ class WorkingModel:
         Those (2, p, r) are what to add to a variance for a null below the value, and above it.
         They are negative on a side that needs less than the floors.
         """
-        dfs, clustering = self.dfs(weights, jointly), self._for_clusters(weights)
-        variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased, clustering))
+        dfs, for_clusters = self.dfs(weights, jointly), self._for_clusters(weights)
+        variances = np.maximum(unbiased, self.floors(weights, dfs, unbiased, for_clusters))
         by_side = np.array([variances, variances])
         if self.modelled is not None:
-            by_side = np.maximum(by_side, self.modelled.by_side(weights) * clustering)
+            by_side = np.maximum(by_side, self.modelled.by_side(weights) * for_clusters)
             variances = by_side.min(axis=0)
         if self.lopsided:
             true = quadratic(weights, self.independent.true)
-            sizes = rows_per_unit, clustering
+            sizes = rows_per_unit, for_clusters
             contrast = Contrast(weights, unbiased, true, self.noise * true, dfs, *sizes)
             by_side = np.maximum(by_side, self.shape.for_sparse(contrast))
             added = np.maximum(by_side - unbiased, self.skewed * self.shape.short_by(contrast))
@@ -259,7 +259,7 @@ class WorkingModel:
         """Give the variance (p, r) if every row had the sample's average noise."""
         return self.noise * quadratic(weights, self.independent.true)
 
-    def floors(self, weights: Floats, dfs: Floats, own: Floats, clustering: Floats) -> Floats:
+    def floors(self, weights: Floats, dfs: Floats, own: Floats, for_clusters: Floats) -> Floats:
         """Give the variance (p, r) that heavy tails support, where a few rows would carry it.
 
         That is the pooled variance, or the rows' `own` with two more rows from the tail, as in
@@ -274,7 +274,7 @@ class WorkingModel:
         kurtosis, floor = self.shape.rows.kurtosis, np.zeros(own.shape)
         lacking = np.maximum(kurtosis / dfs - 1 / _ROWS_PER_KURTOSIS, 0)
         if (heavy := self.heavy & (lacking > 0)).any():
-            even = self.even(weights) * clustering
+            even = self.even(weights) * for_clusters
             most = np.clip(ratio(even / 10, own, np.inf), *_MOST_ADDED)
             full = np.maximum(even, even + _EXCESS_UNSEEN * (own - even))
             added = np.minimum(2 * lacking, most) * full

@@ -96,7 +96,11 @@ class FittedResponse:
         self, matrix: Matrix, columns: Positions, arms: Arms, arm: Positions
     ) -> None:
         """Refuse rows that had no chance of being seen, also along some columns in each arm."""
-        seen, rate, least = self.seen, self.seen.mean(), _SURELY_SEEN * design_effect(matrix) ** 2
+        seen, rate, least = (
+            self.seen,
+            self.seen.mean(),
+            _SURELY_SEEN * root_cluster_size(matrix) ** 2,
+        )
         if seen.all():
             return
         hopeless, known = self.hopeless, not self.terms.size
@@ -153,7 +157,7 @@ def _in_words(low: float, high: float) -> str:
     return f"above {low:.4g}" if np.isinf(high) else f"between {low:.4g} and {high:.4g}"
 
 
-def design_effect(matrix: Matrix) -> float:
+def root_cluster_size(matrix: Matrix) -> float:
     """Give the root of the mean cluster size, since whole clusters may be seen or not."""
     if matrix.clusters is None:
         return 1.0

@@ -18,7 +18,7 @@ from proxsurr.formula.namespace import Namespace
 from proxsurr.formula.sample import Sample
 from proxsurr.formula.terms import Part, Terms, learn
 from proxsurr.formula.treatment import Arms
-from proxsurr.nuisance.fitted_response import FittedResponse, design_effect
+from proxsurr.nuisance.fitted_response import FittedResponse, root_cluster_size
 from proxsurr.nuisance.response_terms import default_logit
 
 
@@ -94,7 +94,7 @@ class Response:
                 "for: leave them out."
             )
         spread = np.sqrt(np.sum(chances * (1 - chances)))
-        if abs(seen.sum() - chances.sum()) > 5 * spread * design_effect(matrix) + 1:
+        if abs(seen.sum() - chances.sum()) > 5 * spread * root_cluster_size(matrix) + 1:
             raise ProxsurrError(
                 f"response_chance={self.known!r} expects the outcome in {chances.sum():,.0f} rows "
                 f"of {sample.label}, but {seen.sum():,} have it. Correct it, or leave it out."

@@ -95,7 +95,7 @@ class Chances(NamedTuple):
             inside = (self.least < linear) & (linear < 1 - self.least)
             logits += scipy.special.logit(np.where(inside, linear, shares))
         else:
-            logits += np.einsum("ank,ak->an", z[..., None] ** np.arange(_DEGREE + 1), self.curves)
+            logits += np.polynomial.polynomial.polyval(z, self.curves.T[:, :, None], tensor=False)
         least = shares / (100 if self.curves is None else 20)
         return 1 / np.maximum(scipy.special.expit(logits), least)
 

@@ -145,11 +145,13 @@ def test_arms_that_share_a_control_share_its_noise():
     means = arms.mean().to_numpy().reshape(5, 3, 2)
     effects = (means[:, 1:] - means[:, :1]).reshape(10, 2)
     sizes = arms.size().to_numpy().reshape(5, 3, 1)
-    noise = arms.cov()["P"].to_numpy().reshape(5, 3, 2) / sizes
-    control, treated = noise[:, 0].sum(axis=0), noise[:, 1:].sum(axis=(0, 1))
-    true = 9 * np.cov(effects.T)[0] - (2 * control + treated) + (4 * control + treated) / 10
-    # Each contrast has one scale for both its arms, so this is Welch's noise only nearly.
-    np.testing.assert_allclose(backtest(data, control=0).params, true[1] / true[0], rtol=1e-5)
+    jackknife = arms.cov()["P"].to_numpy().reshape(5, 3, 2) / (sizes - 1)
+    true_variance, expected = (1 / own[:, :1] + 1 / own[:, 1:] for own in (sizes, sizes - 1))
+    scales = true_variance / expected
+    variances = np.sum(scales * (jackknife[:, :1] + jackknife[:, 1:]), axis=(0, 1))
+    shared = 2 * np.sum(np.sqrt(scales.prod(axis=1)) * jackknife[:, 0], axis=0)
+    true = 9 * np.cov(effects.T)[0] - variances + (variances + shared) / 10
+    assert_same(backtest(data, control=0).params["slope"], true[1] / true[0])
 
 
 def test_the_experiments_column_keeps_its_labels_under_any_name():

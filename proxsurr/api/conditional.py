@@ -62,7 +62,7 @@ class ConditionalResults(CrossFitted):
         means = [own.take(slice(1)) for own in fits]
         means += [] if fit.second_mean is None else [fit.second_mean]
         self._given = Inference.joined(list(map(Inference, means)))
-        self._interval_notes = [curves_note("the", means[-1].values)] if means[1:] else []
+        self._interval_notes = [curves_note("the", means[-1].values)] if len(means) > 1 else []
 
     @property
     def coefficients(self) -> Estimates:
@@ -102,8 +102,7 @@ class ConditionalResults(CrossFitted):
     def _function(self) -> Cate:
         learned = self._require_rows("a learned CATE").learned if self._has_learner else None
         count = sum(len(part.labels()) for part in self._effect)
-        first, *others = (own.take(slice(count)) for own in self._coefficients)
-        return Cate(self._effect, first, others, learned)
+        return Cate(self._effect, [own.take(slice(count)) for own in self._coefficients], learned)
 
     def _or_experiment(self, data: Any) -> Any:
         if data is not None:

@@ -14,6 +14,7 @@ from proxsurr.core.stage import Scores
 MOVED_BELOW = 1e-3  # The level at which a column counts as moved by the treatment.
 # Those at which the arms may differ, clearly do, and plainly do.
 VARY_BELOW, CLEAR_BELOW, PLAIN_BELOW = 0.1, 0.01, 1e-4
+FURTHEST = 3  # Curved terms stop at so many SDs, or a long tail would get all the leverage.
 _UNEVEN_CLUSTERS = 4
 _MOST_ROBUST = 400  # With more products than this, their robust covariance says little.
 

@@ -41,7 +41,7 @@ def _table(
 
 
 def _skews(estimate: Estimate, terms: Floats) -> Floats:
-    """Give the middle of the repeats' skews (n, 2), but draw no side in."""
+    """Give the middle of the repeats' skews (n, 2), raised to zero so that no side is shortened."""
     sandwiches = (own.sandwich for own in estimate.repeats[:_MOST_REPEATS] or [estimate])
     each = (own.combine(terms).skews for own in sandwiches if own is not None)
     none = np.zeros((len(terms), 2))

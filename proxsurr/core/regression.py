@@ -91,9 +91,10 @@ class LinearIV:
 
 
 def _noise_of_levels(rows: Rows, outcomes: Floats, fitted: Floats, left: Floats) -> Floats:
-    """Give the part (K, r) of a fit's means by level that is noise: 1 / F of them, for their F.
+    """Give m / max(F, 1), (K, r): the noise in a fit's centred means by level, m.
 
-    A small level's mean follows its own rare events, which would hide how the noise grows.
+    F is their mean square over that of what is `left` of the outcomes. A small level's mean follows
+    its own rare events, which would hide how the noise grows.
     """
     means, levels = rows.raw(outcomes) - outcomes, rows.absorbed_count
     if not rows.absorbed:
@@ -101,9 +102,8 @@ def _noise_of_levels(rows: Rows, outcomes: Floats, fitted: Floats, left: Floats)
         means, levels = fitted - residuals(rows, dummies, fitted), 1 + len(rows.strata)
     means = rows.centred(means)
     between = np.sum(means * (rows.cross_product @ means), axis=0)
-    by_chance = (
-        np.sum((rows.factor @ left) ** 2, axis=0) * (levels - 1) / max(rows.nobs - levels, 1)
-    )
+    within = np.sum((rows.factor @ left) ** 2, axis=0)
+    by_chance = within * (levels - 1) / max(rows.nobs - levels, 1)
     return means * np.clip(ratio(by_chance, between, 0), 0, 1)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions, ratio
-from proxsurr.core.association import CLEAR_BELOW, PLAIN_BELOW, VARY_BELOW, association
+from proxsurr.core.association import CLEAR_BELOW, FURTHEST, PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
 from proxsurr.core.lockstep import in_step
@@ -17,7 +17,6 @@ from proxsurr.core.rows import Rows
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.profiles import KNOT_SHARES, Profile
 
-FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
 _MOST_UNEVEN, _MOST_SWAMPED = 3, 10
 _STRAIGHT = 1e-13
 _SKEWED_FROM = 0.5  # An exponential covariate has about 0.75.

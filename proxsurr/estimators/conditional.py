@@ -73,12 +73,11 @@ class LearnedContrast(NamedTuple):
 class Cate:
     """The conditional effect: some linear parts with their coefficients, and any learned one.
 
-    Its intervals also cover those of any `others` of the same coefficients.
+    The first of the `estimates` gives the coefficients, and the intervals cover all of them.
     """
 
     linear: list[LinearPart]
-    coefficients: Estimate
-    others: list[Estimate]
+    estimates: list[Estimate]
     learned: LearnedContrast | None
 
     @property
@@ -101,13 +100,13 @@ class Cate:
         terms, offset = self.terms(design)
         centring = block_diagonal(*(part.centring for part in self.linear))
         centred = terms @ np.linalg.inv(centring)
-        each = [own.combine(centring) for own in (self.coefficients, *self.others)]
+        each = [own.combine(centring) for own in self.estimates]
         return pointwise_table(each, centred, offset, alpha)
 
     def __call__(self, design: Design) -> Floats:
         """Evaluate it in a loaded design."""
         terms, offset = self.terms(design)
-        return terms @ self.coefficients.values + offset
+        return terms @ self.estimates[0].values + offset
 
 
 class ConditionalFit(NamedTuple):

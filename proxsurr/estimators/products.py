@@ -14,14 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Positions, inner, ratio
-from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
+from proxsurr.core.association import FURTHEST, PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.estimate import tail
 from proxsurr.core.lockstep import in_step
 from proxsurr.core.rank import orthonormal
 from proxsurr.core.rounding import OF_SPREAD
 from proxsurr.core.rows import Rows
-from proxsurr.estimators.bends import FURTHEST
 from proxsurr.estimators.effect import EffectRegression
 from proxsurr.estimators.profiles import Profile
 

@@ -96,20 +96,16 @@ class FittedResponse:
         self, matrix: Matrix, columns: Positions, arms: Arms, arm: Positions
     ) -> None:
         """Refuse rows that had no chance of being seen, also along some columns in each arm."""
-        seen, rate, least = (
-            self.seen,
-            self.seen.mean(),
-            _SURELY_SEEN * root_cluster_size(matrix) ** 2,
-        )
+        seen, rate = self.seen, self.seen.mean()
         if seen.all():
             return
+        least = _SURELY_SEEN * root_cluster_size(matrix) ** 2
         hopeless, known = self.hopeless, not self.terms.size
         refused = rate * hopeless.sum() > least
         refused &= not (known and seen[hopeless].sum() >= _ENOUGH_SEEN)
         # A logit that gives some rows no chance begs the question of whether they had one.
-        chances = np.where(
-            hopeless if refused and not known else self.separated, rate, self.chances
-        )
+        doubted = hopeless if refused and not known else self.separated
+        chances = np.where(doubted, rate, self.chances)
         groups = {"with": np.ones_like(seen)}
         for code, level in enumerate(arms.levels):
             groups[f"with {arms.column} = {level} and"] = arm == code

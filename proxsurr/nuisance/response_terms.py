@@ -1,7 +1,7 @@
 """The default logit of response, which gains each arm's own slopes and squares where they matter.
 
-An arm's regression is straight, so only the weights can make up for an outcome that is curved. They
-need not along a dummy, where nothing can curve.
+An arm's regression is straight, so only the weights can make up for an outcome that is curved.
+Dummies get no such terms, since no outcome can curve between two values.
 """
 
 from collections.abc import Callable
@@ -10,14 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
-from proxsurr.core.association import PLAIN_BELOW, VARY_BELOW, association
+from proxsurr.core.association import FURTHEST, PLAIN_BELOW, VARY_BELOW, association
 from proxsurr.core.events import has_two_values, three_values
 from proxsurr.core.matrix import Matrix
 from proxsurr.core.regression import residuals
 from proxsurr.nuisance.fitted_response import SEPARATED, FittedResponse
 
 _ROWS_PER_TERM = 10  # Of the seen and of the unseen, in an arm.
-_FURTHEST = 3  # In standard deviations, so that a long tail does not get all the leverage.
 
 _ScoreTest = Callable[[Positions, float], bool]  # Whether some terms are lacking, at a level.
 
@@ -32,7 +31,7 @@ def default_logit(matrix: Matrix, usual: Floats, seen: Mask, arm: Positions) -> 
     numbers = numbers - np.average(numbers, axis=0, weights=matrix.weights)
     numbers /= np.sqrt(np.average(numbers**2, axis=0, weights=matrix.weights))
     members, room = members[:, rooms > 0], rooms[rooms > 0].min()
-    for name, terms in {"slopes": numbers, "squares": np.minimum(numbers**2, _FURTHEST**2)}.items():
+    for name, terms in {"slopes": numbers, "squares": np.minimum(numbers**2, FURTHEST**2)}.items():
         by_arm = terms[:, :, None] * members[:, None]
         lacks = _score_test(response, matrix, by_arm)
         if not len(chosen := _chosen(lacks, terms.shape[1], room)):
@@ -51,9 +50,11 @@ def _chosen(lacks: _ScoreTest, count: int, room: int) -> Positions:
     if count <= room and lacks(every, VARY_BELOW):
         return every
     chosen, level = every, VARY_BELOW / count
-    while len(chosen := chosen[[lacks(own, level) for own in chosen[:, None]]]) > room:
+    while True:
+        chosen = chosen[[lacks(own, level) for own in chosen[:, None]]]
+        if len(chosen) <= room:
+            return chosen
         level /= 10
-    return chosen
 
 
 def _score_test(response: FittedResponse, matrix: Matrix, by_arm: Floats) -> _ScoreTest:

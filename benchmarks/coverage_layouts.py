@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from designs import coins, people, records, shocks
-from scipy.special import expit
+from scipy.special import expit, ndtr, ndtri
 from simulation import covers, options, percent, print_header, print_row, simulate
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.tree import DecisionTreeRegressor
@@ -95,6 +95,21 @@ def nonlinear(family, strength, truth, rng):
     )
 
 
+def rare_in_clusters(rng, size=3000):
+    """An event of about 1% follows S. Half of the noise in each is that of 40 uneven sites."""
+    shares = rng.lognormal(0, 1, 40)
+    site = rng.choice(40, size, p=shares / shares.sum())
+    s, latent = ((shocks(rng, site) + rng.standard_normal(size)) / np.sqrt(2) for _ in range(2))
+    frame = pd.DataFrame({"site": site, "S": s, "Y": 1 * (ndtr(latent) < expit(s / 2 - 4.5))})
+    arm = coins(rng, ROWS)
+    frames = pd.DataFrame({"A": 1 * arm, "S": arm + rng.standard_normal(ROWS)}), frame
+    nodes = ndtri((np.arange(10_000) + 0.5) / 10_000)
+    truth = np.mean(expit((nodes + 1) / 2 - 4.5) - expit(nodes / 2 - 4.5))
+    built = partial(model, frames, "Y ~ S", effect="A")
+    fit = built(family="binomial").fit(groups={"observational": "site"})
+    return {"covers": covers(fit, truth), "unbounded": not fit.confidence_set().is_bounded}
+
+
 def learned(learner, rng, size=1000):
     frames = [
         people(rng, a, u=np.zeros(size)) for a in (coins(rng, size), np.zeros(size, dtype=int))
@@ -176,6 +191,7 @@ def designs():
         "Persistent confounding": (partial(persistent, 1), 1000),
         "Persistent confounding, weak": (partial(persistent, 0.05), 1000),
     }
+    found["`binomial`, a rare event in 40 uneven clusters"] = rare_in_clusters, 2000
     for family in ("binomial", "poisson"):
         for name, strength in {
             "": None,

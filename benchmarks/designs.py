@@ -211,6 +211,24 @@ def proportional_purchases(rng, size=1000):
     return Study(experiment, pd.DataFrame({"S": early, "Y": later}), "A", "1", "Y ~ S", None, 15.0)
 
 
+def among_others(noise, fee, rng):
+    """Those purchases are added to normal `noise`, and to `fee` times a long-tailed X."""
+    study = proportional_purchases(rng)
+    frame = study.records.assign(X=rng.lognormal(0, 1, 1000))
+    frame["Y"] += fee * frame["X"] + rng.normal(0, noise, 1000)
+    experiment = study.experiment.assign(X=rng.lognormal(0, 1, RECORDS))
+    if not fee:
+        return replace(study, records=frame)
+    return replace(study, experiment=experiment, records=frame, effect="A + X", bridge="Y ~ S + X")
+
+
+def noisy_losses(rng):
+    """The noise is as large as a typical account, so that only the larger losses can be seen."""
+    sizes = rng.lognormal(0, 1, 1000)
+    later = 3 * sizes * coins(rng, 1000, 0.95) / 0.95 + rng.normal(0, 2, 1000)
+    return replace(lost_accounts(rng), records=pd.DataFrame({"S": sizes, "Y": later}))
+
+
 def lost_accounts(rng, size=1000):
     """Accounts of very uneven sizes renew in full, but for the 3% that are lost."""
     arm, sizes = coins(rng, RECORDS), rng.lognormal(0, 1.5, size)
@@ -398,7 +416,7 @@ def blurred_events(rng):
     return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, 0)
 
 
-def grouped_buyers(absorb, rng):
+def grouped_buyers(levels, rng):
     """A twentieth of 1,500 users buy, in proportion to S. Each has several rows, or a region."""
     early = rng.lognormal(0, 1, 1500)
     later = early * coins(rng, 1500, 0.05) * rng.lognormal(-0.125, 0.5, 1500) / 0.05
@@ -406,8 +424,8 @@ def grouped_buyers(absorb, rng):
     arm = coins(rng, RECORDS)
     experiment = pd.DataFrame({"A": 1 * arm, "S": arm + rng.standard_normal(RECORDS)})
     study, grouped = Study(experiment, users, "A", "1", "Y ~ S", None), {"observational": "group"}
-    if absorb:
-        return replace(study, records=users.assign(group=users["group"] % 100), absorb=grouped)
+    if levels:
+        return replace(study, records=users.assign(group=users["group"] % levels), absorb=grouped)
     rows = users.index.repeat(1 + rng.lognormal(1.8, 0.8, 1500).astype(int))
     return replace(study, records=users.loc[rows], groups=grouped)
 
@@ -530,8 +548,12 @@ DESIGNS = {
     "500 records, 15 buyers who spent early": (partial(sparse_records, 500, 0.3), TWO_SAMPLES),
     "1,000 records, 30 buyers who spend in proportion to S": (proportional_purchases, TWO_SAMPLES),
     "300 such records, with 9 buyers": (partial(proportional_purchases, size=300), LINEAR),
-    "75 buyers in the records, each a cluster": (partial(grouped_buyers, False), LINEAR),
-    "75 buyers in the records, 100 levels absorbed": (partial(grouped_buyers, True), LINEAR),
+    "75 buyers in the records, each a cluster": (partial(grouped_buyers, None), LINEAR),
+    "75 buyers in the records, 100 levels absorbed": (partial(grouped_buyers, 100), LINEAR),
+    "75 buyers in the records, 500 levels absorbed": (partial(grouped_buyers, 500), LINEAR),
+    "30 buyers, under normal noise": (partial(among_others, 10, 0), TWO_SAMPLES),
+    "30 buyers, beside a larger subscription": (partial(among_others, 0, 10), LINEAR),
+    "5% of 1,000 accounts lost, under normal noise": (noisy_losses, LINEAR),
     "1,000 accounts of uneven size, 3% lost": (lost_accounts, TWO_SAMPLES),
     "200 clusters of uneven size, 10% lost": (churned_clusters, LINEAR),
     "45 buyers in the records, `fgls`": (weighted_few_buyers, LINEAR),

@@ -13,17 +13,20 @@ from proxsurr.core.cells import with_rest_of_levels
 from proxsurr.core.clustering import measure_clustering
 from proxsurr.core.events import has_two_values
 from proxsurr.core.jackknife import Jackknife, thin_levels
-from proxsurr.core.noise_models import modelled_variances
+from proxsurr.core.noise_models import ROWS_PER_KURTOSIS, modelled_variances
+from proxsurr.core.noise_scale import with_noise_scale
 from proxsurr.core.plan import Plan
 from proxsurr.core.quiet_weights import QuietWeights
 from proxsurr.core.rows import Rows, added
 from proxsurr.core.shape import Shape
+from proxsurr.core.small_levels import with_noise_of_levels
 from proxsurr.core.survey import EXACT_CLUSTER, Request, Survey
 from proxsurr.core.tails import Tails
 from proxsurr.core.working import HEAVY_ERRORS, Moments, WorkingModel
 
 _MORE_FROM_TAIL, _MOST_OVER_STEADY = 20, 2
 _FEW_LUMPY = 48  # More clusters than this seldom lack an event that is not rare.
+_SMALL_LEVEL = 50  # Larger ones take little of an event into their mean.
 _OF_PAIRS = 0.5  # Only levels of one row take a larger share, and those carry no effect.
 _EVEN_WEIGHTS = 0.99  # The effective share of rows above which the weights hardly differ.
 
@@ -95,6 +98,11 @@ def _working_model(
     thin: Floats,
     scores: Floats | None,
 ) -> WorkingModel:
+    if _bridge_may_lack_events(rows, plan, found, moments):
+        if _strata(rows, plan) * _SMALL_LEVEL > rows.nobs:
+            plan, found = with_noise_of_levels(rows, plan, found)
+        if plan.slopes > 1 or _strata(rows, plan):
+            plan, found = with_noise_scale(rows, plan, found)
     noise, tails, trust = _noise(rows, plan, found)
     of_clusters, clustering, design_effect = None, None, np.ones(len(noise))
     if found.by_cluster.size and not rows.independent:
@@ -121,6 +129,14 @@ def _working_model(
         plan.of_arms,
         clustering,
     )
+
+
+def _bridge_may_lack_events(rows: Rows, plan: Plan, found: Survey, moments: Moments) -> bool:
+    """Say whether a linear bridge has heavy tails, and a slope that rests on rather few rows."""
+    if plan.of_arms or plan.held_out or rows.linearised or not (plan.slopes and plan.fitted.size):
+        return False
+    kurtosis = Tails.of(found.weights[2], found.tails, rows.nobs).kurtosis
+    return bool((kurtosis > HEAVY_ERRORS).any() and moments.any_df_under(ROWS_PER_KURTOSIS))
 
 
 def _may_lack_events(rows: Tails, clusters: Tails | None, moments: Moments) -> bool:

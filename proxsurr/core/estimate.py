@@ -96,6 +96,13 @@ class Estimate:
         """The standard errors."""
         return np.sqrt(np.maximum(np.diag(self.covariance), 0))
 
+    @property
+    def raised(self) -> Floats:
+        """What the floors add to each value's variance."""
+        if self.repeats:
+            return self.middle([own.raised for own in self.repeats], axis=0)
+        return np.zeros(len(self.values)) if self.sandwich is None else self.sandwich.raised
+
     def combine(self, weights: Floats) -> Estimate:
         """Take linear combinations (q, p). One that uses a value with no error gets none."""
         used, unknown = weights != 0, np.isnan(np.diag(self.covariance))

@@ -13,7 +13,7 @@ from proxsurr.core.rank import orthonormal
 from proxsurr.core.rows import Rows
 from proxsurr.errors import ProxsurrError, listing
 
-GAUSSIAN = "gaussian"
+GAUSSIAN, BINOMIAL = "gaussian", "binomial"
 
 _LARGEST_LOG = 150.0  # Keeps a trial step's squares finite.
 _FLATTEST = 1e-12

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from proxsurr.core.arrays import Floats, block_diagonal, ratio
+from proxsurr.core.family import BINOMIAL, GAUSSIAN
 from proxsurr.core.linked import linked
 from proxsurr.core.meat import Meat, together
 from proxsurr.core.stage import Stage, unstack
@@ -30,19 +31,21 @@ def meat_of_stage(stage: Stage) -> Meat:
     return meat
 
 
-def as_index(stage: Stage, centred: bool = False) -> Stage:
+def as_index(stage: Stage, family: str = GAUSSIAN, has_intercept: bool = True) -> Stage:
     """Tell a measured stage's meat that it is an index's, whose values multiply other estimates.
 
-    Pass `centred` for a nonlinear index whose first value is an intercept. Its effects depend on
-    that too, which `Sandwich.for_product` must allow for.
+    If a nonlinear index `has_intercept`, that is its first value. Its effects depend on that
+    too, which `Sandwich.for_product` must allow for.
     """
     meat = meat_of_stage(stage)
     if meat.corrected is None:
         return stage
     loadings, (source,) = stage.loadings[meat], meat.corrected.sources
-    weights = _centred_intercept(meat.corrected.matrix) if centred else None
-    sources = [source._replace(coefficients=stage.values @ loadings, centred_intercept=weights)]
-    meat = replace(meat, corrected=replace(meat.corrected, sources=sources))
+    source = source._replace(coefficients=stage.values @ loadings)
+    if family != GAUSSIAN and has_intercept:
+        weights = _centred_intercept(meat.corrected.matrix)
+        source = source._replace(centred_intercept=weights, logit=family == BINOMIAL)
+    meat = replace(meat, corrected=replace(meat.corrected, sources=[source]))
     return Stage(stage.values, [(meat, loadings)])
 
 

@@ -26,6 +26,7 @@ class Source(NamedTuple):
 
     If they are the errors of an index's `coefficients` (size,), it has those too. A nonlinear
     index also has the weights (size,) of its `centred_intercept`, which covaries with no slope.
+    A `logit` index has that link.
     """
 
     sample: str
@@ -37,6 +38,7 @@ class Source(NamedTuple):
     coefficients: Floats | None = None
     beside_index: bool = False
     centred_intercept: Floats | None = None
+    logit: bool = False
 
     @property
     def units(self) -> int:

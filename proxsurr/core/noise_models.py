@@ -6,14 +6,15 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats
 from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.core.event_sizes import while_growing
 from proxsurr.core.noise_bins import TINY, Scale, Standardised, binned
-from proxsurr.core.noise_laws import Law, law_of_losses, law_of_tail
+from proxsurr.core.noise_laws import Law, law_of_events, law_of_losses, law_of_tail
 from proxsurr.core.plan import Plan
 from proxsurr.core.rows import Rows
 from proxsurr.core.working import Modelled
 
 HEAVY_KURTOSIS = 8  # Of the fitted mean. Below it, no few rows have much of the leverage.
-_ROWS_PER_KURTOSIS = 2000  # With more, the sample has enough of its tail to speak for it.
+ROWS_PER_KURTOSIS = 2000  # With more, the sample has enough of its tail to speak for it.
 _MOST_UNDONE = 0.5
 
 
@@ -28,7 +29,7 @@ def modelled_variances(
     """Give sum(v a a'), (r, d, d), for loadings a, where the fitted mean has a long tail.
 
     `spread` (2, r) has the fitted means' second and fourth central moments. Beyond one SD from the
-    centre, v is the larger of two `Law`s. Nearer rows keep their own. A residual that needs no
+    centre, v is the largest of some `Law`s. Nearer rows keep their own. A residual that needs no
     model gets zeros, and if none does, None. `trust` (r,) is that of `QuietWeights`, and weights
     the laws by w^(1 + trust). `design_effect` (r,) is that of the residuals' clusters.
     The `sides` are sum(v a |z|) / sqrt(sum(v z^2)), times the skew of the law that reaches highest.
@@ -38,7 +39,7 @@ def modelled_variances(
     second, fourth = spread
     size, loadings = len(plan.directions), plan.directions @ plan.terms
     long = (fourth > HEAVY_KURTOSIS * second**2) & (
-        rows.nobs * second**2 < _ROWS_PER_KURTOSIS * fourth
+        rows.nobs * second**2 < ROWS_PER_KURTOSIS * fourth
     )
     if plan.held_out and long.any():
         # A small arm's fit can have a long tail by noise alone, which its residuals then undo.
@@ -61,6 +62,8 @@ def modelled_variances(
         if rows.log_link_mean is None and len(bins.z) > 2:  # Two bins are only two arms.
             explained = second[which] * rows.total_weight / bins.weights.sum()
             laws += law_of_losses(bins, explained, design_effect[which], laws)
+            for law in law_of_events(bins, design_effect[which], laws):
+                laws += while_growing(rows, scale, residual, bins, law)
         if laws:
             statistic = partial(_modelled, scale, laws, residual, loadings)
             sums = rows.total(statistic, np.zeros((size + 1, size + 1)))

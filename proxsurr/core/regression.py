@@ -3,12 +3,13 @@
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, ratio
-from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.rank import inverse_triangle, orthonormal
 from proxsurr.core.rounding import negligible
 from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Scores, Stage, each
 from proxsurr.errors import ProxsurrError, listing
+
+_F_BY_CHANCE = 2  # Uneven weights, or a few large events, raise F without any true difference.
 
 
 class LinearIV:
@@ -80,9 +81,10 @@ class LinearIV:
         # Only as many combinations of the instruments as there are regressors move the estimate.
         used = np.linalg.qr(self.bread.T)[0] if self.spare.size else np.eye(len(coefficients))
         left = outcomes - self.regressors @ coefficients
-        fitted = self.basis @ self.projection(outcomes) + (rows.raw(outcomes) - outcomes)
+        unexplained = outcomes - self.basis @ self.projection(outcomes)
+        fitted = rows.raw(outcomes) - unexplained
         if not of_arms and (rows.absorbed or len(rows.strata)):
-            fitted -= _noise_of_levels(rows, outcomes, fitted, left)
+            fitted -= noise_of_levels(rows, unexplained)
         scores = Scores(rows, self.basis @ used, left, fitted, absorbs=True, of_arms=of_arms)
         values, bread = coefficients, self.bread @ used
         if contrasts is not None:
@@ -90,20 +92,24 @@ class LinearIV:
         return Stage(values.T.ravel(), [(scores, each(outcomes.shape[1], bread))])
 
 
-def _noise_of_levels(rows: Rows, outcomes: Floats, fitted: Floats, left: Floats) -> Floats:
-    """Give m / max(F, 1), (K, r): the noise in a fit's centred means by level, m.
+def across_levels(rows: Rows, within: Floats) -> Floats:
+    """Give a combination (K, r) as it was before absorbed levels, or else strata, took a part."""
+    if rows.absorbed:
+        return rows.raw(within)
+    return within * ~np.isin(np.arange(len(within)), rows.strata)[:, None]
 
-    F is their mean square over that of what is `left` of the outcomes. A small level's mean follows
-    its own rare events, which would hide how the noise grows.
+
+def noise_of_levels(rows: Rows, within: Floats, together: bool = False) -> Floats:
+    """Give m min(2 / F, 1), (K, r), for the centred means m by level that a combination has lost.
+
+    F is their mean square over that of what is left `within` the levels, for each column or for
+    all `together`. So this is the part of the means that may only follow their rows' own noise.
     """
-    means, levels = rows.raw(outcomes) - outcomes, rows.absorbed_count
-    if not rows.absorbed:
-        dummies = rows.combination(np.r_[CONSTANT, rows.strata])
-        means, levels = fitted - residuals(rows, dummies, fitted), 1 + len(rows.strata)
-    means = rows.centred(means)
-    between = np.sum(means * (rows.cross_product @ means), axis=0)
-    within = np.sum((rows.factor @ left) ** 2, axis=0)
-    by_chance = within * (levels - 1) / max(rows.nobs - levels, 1)
+    levels, axis = rows.absorbed_count or 1 + len(rows.strata), None if together else 0
+    means = rows.centred(across_levels(rows, within) - within)
+    between = np.sum(means * (rows.cross_product @ means), axis, keepdims=True)
+    left = np.sum((rows.factor @ within) ** 2, axis, keepdims=True)
+    by_chance = _F_BY_CHANCE * left * (levels - 1) / max(rows.nobs - levels, 1)
     return means * np.clip(ratio(by_chance, between, 0), 0, 1)
 
 

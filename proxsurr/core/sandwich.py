@@ -18,6 +18,7 @@ _LEANS_ON = 0.25  # The share of the variance from which a thin level leaves no 
 _ROUNDING = 1e-9
 # Simulations of a product of two normal estimates set these.
 _PRODUCTS, _SLIGHT, _MOST_FOR_PRODUCT = 2.5, 0.05, 2
+_WITH_LEVEL, _OF_LEVEL, _MOST_FOR_LEVEL, _NEAR_ZERO = 2.5, 5, 5, 1.5
 _STACKED_FROM, _MOST_STACKED = 4, 2**22  # Sources, and cells of their meats.
 
 
@@ -152,7 +153,8 @@ class Sandwich:
         product = of_experiment * ratio(of_index, plain * strength, 0)
         added = np.clip(_PRODUCTS * product - _SLIGHT * total, 0, _MOST_FOR_PRODUCT * total)
         sides = np.outer(loadings @ coefficients, [-1, 1])
-        return added[:, None] * (sides > _ROUNDING * np.sqrt(total)[:, None])
+        for_level = total[:, None] * self._for_level(np.sqrt(total))
+        return added[:, None] * (sides > _ROUNDING * np.sqrt(total)[:, None]) + for_level
 
     @property
     def raised(self) -> Floats:
@@ -176,7 +178,8 @@ class Sandwich:
     def sparse(self) -> bool:
         """Whether an index rests on a few events, of which its furthest rows may have none."""
         models = (source.working for source in self.sources if source.working)
-        return any(own.shape.event_size.any() and not own.of_arms for own in models)
+        of_index = (own for own in models if not own.of_arms)
+        return any(own.shape.event_size.any() or own.modelled is not None for own in of_index)
 
     def _scaled(self, scales: list[Floats]) -> Floats:
         """Give the jackknife with each of the `_parts` multiplied by its scales (n, r)."""
@@ -185,6 +188,28 @@ class Sandwich:
             each = part.columns.shape[1] // own.shape[1]
             scaled[part.values[:, None], part.columns] *= np.sqrt(own).repeat(each, axis=1)
         return sandwiched(scaled, self.meats)
+
+    def _for_level(self, errors: Floats) -> Floats:
+        """Give the share (p, 2) to add to each variance, where a logit's level is imprecise.
+
+        An error in the centred intercept b multiplies a rare event's chance, its effects and their
+        `errors` (p,) by about exp(x), for x = 1 - 2 expit(b) times that error. With s the standard
+        deviation of x, a value whose correlation with x is c gets 2.5 |c| s + 5 s^2 on that side.
+        An effect's t statistic is about c / s. Under 1.5, its sign is open, and the other side gets
+        part of the 5 s^2.
+        """
+        shares = np.zeros((len(errors), 2))
+        for source, _, matrix, start in self._places:
+            if source.logit:
+                assert source.centred_intercept is not None
+                error = np.sqrt(max(source.centred_intercept @ matrix[0], 0))
+                growth = -np.tanh(source.centred_intercept @ source.coefficients / 2)
+                moved = np.clip(ratio(self.loadings[:, start] * error, errors, 0), -1, 1)
+                c, s = np.outer(np.sign(growth) * moved, [-1, 1]), abs(growth) * error
+                open_side = np.clip(1 + c / (_NEAR_ZERO * s + _ROUNDING), 0, 1)
+                share = _WITH_LEVEL * np.maximum(c, 0) * s + _OF_LEVEL * s**2 * open_side
+                shares = np.maximum(shares, share - 2 * _SLIGHT)
+        return np.minimum(shares, _MOST_FOR_LEVEL)
 
     def _index_terms(self) -> tuple[Floats, Floats, Floats]:
         """Give the loadings (p, m), and the indices' coefficients and their variances (m,).

@@ -67,17 +67,26 @@ class Borrowed:
     def pvalues(self, weights: Floats, nulls: Floats) -> Floats:  # noqa: D102
         flat = weights.reshape(nulls.size, -1)
         ours, theirs = self.estimate.combine(flat), self.other.combine(flat)
-        moved = theirs.values + (nulls.ravel() - ours.values) * theirs.errors / ours.errors
+        moved = theirs.values + (nulls.ravel() - ours.values) / _ratios(ours, theirs)
         return self.test.pvalues(weights, moved.reshape(nulls.shape))
 
     def sets(self, alpha: float, hints: Floats) -> list[Intervals]:  # noqa: D102
         ours, theirs = self.estimate.values, self.other.values
-        ratios = self.estimate.errors / self.other.errors
+        ratios = _ratios(self.estimate, self.other)
         found = self.test.sets(alpha, theirs[:, None] + (hints - ours[:, None]) / ratios[:, None])
         return [
-            tuple(map(tuple, (centre + (np.array(pieces) - other) * ratio).tolist()))
-            for pieces, centre, other, ratio in zip(found, ours, theirs, ratios, strict=True)
+            tuple(map(tuple, (centre + (np.array(pieces) - other) * scale).tolist()))
+            for pieces, centre, other, scale in zip(found, ours, theirs, ratios, strict=True)
         ]
+
+
+def _ratios(ours: Estimate, theirs: Estimate) -> Floats:
+    """Give the ratio of the standard errors, before their floors if that is more.
+
+    A floor that only the other estimator has found would otherwise shorten our sets.
+    """
+    own, other = (np.maximum(each.errors**2 - each.raised, 0) for each in (ours, theirs))
+    return np.maximum(ours.errors / theirs.errors, np.sqrt(ratio(own, other, 0)))
 
 
 @dataclass(frozen=True, eq=False)

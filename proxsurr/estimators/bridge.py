@@ -147,8 +147,8 @@ def fit_bridges(
             stages += [forms[moments].stage] if moments in forms else []
         bridges, measured = [], iter(variance.measured_each(stages))
     for design, (moments, solver) in zip(designs, solved, strict=True):
-        centred = moments.family != GAUSSIAN and CONSTANT in moments.shared
-        coefficients, form = as_index(next(measured), centred), forms.get(moments)
+        coefficients = as_index(next(measured), moments.family, CONSTANT in moments.shared)
+        form = forms.get(moments)
         form = form and with_measured(form, next(measured), moments)
         spread = design.rows.deviations[design["outcome"]].item()
         spreads = spread, _residual_sd(design, moments.family, coefficients.values)

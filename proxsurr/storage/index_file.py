@@ -222,8 +222,8 @@ def _read_bridge(index: dict[str, Any], terms: BridgeTerms, sample: SampleRecord
         meat = errors_from_data(entry, source, equations)
         return Stage(values, [(meat, each(equations, np.eye(len(estimated))[:, estimated]))])
 
-    centred = index["family"] != GAUSSIAN and terms.shared.names[:1] == ["Intercept"]
-    fitted = as_index(stage(coefficients, data, kept, 1), centred)
+    has_intercept = terms.shared.names[:1] == ["Intercept"]
+    fitted = as_index(stage(coefficients, data, kept, 1), index["family"], has_intercept)
     reduced = ReducedForm(fitted, 0, np.zeros(0), 0.0)
     if proxies:
         entry, instruments, equations = index["reduced_form"], proxies + spare, 1 + proxies

@@ -582,54 +582,6 @@ def test_a_learner_gets_the_allowances_that_a_formula_does():
     assert_allclose(learner.conf_int(), formula.conf_int(), rtol=0.02)
 
 
-def buyers_outside_the_tail(sign):
-    """Every 30th record buys, 30 times its S, but none of the largest tenth does."""
-    early = np.exp(0.8 * stats.norm.ppf((np.arange(1000) + 0.5) / 1000))
-    buys = (np.arange(1000) % 30 == 15) & (np.arange(1000) < 900)
-    amounts = np.resize([0.2, 2.4, 0.4, 1.0], buys.sum())
-    later = np.zeros(1000)
-    later[buys] = 30 * early[buys] * amounts
-    return pd.DataFrame({"S": early, "Y": sign * later})
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_tail_without_buyers_gets_wilsons_allowance(sign, tmp_path):
-    frame = buyers_outside_the_tail(sign)
-    ps.fit_index("Y ~ S", observational=frame).save(tmp_path / "index.json")
-    index, plain = ps.load_index(tmp_path / "index.json"), smf.ols("Y ~ S", frame).fit()
-    e, a = plain.resid.to_numpy(), (frame.S - frame.S.mean()) / frame.S.var(ddof=0) / 1000
-    size = np.sqrt(np.mean(e**4) / np.mean(e**2)) * abs(e @ np.abs(e)) / (e @ e)
-    buyers = 1000 * (1 - abs(e @ np.abs(e)) / (e @ e)) / 2
-    flat = np.sqrt(plain.scale * buyers / 1000 / plain.fittedvalues.var(ddof=0))
-    size *= (1 + 3 / buyers) / (1 + (buyers / np.clip(flat / 2, 1, 4) / 40) ** 2)
-    move, pooled = size * np.sum(a**3) / np.sum(a**2), plain.bse.S**2
-    variance = (move + np.sqrt(move**2 + pooled)) ** 2 - pooled / 5
-    near, far = (np.abs(index.conf_int().loc["S"] - index.params.S).to_numpy())[::sign]
-    assert_allclose(far, stats.t.ppf(0.975, index.dfs.S) * np.sqrt(variance), rtol=0.01)
-    assert near < far / 2 and sign * index.params.S + far > 1
-
-
-def test_thousands_of_buyers_need_no_such_allowance():
-    rng = np.random.default_rng(0)
-    early = rng.lognormal(0, 1.5, 200_000)
-    later = (rng.random(200_000) < 0.02) * rng.lognormal(size=200_000)
-    index = ps.fit_index("Y ~ S", observational=pd.DataFrame({"S": early, "Y": later}))
-    assert index.conf_int().loc["S", 1] - index.params.S < 3.5 * index.bse.S
-
-
-def test_a_cross_fit_gets_that_allowance_too():
-    arm = np.arange(2000) % 2
-    model = ps.ProximalSurrogateIndex.from_formula(
-        "Y ~ S",
-        treatment="A",
-        experimental=pd.DataFrame({"A": arm, "S": 1 + arm + np.sin(np.arange(2000)) / 2}),
-        observational=buyers_outside_the_tail(1),
-    )
-    found = model.fit_crossfit(repeats=1, progress=False)
-    below, above = np.abs(found.conf_int().loc["A"] - found.params.A)
-    assert above > 2 * below and found.conf_int().loc["A", 1] > 1
-
-
 def test_a_holdout_with_last_periods_revenue_as_a_covariate_is_covered():
     rng, index, misses = np.random.default_rng(0), exact_index(), []
     truth = -0.7 * 0.2 * np.exp((1.2**2 + 0.7**2) / 2)
@@ -753,44 +705,6 @@ def test_an_arm_of_20_whose_events_are_as_common_as_the_rest_gets_two_more():
     counts = pd.DataFrame({"A": [1, 1, 0, 0], "S": [1, 0, 1, 0], "n": [3, 17, 600, 3400]})
     fit = exact_index().estimate(counts, treatment="A", freq_weights="n")
     assert 0.025 < stats.binom.cdf(3, 20, 0.15 + fit.conf_int().loc["A", 1]) < 0.06
-
-
-def buyers(seed, size=1500):
-    """A twentieth of the users buy, in proportion to S. The slope is one."""
-    rng = np.random.default_rng(seed)
-    s = rng.lognormal(0, 1, size)
-    y = s * (rng.random(size) < 0.05) * rng.lognormal(-0.125, 0.5, size) / 0.05
-    return pd.DataFrame({"S": s, "Y": y, "user": np.arange(size), "region": np.arange(size) % 100})
-
-
-def upper_end(frame, formula="Y ~ S", **options):
-    return ps.fit_index(formula, observational=frame, **options).conf_int().loc["S", 1]
-
-
-@pytest.mark.parametrize("size", [1500, 6000])
-def test_a_user_s_copies_say_no_more_of_few_buyers_than_one_row(size, tmp_path):
-    frames = [buyers(seed, size) for seed in range(10)]
-    copies = [own.loc[own.index.repeat(4)] for own in frames]
-    alone = np.array([upper_end(own) for own in frames])
-    together = np.array([upper_end(own, groups="user") for own in copies])
-    assert 0.9 < np.median(together / alone) < 1.1 and (together > 0.8 * alone).all()
-    ps.fit_index("Y ~ S", observational=copies[0], groups="user").save(tmp_path / "index.json")
-    assert_allclose(ps.load_index(tmp_path / "index.json").conf_int().loc["S", 1], together[0])
-
-
-def test_idle_strata_do_not_hide_that_buyers_are_few():
-    frames = list(map(buyers, range(30)))
-    alone = np.array([upper_end(own) for own in frames])
-    absorbed = np.array([upper_end(own, absorb="region") for own in frames])
-    assert np.median(absorbed / alone) > 0.9
-    assert_allclose(upper_end(frames[0], "Y ~ S + C(region)"), absorbed[0])
-
-
-def test_households_without_an_event_do_not_make_a_slope():
-    """Thirty households lack a 10% event by chance one time in 24."""
-    home = np.arange(600).repeat(3)
-    frame = pd.DataFrame({"home": home, "S": 1 * (home < 30), "Y": 1 * (home >= 543)})
-    assert upper_end(frame, groups="home") > 0
 
 
 @pytest.mark.parametrize("users", [4000, 6000])

@@ -203,7 +203,10 @@ def _slope(each: list[Past], bridge: Bridge) -> Inference:
         normal += np.einsum("kal,lbk->ab", own.noise[0], own.noise[0])
 
     loadings = np.vstack([own.loadings for own in each])
-    slopes = bridge.coefficients.combine(centred * [[2], [1]] @ loadings)
+    # Both sums are taken over the norm of p. Otherwise an error in the index's scale would count
+    # twice in p'Mp, and only an index four errors from zero would give a finite interval.
+    of_norm = np.outer(total[0], centred[0]) / (centred[0] @ centred[0])
+    slopes = bridge.coefficients.combine((centred * [[2], [1]] - of_norm) @ loadings)
     of_bridge = bridge.variance.estimate(Stage(total[0], slopes.inputs)).covariance
     # Few experiments carry the slope, and fewer still if errors grow with the effects.
     sizes = np.array([np.sum(p**2) for p, _ in pieces])

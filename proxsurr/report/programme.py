@@ -18,7 +18,8 @@ SHARED_ERROR = (
     "as if they were independent."
 )
 UNBOUNDED_SLOPE = (
-    "The slope's interval is infinite: the predicted effects vary too little beyond their noise."
+    "The slope's interval is infinite: the predicted effects vary too little beyond their noise, "
+    "which includes the index's own error."
 )
 FROM_ARMS = "The treatment moves the index's terms in the proportions of the pilot's arms."
 FROM_SPREAD = (

@@ -107,10 +107,22 @@ def test_a_slope_is_kept_if_either_of_two_tests_keeps_it():
         residual = np.array([-slope, 1])
         terms, of_noise = residual @ products[0], np.einsum("a,abj,b->j", residual, noise, residual)
         normal = squares @ (unexplained + of_noise) + np.sum((residual @ noise[0]) ** 2)
-        loadings = (centred[1] - 2 * slope * centred[0]) @ gaps
+        loadings = (centred[1] - (2 * slope + terms.sum() / squares.sum()) * centred[0]) @ gaps
         errors = np.sqrt(np.array([spread, normal]) + loadings @ covariance @ loadings)
         expected = 2 * stats.t.sf(abs(terms.sum()) / errors, [carrying, count - 2])
         assert result.t_test(f"slope = {slope}").pvalue == pytest.approx(expected.max(), rel=0.02)
+
+
+def test_large_experiments_on_an_imprecise_index_give_one_over_its_slope_s_interval():
+    s, arm = np.sin(np.arange(200)), np.arange(20_000) % 2
+    history = pd.DataFrame({"S": s, "Y": s + 4.5 * np.cos(2.3 * np.arange(200))})
+    rough, test = ps.fit_index("Y ~ S", observational=history), np.arange(20_000) // 100
+    moved = arm * np.linspace(-1, 1, 200)[test] + 1e-3 * np.sin(np.arange(20_000))
+    frame = pd.DataFrame({"A": arm, "test": test, "S": moved, "Y": moved})
+    assert 2.2 < rough.tvalues.S < 3.9
+    ends = rough.params.S + np.array([1, -1]) * stats.t.ppf(0.975, 200) * rough.bse.S
+    found = rough.backtest(frame, treatment="A", by="test").conf_int().iloc[0]
+    assert list(1 / found) == pytest.approx(list(ends), abs=0.01)
 
 
 def test_no_effects_give_no_verdict():

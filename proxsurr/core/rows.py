@@ -13,7 +13,7 @@ import pandas as pd
 import scipy
 
 from proxsurr.core.absorbed import Absorbed, LevelSums, UnitSums
-from proxsurr.core.arrays import Floats, Positions, add_by_code
+from proxsurr.core.arrays import Floats, Positions, add_by_code, inner, ratio
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource, Category
 from proxsurr.core.cached import cached_property
 from proxsurr.core.parallel import on_threads, one_blas_thread
@@ -235,10 +235,23 @@ class Rows:
     @cached_property
     def factor(self) -> Floats:
         """The triangle R with R'R = X'WX, (factored, K). Regressions on it equal the sample's."""
-        factor = self._cholesky
-        if factor is None:
-            factor = self.reduce(partial(_householder, self.factored), triangle)
+        factor = self._refined_factor() if self._cholesky is None else self._cholesky
         return np.hstack([factor, np.zeros((len(factor), len(self.names) - self.factored))])
+
+    def _refined_factor(self) -> Floats:
+        """Pass again for R where columns are nearly collinear, and X'WX has lost their gaps.
+
+        With the norms D and the eigenvectors V of the scaled X'WX, each gap is a column of its own
+        in Y = X inv(D) V. A root B of Y'WY keeps each column's digits, and R is that of B V' D.
+        This is as accurate as Householder's QR of the rows, and several times as fast.
+        """
+        own = slice(self.factored)
+        norms, _, axes = _unit_free_axes(self.cross_product[own, own])
+        rotation = axes.T * ratio(np.ones(len(norms)), norms, 0)
+        rotated = self.total(partial(_rotated_product, rotation), np.zeros(rotation.shape))
+        sizes, squares, among = _unit_free_axes(rotated)
+        root = np.sqrt(np.maximum(squares, 0))[:, None] * among.T * sizes
+        return triangle([root @ axes.T * norms])
 
     @cached_property
     def negligible(self) -> Floats:
@@ -377,8 +390,12 @@ def _level_sums(
     return sums[:, :-1].T
 
 
-def _householder(width: int, source: BlockSource) -> Floats:
-    factor: Floats = np.zeros((width, width))
-    for values, *_ in source.blocks():
-        factor = triangle([factor, triangle([values[:width].T])])
-    return factor
+def _unit_free_axes(product: Floats) -> tuple[Floats, Floats, Floats]:
+    """Give the columns' norms, and the eigenvalues and eigenvectors of their scaled `product`."""
+    norms = np.sqrt(np.diag(product))
+    return norms, *np.linalg.eigh(ratio(product, np.outer(norms, norms), 0))
+
+
+def _rotated_product(rotation: Floats, block: Block) -> Floats:
+    rotated = rotation @ block.values[: len(rotation)]
+    return inner(rotated, rotated)

@@ -98,11 +98,9 @@ def _working_model(
     thin: Floats,
     scores: Floats | None,
 ) -> WorkingModel:
-    if _bridge_may_lack_events(rows, plan, found, moments):
-        if _strata(rows, plan) * _SMALL_LEVEL > rows.nobs:
-            plan, found = with_noise_of_levels(rows, plan, found)
-        if plan.slopes > 1 or _strata(rows, plan):
-            plan, found = with_noise_scale(rows, plan, found)
+    may_lack = _bridge_may_lack_events(rows, plan, found, moments)
+    if may_lack and _strata(rows, plan) * _SMALL_LEVEL > rows.nobs:
+        plan, found = with_noise_of_levels(rows, plan, found)
     noise, tails, trust = _noise(rows, plan, found)
     of_clusters, clustering, design_effect = None, None, np.ones(len(noise))
     if found.by_cluster.size and not rows.independent:
@@ -112,6 +110,8 @@ def _working_model(
     shape = _shape(rows, plan, found, noise, tails, design_effect, of_clusters)
     if scores is not None and of_clusters is not None and (plan.of_arms or plan.held_out):
         shape = shape._replace(cluster_tilt=_cluster_tilt(scores, moments) / plan.left)
+    if may_lack and (plan.slopes > 1 or _strata(rows, plan)):
+        plan, found = with_noise_scale(rows, plan, found)
     spread = found.spread / rows.total_weight
     modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
     if modelled is not None and rows.log_link_mean is not None:

@@ -20,8 +20,8 @@ def with_noise_scale(rows: Rows, plan: Plan, found: Survey) -> tuple[Plan, Surve
     """Pass over the rows for the fit g of the residuals' shorter side on the slopes' terms.
 
     If a few purchases add to a subscription, the rows without one have minus the purchases' fit
-    as their residual. So g is the part of the fit that events make up. It takes the place of the
-    fitted mean if its F statistic is plain, and the two are not alike.
+    as their residual. So g is the part of the fit that events make up. For the laws of the noise,
+    it takes the place of the fitted mean if its F statistic is plain, and the two are not alike.
     """
     sides, terms = np.copysign(1, found.tails[1]), plan.within_levels(rows)
     statistic = partial(_shorter_sums, plan.residuals * sides[:, None], terms.T)

@@ -151,6 +151,17 @@ def test_purchases_that_stop_growing_are_not_carried_to_the_largest_rows():
     assert np.median(ratios) < 2
 
 
+def test_events_that_ignore_the_terms_get_no_more_for_a_second_term():
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(100):
+        frame = pd.DataFrame({"S": rng.lognormal(size=300), "N": rng.standard_normal(300)})
+        frame["Y"] = frame.S + (rng.random(300) < 0.03) * rng.exponential(20, 300)
+        fits = (ps.fit_index(own, observational=frame) for own in ("Y ~ S + N", "Y ~ S"))
+        two, one = (np.ptp(fit.conf_int().loc["S"]) for fit in fits)
+        ratios.append(two / one)
+    assert np.median(ratios) < 1.1
+
+
 def test_counts_and_partitions_give_the_same_allowances_as_rows():
     rng = np.random.default_rng(5)
     frame = buyers(5).assign(region=np.arange(1500) % 500, fee=rng.lognormal(0, 1.3, 1500))

@@ -6,6 +6,7 @@ import numpy as np
 
 from proxsurr.core.arrays import Floats, ratio
 from proxsurr.core.blocks import CONSTANT, Block
+from proxsurr.core.noise_models import HEAVY_KURTOSIS
 from proxsurr.core.plan import Plan
 from proxsurr.core.regression import across_levels
 from proxsurr.core.rows import Rows
@@ -20,21 +21,25 @@ def with_noise_scale(rows: Rows, plan: Plan, found: Survey) -> tuple[Plan, Surve
     """Pass over the rows for the fit g of the residuals' shorter side on the slopes' terms.
 
     If a few purchases add to a subscription, the rows without one have minus the purchases' fit
-    as their residual. So g is the part of the fit that events make up. For the laws of the noise,
-    it takes the place of the fitted mean if its F statistic is plain, and the two are not alike.
+    as their residual. So g is the part of the fit that events make up. Unless its F statistic is
+    plain, g is the fit without any levels' values. For the laws of the noise, g takes the place
+    of the fitted mean if it has a long tail, and the two are not alike.
     """
     sides, terms = np.copysign(1, found.tails[1]), plan.within_levels(rows)
     statistic = partial(_shorter_sums, plan.residuals * sides[:, None], terms.T)
     sums = rows.total(statistic, np.zeros((2 + terms.shape[1], len(sides))))
     (squares, total), slopes = sums[:2], sums[2:]
     explained = ratio(np.sum(slopes**2, axis=0), squares - total**2 / rows.total_weight, 0)
-    scales = rows.centred(across_levels(rows, terms @ slopes * sides)).T
+    plain = explained * rows.nobs > _PLAIN_F * (1 + plan.slopes)
+    slopes = np.where(plain, slopes * sides, terms.T @ rows.cross_product @ plan.fitted.T)
+    scales = rows.centred(across_levels(rows, terms @ slopes)).T
     fitted, spread = plan.fitted.copy(), found.spread.copy()
-    for which in np.flatnonzero(explained * rows.nobs > _PLAIN_F * (1 + plan.slopes)):
+    for which in range(len(fitted)):
         both = np.array([fitted[which], scales[which]])
         (of_fit, shared), (_, second) = both @ rows.cross_product @ both.T
-        if shared**2 < _ALIKE * of_fit * second:
-            kurtosis = Skew.of(rows, scales[which, :, None]).kurtosis
+        if shared**2 >= _ALIKE * of_fit * second:
+            continue
+        if (kurtosis := Skew.of(rows, scales[which, :, None]).kurtosis) > HEAVY_KURTOSIS:
             fitted[which] = scales[which]
             spread[:, which] = second, kurtosis * second**2 / rows.total_weight
     return plan._replace(fitted=fitted), found._replace(spread=spread)

@@ -103,6 +103,14 @@ def test_buyers_in_levels_of_three_weighted_rows_are_covered():
     assert np.mean([upper_end(own, absorb="region", weights="w") > 1 for own in frames]) > 0.925
 
 
+def test_buyers_in_pairs_that_differ_greatly_are_covered():
+    pair, ends = np.arange(1500) // 2, []
+    for seed in range(300):
+        frame, own = buyers(seed), np.random.default_rng([2, seed]).lognormal(1.5, 1.3, 750)
+        ends.append(upper_end(frame.assign(pair=pair, Y=frame.Y + own[pair]), absorb="pair"))
+    assert np.mean(np.array(ends) > 1) > 0.925
+
+
 def test_a_subscription_that_is_known_exactly_changes_little_of_the_buyers_slope():
     """Adding a multiple of a term to the outcome leaves the error of the other slope as it was."""
     fee, ratios = np.random.default_rng(99).lognormal(0, 1.3, 1500), []

@@ -124,15 +124,13 @@ def average(rows: Rows, combination: Floats, among: Floats | None = None) -> Sta
     return Stage(means, [(scores, np.eye(len(means)) / root)])
 
 
-def held_out_scores(
-    rows: Rows, instruments: Floats, residuals: Floats, fitted: Floats | None = None
+def scores_of(
+    rows: Rows, instruments: Floats, residuals: Floats, fitted: Floats | None = None, **kind: bool
 ) -> tuple[Scores, Floats]:
-    """Give the scores of any instruments, and the derivative of their sums by those scores'."""
+    """Give a `kind` of `Scores` for any instruments, and the derivative of their sums by those."""
     basis = instruments @ orthonormal(rows, instruments)
     coordinates = (rows.factor @ instruments).T @ (rows.factor @ basis)
-    return Scores(rows, basis, residuals, fitted, held_out=True), each(
-        residuals.shape[1], coordinates
-    )
+    return Scores(rows, basis, residuals, fitted, **kind), each(residuals.shape[1], coordinates)
 
 
 def row_influence(stage: Stage, sample: Matrix) -> Floats:

@@ -12,7 +12,7 @@ from proxsurr.core.partitions import Partitions
 from proxsurr.core.rank import find_collinear, orthonormal
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.split import HeldOut
-from proxsurr.core.stage import Stage, average, held_out_scores, row_influence, stack
+from proxsurr.core.stage import Stage, average, row_influence, scores_of, stack
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.conditional import ConditionalFit, LinearPart
@@ -78,9 +78,8 @@ def _solve(
     solver = LinearIV(pooled, regressors, instruments)
     coefficients = Stage(solver.coefficients(outcome)[:, 0])
     for rows in (trial, records):
-        scores, derivative = held_out_scores(rows, solver.basis, solver.residuals(outcome))
-        # The coefficients are fitted on these very rows, so their leverage shrinks the residuals.
-        scores = replace(scores, held_out=False, of_arms=True)
+        # Not held out: the coefficients are fitted on these rows, which shrinks their residuals.
+        scores, derivative = scores_of(rows, solver.basis, solver.residuals(outcome), of_arms=True)
         coefficients = coefficients.after(scores, solver.bread @ derivative)
     mean = average(trial, modifiers @ coefficients.values[:, None])
     mean = mean.after(coefficients, trial.means[None] @ modifiers)

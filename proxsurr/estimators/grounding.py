@@ -8,7 +8,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.regression import LinearIV
-from proxsurr.core.stage import Scores, Stage, average, held_out_scores, row_influence, stack
+from proxsurr.core.stage import Scores, Stage, average, row_influence, scores_of, stack
 from proxsurr.core.variance import Variance
 from proxsurr.estimators.conditional import ConditionalFit, LearnedContrast, LinearPart
 from proxsurr.estimators.repeats import Repeat, RowDetails, by_arm, combined, in_own_arm
@@ -61,7 +61,7 @@ def fit_grounding(
             (weighted, error),
             (bias_terms, solver.residuals(scores - cate) - noise),
         ):
-            part, derivative = held_out_scores(rows, instruments, residuals)
+            part, derivative = scores_of(rows, instruments, residuals, held_out=True)
             gap = gap.after(part, bread @ derivative)
         mean = average(rows, cate + bias_terms @ gap.values[:, None])
         mean = mean.after(contrast, rows.means[None] @ confounded_terms)

@@ -13,7 +13,7 @@ from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.meat import Meat, Source
 from proxsurr.core.rows import Rows, each_added, triangle
 from proxsurr.core.split import Batch, HeldOut, Outputs, Predictions, ranks
-from proxsurr.core.stage import Stage, held_out_scores
+from proxsurr.core.stage import Stage, scores_of
 from proxsurr.core.training import Summed
 
 
@@ -88,11 +88,10 @@ def with_influence(values: Floats, samples: Sequence[ScoreSums]) -> Stage:
     for sums in samples:
         rows, end = sums.rows, sums.rows.factored
         *main, rest = np.hsplit(np.eye(len(rows.names)), [CONSTANT + 1, end, end + 1, end + 2])[1:]
-        scores, derivative = held_out_scores(rows, *main)
+        scores, derivative = scores_of(rows, *main, held_out=True)
         stage = stage.after(scores, sums.loadings @ derivative / rows.total_weight)
-        scores, derivative = held_out_scores(
-            rows, rows.constant, rest - rows.constant * sums.centres
-        )
+        rest = rest - rows.constant * sums.centres
+        scores, derivative = scores_of(rows, rows.constant, rest, held_out=True)
         stage = stage.after(scores, derivative / rows.total_weight)
     return stage
 

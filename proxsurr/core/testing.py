@@ -81,12 +81,12 @@ class Borrowed:
 
 
 def _ratios(ours: Estimate, theirs: Estimate) -> Floats:
-    """Give the ratio of the standard errors, before their floors if that is more.
+    """Give the ratio of the standard errors, or that before their floors, up to one, if more.
 
     A floor that only the other estimator has found would otherwise shorten our sets.
     """
     own, other = (np.maximum(each.errors**2 - each.raised, 0) for each in (ours, theirs))
-    return np.maximum(ours.errors / theirs.errors, np.sqrt(ratio(own, other, 0)))
+    return np.maximum(ours.errors / theirs.errors, np.sqrt(np.minimum(ratio(own, other, 0), 1)))
 
 
 @dataclass(frozen=True, eq=False)

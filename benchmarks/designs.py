@@ -222,6 +222,17 @@ def among_others(noise, fee, rng):
     return replace(study, experiment=experiment, records=frame, effect="A + X", bridge="Y ~ S + X")
 
 
+def repeat_purchases(rng, size=10_000):
+    """Most revenue follows the sessions in X. 3% of the few who spent early, in S, buy again."""
+    sessions, arm = rng.poisson(rng.lognormal(1, 0.6, size + RECORDS)), coins(rng, RECORDS)
+    spent = coins(rng, size, 0.08) * rng.lognormal(2, 1.3, size)
+    later = (20 + 3 * sessions[:size]) * rng.gamma(4, 0.25, size)
+    later += 0.6 * spent * coins(rng, size, 0.03) / 0.03
+    frame = pd.DataFrame({"X": sessions[:size], "S": spent, "Y": later})
+    trial = {"A": 1 * arm, "X": sessions[size:], "S": 5 * arm + rng.exponential(size=RECORDS)}
+    return Study(pd.DataFrame(trial), frame, "A + X", "X", "Y ~ S + X", None, 3.0)
+
+
 def noisy_losses(rng):
     """The noise is as large as a typical account, so that only the larger losses can be seen."""
     sizes = rng.lognormal(0, 1, 1000)
@@ -553,6 +564,7 @@ DESIGNS = {
     "75 buyers in the records, 500 levels absorbed": (partial(grouped_buyers, 500), LINEAR),
     "30 buyers, under normal noise": (partial(among_others, 10, 0), TWO_SAMPLES),
     "30 buyers, beside a larger subscription": (partial(among_others, 0, 10), LINEAR),
+    "24 repeat buyers, on top of ordinary revenue": (repeat_purchases, TWO_SAMPLES),
     "5% of 1,000 accounts lost, under normal noise": (noisy_losses, LINEAR),
     "1,000 accounts of uneven size, 3% lost": (lost_accounts, TWO_SAMPLES),
     "200 clusters of uneven size, 10% lost": (churned_clusters, LINEAR),

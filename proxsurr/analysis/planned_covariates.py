@@ -19,7 +19,7 @@ from proxsurr.analysis.benchmark import benchmark_effects
 from proxsurr.core.arrays import Floats
 from proxsurr.core.bins import AsinhBins
 from proxsurr.core.blocks import CONSTANT, Block
-from proxsurr.core.noise_models import HEAVY_KURTOSIS
+from proxsurr.core.noise_laws import HEAVY_KURTOSIS
 from proxsurr.core.parallel import one_blas_thread
 from proxsurr.core.rows import Rows
 from proxsurr.core.variance import Variance

@@ -13,8 +13,8 @@ from proxsurr.core.cells import with_rest_of_levels
 from proxsurr.core.clustering import measure_clustering
 from proxsurr.core.events import has_two_values
 from proxsurr.core.jackknife import Jackknife, thin_levels
+from proxsurr.core.noise_laws import Residual
 from proxsurr.core.noise_models import ROWS_PER_KURTOSIS, modelled_variances
-from proxsurr.core.noise_scale import with_noise_scale
 from proxsurr.core.plan import Plan
 from proxsurr.core.quiet_weights import QuietWeights
 from proxsurr.core.rows import Rows, added
@@ -110,10 +110,9 @@ def _working_model(
     shape = _shape(rows, plan, found, noise, tails, design_effect, of_clusters)
     if scores is not None and of_clusters is not None and (plan.of_arms or plan.held_out):
         shape = shape._replace(cluster_tilt=_cluster_tilt(scores, moments) / plan.left)
-    if may_lack and (plan.slopes > 1 or _strata(rows, plan)):
-        plan, found = with_noise_scale(rows, plan, found)
     spread = found.spread / rows.total_weight
-    modelled = modelled_variances(rows, plan, spread, trust, shape.rows.asymmetry, design_effect)
+    known = plan.residuals, noise, shape.rows.asymmetry, design_effect, trust
+    modelled = modelled_variances(rows, plan, spread, list(map(Residual, *known)), may_lack)
     if modelled is not None and rows.log_link_mean is not None:
         # Rows that lack the tail understate an exponential and its noise at once.
         more = 1 + min(_MORE_FROM_TAIL * shape.rows.kurtosis[0] / rows.nobs, 1)

@@ -1,6 +1,6 @@
 """A residual's size in bins of the fitted mean, and the regression that finds its trend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -32,6 +32,12 @@ class NoiseBins(NamedTuple):
     signed: Floats
     fourths: Floats
 
+    @property
+    def kurtosis(self) -> float:
+        """That of z, around zero."""
+        second, fourth = np.average([self.z**2, self.z**4], axis=1, weights=self.weights)
+        return float(fourth / second**2)
+
 
 class Scale(NamedTuple):
     """Standardises a fitted mean, given as a combination (K,), to z."""
@@ -47,21 +53,31 @@ class Scale(NamedTuple):
 
 def binned(rows: Rows, scale: Standardised, residual: Floats, trust: float = 0) -> NoiseBins:
     """Pass over the rows for the bins of a residual (K,). `trust` is that of `QuietWeights`."""
-    zero = np.zeros((len(NoiseBins._fields), BINS.size))
-    sums = rows.total(partial(_bin_sums, scale, residual, trust), zero)
-    counts, weights, *others = sums[:, sums[0] > 0]
-    return NoiseBins(counts, weights, *(others / weights))
+    return binned_each(rows, [scale], residual, trust)[0]
 
 
-def _bin_sums(scale: Standardised, residual: Floats, trust: float, block: Block) -> Floats:
-    z = scale(block)
+def binned_each(
+    rows: Rows, scales: Sequence[Standardised], residual: Floats, trust: float
+) -> list[NoiseBins]:
+    """Do so for several scales in one pass."""
+    found, zero = [], np.zeros((len(scales), len(NoiseBins._fields), BINS.size))
+    for sums in rows.total(partial(_bin_sums, scales, residual, trust), zero) if scales else []:
+        counts, weights, *others = sums[:, sums[0] > 0]
+        found.append(NoiseBins(counts, weights, *(others / weights)))
+    return found
+
+
+def _bin_sums(
+    scales: Sequence[Standardised], residual: Floats, trust: float, block: Block
+) -> Floats:
     weights = block.given_weights
     e = residual @ block.values
     if trust and block.weights is not None:
         weights, e = weights * block.weights**trust, e * block.weights ** (trust / 2)
     squares = np.square(e)
     powers = np.abs(e) * np.sqrt(weights), squares, e * np.abs(e), np.square(squares) / block.copies
-    return BINS.sums(z, [block.counts, weights, weights * z, *powers])
+    each = (scale(block) for scale in scales)
+    return np.array([BINS.sums(z, [block.counts, weights, weights * z, *powers]) for z in each])
 
 
 def gamma_regression(features: Floats, weights: Floats, squares: Floats) -> Floats:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, ratio
-from proxsurr.core.noise_bins import BINS, TINY, NoiseBins, gamma_regression
+from proxsurr.core.noise_bins import BINS, TINY, NoiseBins, Standardised, gamma_regression
 
+HEAVY_KURTOSIS = 8  # Of z. Below it, no few rows have much of the leverage.
 # Noise that grows more slowly needs no model, and none is trusted to grow faster.
 _LEAST_POWER, _MOST_POWER = 0.5, 3.0
 # Simulations of sparse revenue and of lost accounts set these.
 _FEWEST_IN_TAIL, _FEW_CARRYING, _MOST_RAISED, _FULL_ASYMMETRY = 10, 8, 0.6, 5
 _FEW_IN_TAIL, _MOST_LOST, _PLAIN_LOSSES, _PLAIN_TREND = 8, 3, 0.875, 6
-_PLAIN_EVENTS, _FEW_EXPECTED, _STEADY_FROM = (1.25, 2.25), 4, np.array([0.5, 3])
 _OFFSETS = np.geomspace(1e-3, 1e4, 57)  # In variances of the fitted mean.
 
 
@@ -35,6 +35,28 @@ class Law(NamedTuple):
     def highest(self, bins: NoiseBins) -> float:
         """Give the largest variance in any of some bins."""
         return float(self.at(bins.z).max())
+
+
+class Residual(NamedTuple):
+    """A residual as a `combination` (K,), and what is known of it before any law.
+
+    That is the errors' variance `noise`, their `asymmetry`, their clusters' `design_effect`, and
+    the `trust` of `QuietWeights`, which weights the laws by w^(1 + trust).
+    """
+
+    combination: Floats
+    noise: float
+    asymmetry: float
+    design_effect: float
+    trust: float
+
+
+class NoiseModel(NamedTuple):
+    """Some `laws` of the z that a `scale` gives, and the `skew` of the one that reaches highest."""
+
+    scale: Standardised
+    laws: list[Law]
+    skew: float
 
 
 def law_of_tail(bins: NoiseBins, asymmetry: float, design_effect: float) -> list[Law]:
@@ -74,7 +96,7 @@ def law_of_losses(
     any unit of the tail to carry the squares. It must reach far above the mean square, and is
     skewed as far as it exceeds the `others`. Clusters divide the units by their `design_effect`.
     """
-    weights, (side, origin, d_squared) = bins.weights, _from_short_end(bins)
+    weights, (side, origin, d_squared) = bins.weights, from_short_end(bins)
     losses = (bins.squares - side * bins.signed) / 2
     offset = _OFFSETS[0]
     if not _lost_whole(bins, losses, d_squared, explained):
@@ -86,50 +108,21 @@ def law_of_losses(
     plain = law.highest(bins) > _PLAIN_TREND * np.average(bins.squares, weights=weights)
     doubt = 1 / (1 + (in_tail / _FEW_IN_TAIL) ** 4)
     law = law._replace(level=doubt * law.level)
-    reached = _reached(bins, others)
+    reached = highest_of(bins, others)
     if not plain or in_tail >= 2 * _FEW_IN_TAIL or law.highest(bins) <= reached:
         return []
     return [law._replace(skew=-side * doubt * (1 - reached / law.highest(bins)))]
 
 
-def law_of_events(bins: NoiseBins, design_effect: float, others: list[Law]) -> list[Law]:
-    """Give the largest rows the events in proportion to size that others show, over any noise.
-
-    Symmetric noise drops out of e |e|, which is regressed on d^2, for the distance d from the short
-    end of z. The weights 1 / (c + d^2)^2 favour the many rows that have their share of events. The
-    slope counts if it is on the residuals' longer side, less one standard error. It fades as the
-    few rows that carry sum(z^2) expect more events. The events' chance is slope^2 over the level
-    of e^4 / d^4.
-    """
-    weights, longer = bins.weights, np.sign(bins.weights @ bins.signed)
-    _, origin, d_squared = _from_short_end(bins)
-    second, fourth = np.average([bins.z**2, bins.z**4], axis=1, weights=weights)
-    steady = 1 / (_STEADY_FROM[:, None] * second + d_squared) ** 2
-    centred = d_squared - (steady @ (weights * d_squared) / (steady @ weights))[:, None]
-    loadings = steady * centred / ((steady * centred**2) @ weights)[:, None]
-    slopes = longer * loadings @ (weights * bins.signed)
-    errors = np.sqrt(design_effect * loadings**2 @ (weights * bins.fourths) + TINY)
-    best = np.argmax(slopes / errors)
-    if (t := slopes[best] / errors[best]) <= _PLAIN_EVENTS[0]:
-        return []
-    chance = t**2 * weights @ (loadings[best] * d_squared) ** 2
-    # The second moment is one, unless "fgls" has spread the leverage over more rows.
-    expected = chance * weights.sum() * second**2 / fourth * max(second, 1)
-    doubt = np.interp(t, _PLAIN_EVENTS, (0, 1)) / (1 + (expected / _FEW_EXPECTED) ** 2)
-    level = doubt * (slopes[best] - errors[best])
-    least = max(np.average(bins.squares - level * d_squared, weights=weights * steady[best]), 0)
-    law = Law(level, 2, origin, longer * doubt, least)
-    return [law] if doubt > 0 and law.highest(bins) > _reached(bins, others) else []
-
-
-def _from_short_end(bins: NoiseBins) -> tuple[float, float, Floats]:
+def from_short_end(bins: NoiseBins) -> tuple[float, float, Floats]:
     """Give the side of the tail of z, its other end, and each bin's squared distance from that."""
     side = np.sign(bins.weights @ bins.z**3) or 1
     origin = side * (np.min(side * bins.z) - BINS.width)
     return side, origin, (bins.z - origin) ** 2
 
 
-def _reached(bins: NoiseBins, laws: list[Law]) -> float:
+def highest_of(bins: NoiseBins, laws: list[Law]) -> float:
+    """Give the largest variance that any of some laws has in any bin."""
     return max((law.highest(bins) for law in laws), default=0)
 
 

@@ -109,7 +109,7 @@ class Modelled(NamedTuple):
         """Give the variance (2, p, r) for a null below each value, and for one above it."""
         variances = by_residual(weights, self.variances)
         above = ratio(np.sum(weights * self.sides, axis=-1), np.sqrt(np.abs(variances)), 0)
-        towards = np.array([-above, above])
+        towards = np.clip([-above, above], -1, 1)
         return variances * (1 + towards * np.where(towards > 0, _TOWARDS_TAIL, _AWAY_FROM_TAIL))
 
 

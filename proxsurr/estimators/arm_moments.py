@@ -14,7 +14,7 @@ from proxsurr.core.arm_means import against_control, arms_meat
 from proxsurr.core.arrays import Floats, Positions, add_by_code, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.events import are_events
-from proxsurr.core.noise_models import HEAVY_KURTOSIS
+from proxsurr.core.noise_laws import HEAVY_KURTOSIS
 from proxsurr.core.stage import Stage, each
 from proxsurr.core.survey import EXACT_ROW
 from proxsurr.estimators.bridge import Bridge

@@ -111,14 +111,10 @@ def test_buyers_in_pairs_that_differ_greatly_are_covered():
     assert np.mean(np.array(ends) > 1) > 0.925
 
 
-def test_a_subscription_that_is_known_exactly_changes_little_of_the_buyers_slope():
-    """Adding a multiple of a term to the outcome leaves the error of the other slope as it was."""
-    fee, ratios = np.random.default_rng(99).lognormal(0, 1.3, 1500), []
-    for seed in range(40):
-        frame = buyers(seed).assign(fee=fee)
-        ends = [upper_end(frame.assign(Y=frame.Y + k * fee), "Y ~ S + fee") for k in (0, 3)]
-        ratios.append(ends[1] / ends[0])
-    assert np.quantile(ratios, 0.1) > 0.9 and np.quantile(ratios, 0.9) < 1.15
+def test_buyers_beside_a_larger_subscription_are_covered():
+    fee = np.random.default_rng(999).lognormal(0, 1.3, 1500)
+    frames = (buyers(seed).assign(fee=fee).eval("Y = Y + 3 * fee") for seed in range(300))
+    assert np.mean([upper_end(own, "Y ~ S + fee") > 1 for own in frames]) > 0.94
 
 
 @pytest.mark.parametrize("method", ["2sls", "fgls"])
@@ -135,6 +131,19 @@ def test_lost_accounts_are_covered_under_such_noise():
         index = ps.fit_index("Y ~ S", observational=pd.DataFrame({"S": size, "Y": later}))
         ends.append(index.conf_int().loc["S", 0])
     assert np.mean(np.array(ends) < 1) > 0.94
+
+
+def test_repeat_purchases_on_top_of_ordinary_revenue_are_covered():
+    """They follow early spending, which is a minor term beside the sessions."""
+    rng, ends = np.random.default_rng(0), []
+    for _ in range(300):
+        sessions = rng.poisson(rng.lognormal(1, 0.6, 5000))
+        spent = (rng.random(5000) < 0.16) * rng.lognormal(2, 1.3, 5000)
+        later = (20 + 3 * sessions) * rng.gamma(4, 0.25, 5000)
+        later += spent * (rng.random(5000) < 0.03) / 0.03
+        frame = pd.DataFrame({"sessions": sessions, "S": spent, "Y": later})
+        ends.append(upper_end(frame, "Y ~ sessions + S"))
+    assert np.mean(np.array(ends) > 1) > 0.925
 
 
 def test_a_cross_fit_is_covered_under_such_noise():

@@ -110,6 +110,8 @@ def _working_model(
     shape = _shape(rows, plan, found, noise, tails, design_effect, of_clusters)
     if scores is not None and of_clusters is not None and (plan.of_arms or plan.held_out):
         shape = shape._replace(cluster_tilt=_cluster_tilt(scores, moments) / plan.left)
+    if plan.fitted.size and not (plan.of_arms or plan.held_out or rows.linearised):
+        shape = shape._replace(shift=plan.directions @ plan.terms @ rows.cross_product[CONSTANT])
     spread = found.spread / rows.total_weight
     known = plan.residuals, noise, shape.rows.asymmetry, design_effect, trust
     modelled = modelled_variances(rows, plan, spread, list(map(Residual, *known)), may_lack)

@@ -12,10 +12,13 @@ from proxsurr.core.rounding import OF_SHARE
 from proxsurr.core.rows import Rows
 
 # Simulations of proportional and of capped purchases set these.
-_STEADY_FROM, _PLAIN_T, _FEW_EXPECTED = np.array([0.5, 3]), (1.25, 2.25), 4
-_FOR_FEW, _FEW_CARRYING, _OF_EVENTS, _FOR_EITHER_SIDE = 0.6, (5, 25), (5, 20), 0.3
-_GROWING, _ERRORS, _FROM_Z = (0.5, 0.8), 2, 0.3
-_FEWEST_EVENTS, _OVER_NOISE, _EVEN_SIDES, _LEFT_BY_PAIRS = 4, 9, 0.1, 0.5
+_STEADY_FROM = np.array([0.5, 3])  # Each c to try, in variances of z.
+_PLAIN_T, _FEW_EXPECTED = (1.25, 2.25), 4
+_EVEN_SIDES, _FOR_EITHER_SIDE = 0.1, 0.3
+_FOR_FEW, _FEW_CARRYING, _KURTOSIS_OF_EVENTS = 0.6, (5, 25), (5, 20)
+_LEFT_BY_PAIRS = 0.5
+_GROWING, _ERRORS = (0.5, 0.8), 2
+_FEWEST_EVENTS, _OVER_NOISE, _FROM_Z = 4, 9, 0.3
 
 
 def law_of_events(bins: NoiseBins, residual: Residual) -> list[Law]:
@@ -61,7 +64,7 @@ def _evidence(bins: NoiseBins, statistics: Floats, design_effect: float) -> tupl
         return side, side * statistics - _FOR_EITHER_SIDE
     carrying = squares**2 / (fourths + TINY) + TINY
     few = np.interp(carrying / design_effect, _FEW_CARRYING, (1, 0))
-    few *= np.interp(bins.weights.sum() / carrying, _OF_EVENTS, (0, 1))
+    few *= np.interp(bins.weights.sum() / carrying, _KURTOSIS_OF_EVENTS, (0, 1))
     side = np.sign(signed)
     return side, side * statistics + few * np.clip(2 * (side * statistics - 1), 0, _FOR_FEW)
 

@@ -58,7 +58,8 @@ class Shape(NamedTuple):
     - `two_valued` (r,) marks the outcomes with two values in independent rows. One event shows all
       their tail, though their residuals around unlike means take many values.
 
-    Only an experiment has the last two, so index files hold neither:
+    A linear bridge has `shift` (d,), which is sum(a): one for the mean of all rows, and zero for a
+    slope. Only an experiment has the other two, so index files hold neither:
 
     - `for_strata` is the share of the degrees of freedom that strata take, a half in pairs. They
       also take the constant's part of h, and `leverage` is less by that.
@@ -75,6 +76,7 @@ class Shape(NamedTuple):
     two_valued: Mask
     for_strata: float = 0.0
     cluster_tilt: Floats | None = None
+    shift: Floats | None = None
 
     @property
     def skewed(self) -> Mask:
@@ -121,12 +123,24 @@ class Shape(NamedTuple):
 
         A handful of events may all be on loadings of one sign, as when the treatment makes a few
         big spenders. With t = sum(a |a| e |e|) / sum(a^2 e^2), one more would move the value by
-        about t sqrt(kurtosis / units) standard errors. Twice that move goes into `_wilson`.
+        about t sqrt(kurtosis / units) standard errors.
         """
-        tilted = self._tilted(contrast)
-        moved = _FOR_OWN_EVENT * tilted * np.sqrt(self.rows.kurtosis / self.rows.units)
-        moves = np.maximum(np.array([-moved, moved]) - _SLIGHT, 0)
-        return contrast.own * (_wilson(moves, 1) - 1)
+        moved = self._tilted(contrast) * np.sqrt(self.rows.kurtosis / self.rows.units)
+        return contrast.own * _for_one_more(moved)
+
+    def for_level(self, contrast: Contrast) -> Floats:
+        """Give what to add for a null below the value and above it, (2, p, r).
+
+        An index's level may lack a few huge outcomes, as an arm's mean may. One more, of the size
+        sqrt(kurtosis * noise) q / (2 + |q|), would move a value by that times sum(a) / units.
+        """
+        if self.shift is None:
+            return np.zeros((2, *contrast.own.shape))
+        kurtosis, asymmetry, units = self.rows
+        noise = ratio(contrast.pooled, contrast.true, 0)
+        sizes = np.sqrt(kurtosis * noise) * asymmetry / (2 + np.abs(asymmetry))
+        moved = sizes * np.sum(contrast.weights * self.shift[..., None, :], axis=-1) / units
+        return contrast.own * _for_one_more(ratio(moved, np.sqrt(np.abs(contrast.own)), 0))
 
     def for_own_skew(self, contrast: Contrast, held_out: bool) -> Floats:
         """Give what to add for a null below the value and above it, (2, p, r).
@@ -217,6 +231,14 @@ def _for_tilt(tilted: Floats, least: Floats, behind: Floats, sample: Tails) -> F
     tilted = tilted / np.cbrt(np.maximum(part / _ENOUGH_FOR_MILD_SKEW, 1))
     shown = np.clip((np.array([-tilted, tilted]) - least) / _MORE_TILT, 0, 1)
     return _FOR_OWN_SKEW * np.maximum(np.sqrt(FEW_ROWS / behind) - 1, 0) * shown
+
+
+def _for_one_more(moved: Floats) -> Floats:
+    """Give the share (2, p, r) to add, if one more event moves a value by so many standard errors.
+
+    A sample that lacks events also understates their size, so twice that goes into `_wilson`.
+    """
+    return _wilson(np.maximum(_FOR_OWN_EVENT * np.array([-moved, moved]) - _SLIGHT, 0), 1) - 1
 
 
 def _wilson(moves: Floats, variance: float | Floats) -> Floats:

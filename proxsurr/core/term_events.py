@@ -38,7 +38,8 @@ def _scales(rows: Rows, terms: Floats, fitted: Floats) -> list[Scale]:
     """Standardise the columns that the terms use, but for dummies and any like the fit."""
     used = np.setdiff1d(np.flatnonzero(terms.any(axis=0)), np.r_[CONSTANT, rows.strata])
     columns, product = rows.raw(rows.combination(used)), rows.cross_product
-    dummies = np.isclose(np.sum(columns * (product @ columns), axis=0), product[CONSTANT] @ columns)
+    sums = product[CONSTANT] @ columns
+    dummies = np.isclose(np.sum(columns * (product @ columns), axis=0), sums, atol=0)
     columns = rows.centred(columns)
     squares = np.sum(columns * (product @ columns), axis=0)
     unlike = (fitted @ product @ columns) ** 2 < _ALIKE * squares * (fitted @ product @ fitted)

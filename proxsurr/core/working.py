@@ -151,7 +151,7 @@ class WorkingModel:
     def layout(self) -> Hashable:
         """What models must share to be `stacked`."""
         optional = self.correlated, self.modelled, self.shape.clusters, self.shape.cluster_tilt
-        lacking = (part is None for part in (*optional, self.clustering))
+        lacking = (part is None for part in (*optional, self.shape.shift, self.clustering))
         sizes = len(self.noise), self.thin.shape, len(self.independent.bounds)
         return *sizes, *lacking, self.held_out, self.of_arms
 
@@ -202,6 +202,7 @@ class WorkingModel:
             contrast = Contrast(weights, unbiased, true, self.noise * true, dfs, *sizes)
             by_side = np.maximum(by_side, self.shape.for_sparse(contrast))
             added = np.maximum(by_side - unbiased, self.skewed * self.shape.short_by(contrast))
+            added = np.maximum(added, self.heavy * self.shape.for_level(contrast))
             kept = 0 * unbiased
             if self.of_arms_or_held_out:  # An arm can have a tail that the others lack.
                 added = np.maximum(added, self.heavy * self.shape.for_own_events(contrast))

@@ -113,6 +113,8 @@ def _shape_to_data(shape: Shape) -> dict[str, Any]:
 
     data = listed(shape.rows) | {"leaning": shape.leaning.tolist(), "leverage": shape.leverage}
     data |= {name: getattr(shape, name).tolist() for name in ("tilt", "reach", "event_size")}
+    if shape.shift is not None:
+        data["shift"] = shape.shift.tolist()
     return data if shape.clusters is None else data | {"of_clusters": listed(shape.clusters)}
 
 
@@ -131,6 +133,7 @@ def _shape_from_data(data: dict[str, Any], equations: int, size: int) -> Shape:
         numbers(data, "event_size", equations),
         float(numbers(data, "leverage", low=0)),
         np.zeros(equations, dtype=bool),
+        shift=numbers(data, "shift", size) if "shift" in data else None,
     )
 
 

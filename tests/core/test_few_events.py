@@ -179,6 +179,19 @@ def test_events_that_ignore_the_terms_get_no_more_for_a_second_term():
     assert np.median(ratios) < 1.1
 
 
+def test_an_index_s_level_allows_for_one_more_huge_outcome(tmp_path):
+    s, noise = np.tile([-1.0, 1.0], 500), stats.norm.ppf((np.arange(1000) + 0.5) / 1000)
+    frame = pd.DataFrame({"S": s, "Y": s + noise + 25 * np.isin(np.arange(1000), [500, 501])})
+    ps.fit_index("Y ~ S", observational=frame).save(tmp_path / "index.json")
+    index, plain = ps.load_index(tmp_path / "index.json"), smf.ols("Y ~ S", frame).fit()
+    e = plain.resid.to_numpy()
+    move = 2 * np.sqrt(np.sum(e**4)) * (e @ np.abs(e)) / (e @ e) ** 2 - 0.05
+    margin = stats.t.ppf(0.975, index.dfs.Intercept) * plain.bse.Intercept
+    below, above = np.abs(index.conf_int().loc["Intercept"] - index.params.Intercept)
+    assert_allclose(above, margin * (move + np.hypot(move, 1)), rtol=0.01)
+    assert below < 0.85 * above
+
+
 def test_counts_and_partitions_give_the_same_allowances_as_rows():
     rng = np.random.default_rng(5)
     frame = buyers(5).assign(region=np.arange(1500) % 500, fee=rng.lognormal(0, 1.3, 1500))

@@ -35,7 +35,7 @@ from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.labels import Level
 
 _FEWEST = 3
-_LEAST_LEFT = 0.05
+_LEAST_LEFT, _TINY = 0.05, 1e-300
 _EXACT = 1e-7  # With less noise beside the gaps, their error is known to three digits.
 
 
@@ -174,6 +174,26 @@ def _past(bridge: Bridge, experiment: Experiment, variance: Variance) -> tuple[P
     return Past(found.values.reshape(2, -1), noise, loadings), observed
 
 
+def _of_bridge(bridge: Bridge, loadings: Floats, centred: Floats, sums: Floats) -> Floats:
+    """Give the covariance (2, 2) that the bridge's error gives the `sums` p'Mp and p'Mo.
+
+    `centred` (2, m) has Mp and Mo, and `loadings` (m, terms) are those of p. An error in the
+    index's scale would count twice in p'Mp, so that only an index four errors from zero gave a
+    finite interval. So both sums are taken over the norm of Mp, as far as its error is of scale.
+    """
+    variance, coefficients, predicted = bridge.variance, bridge.coefficients, centred[0]
+    loadings, covariance = (
+        loadings - loadings.mean(axis=0),
+        variance.estimate(coefficients).covariance,
+    )
+    along = predicted @ loadings
+    of_scale = along @ covariance @ along / (predicted @ predicted)
+    share = of_scale / (np.sum(loadings @ covariance * loadings) + _TINY)
+    of_norm = share * np.outer(sums, along) / (predicted @ predicted)
+    slopes = coefficients.combine(centred * [[2], [1]] @ loadings - of_norm)
+    return variance.estimate(Stage(sums, slopes.inputs)).covariance
+
+
 def _slope(each: list[Past], bridge: Bridge) -> Inference:
     """Test by the wider of two variances of g's terms, each with the bridge's error added.
 
@@ -202,12 +222,7 @@ def _slope(each: list[Past], bridge: Bridge) -> Inference:
         normal += np.einsum("k,akbl,l->ab", predicted, own.noise, predicted)
         normal += np.einsum("kal,lbk->ab", own.noise[0], own.noise[0])
 
-    loadings = np.vstack([own.loadings for own in each])
-    # Both sums are taken over the norm of p. Otherwise an error in the index's scale would count
-    # twice in p'Mp, and only an index four errors from zero would give a finite interval.
-    of_norm = np.outer(total[0], centred[0]) / (centred[0] @ centred[0])
-    slopes = bridge.coefficients.combine((centred * [[2], [1]] - of_norm) @ loadings)
-    of_bridge = bridge.variance.estimate(Stage(total[0], slopes.inputs)).covariance
+    of_bridge = _of_bridge(bridge, np.vstack([own.loadings for own in each]), centred, total[0])
     # Few experiments carry the slope, and fewer still if errors grow with the effects.
     sizes = np.array([np.sum(p**2) for p, _ in pieces])
     carrying = np.sqrt(effective_size(sizes) * effective_size(sizes**2))

@@ -103,11 +103,15 @@ def test_a_slope_is_kept_if_either_of_two_tests_keeps_it():
     left = products[0, 1] - total[0, 1] / total[0, 0] * products[0, 0]
     spread = np.sum((left / (1 - squares / squares.sum() - 1 / count)) ** 2)
     carrying = np.sqrt(np.prod([w.sum() ** 2 / (w @ w) for w in (squares, squares**2)]))
+    of_bridge = ((gaps - gaps.mean()) @ covariance @ (gaps - gaps.mean()).T).to_numpy()
+    share = centred[0] @ of_bridge @ centred[0] / squares.sum() / np.trace(of_bridge)
     for slope in (0, 0.9, 1.1):
         residual = np.array([-slope, 1])
         terms, of_noise = residual @ products[0], np.einsum("a,abj,b->j", residual, noise, residual)
         normal = squares @ (unexplained + of_noise) + np.sum((residual @ noise[0]) ** 2)
-        loadings = (centred[1] - (2 * slope + terms.sum() / squares.sum()) * centred[0]) @ gaps
+        loadings = (
+            centred[1] - (2 * slope + share * terms.sum() / squares.sum()) * centred[0]
+        ) @ gaps
         errors = np.sqrt(np.array([spread, normal]) + loadings @ covariance @ loadings)
         expected = 2 * stats.t.sf(abs(terms.sum()) / errors, [carrying, count - 2])
         assert result.t_test(f"slope = {slope}").pvalue == pytest.approx(expected.max(), rel=0.02)

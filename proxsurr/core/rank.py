@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from proxsurr.core.arrays import Floats, Mask, Positions
+from proxsurr.core.rounding import OF_ARITHMETIC
 from proxsurr.core.rows import Rows, triangle
 from proxsurr.errors import ProxsurrError, counted, listing
+
+_FAR_FROM_ROUNDING = 1e-6  # The share of a column that the ones before it must leave.
 
 
 class Collinearity(NamedTuple):
@@ -88,19 +91,27 @@ def inverse_triangle(upper: Floats) -> Floats:
 
 
 def _full_rank(upper: Floats, tolerance: Floats) -> bool:
-    return len(upper) == len(tolerance) and bool((np.abs(np.diag(upper)) > tolerance).all())
+    """Say whether every column plainly counts, so that no earlier one's rounding can matter."""
+    least = np.maximum(tolerance, _FAR_FROM_ROUNDING * np.linalg.norm(upper, axis=0))
+    return len(upper) == len(tolerance) and bool((np.abs(np.diag(upper)) > least).all())
 
 
 def _gram_schmidt(factor: Floats, tolerance: Floats) -> Collinearity:
-    """Orthogonalise the columns in turn, skipping each of which only `tolerance` is left."""
-    count = factor.shape[1]
+    """Orthogonalise the columns in turn, skipping each of which only `tolerance` is left.
+
+    The rounding of the columns that explain it is added, as when a duration is a gap of two dates.
+    """
+    count, norms = factor.shape[1], np.linalg.norm(factor, axis=0)
     kept, basis = np.zeros(count, dtype=bool), np.zeros((count, len(factor)))
+    weights = np.eye(count)  # Those of each row of the basis on the columns.
     for j, column in enumerate(factor.T):
+        weights[j, :j] = -(basis[:j] @ column) @ weights[:j, :j]
         for _ in range(2):  # Projecting twice keeps the basis orthogonal in floating point.
             column = column - (basis[:j] @ column) @ basis[:j]
-        kept[j] = np.linalg.norm(column) > tolerance[j]
+        left = np.linalg.norm(column)
+        kept[j] = left > tolerance[j] + OF_ARITHMETIC * np.abs(weights[j]) @ norms
         if kept[j]:
-            basis[j] = column / np.linalg.norm(column)
+            basis[j], weights[j] = column / left, weights[j] / left
     relations, coordinates = np.eye(count)[:, ~kept], basis[kept] @ factor
     relations[kept] = -np.linalg.solve(np.triu(coordinates[:, kept]), coordinates[:, ~kept])
     return Collinearity(kept, relations)

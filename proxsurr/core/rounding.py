@@ -7,6 +7,7 @@ from proxsurr.core.arrays import Floats
 # Relative to the column's spread, which covers data stored in single precision, and to its size.
 OF_SPREAD = 1e-7
 OF_SIZE = 1e-11
+OF_ARITHMETIC = 1e-14  # What factoring can leave of a column, relative to its size.
 # Shares of whole rows often equal each other or a threshold, and rounding must not decide there.
 OF_SHARE = 1e-9
 

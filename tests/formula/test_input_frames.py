@@ -288,3 +288,13 @@ def test_changing_a_frame_later_changes_no_result():
         del frame["site"]
     result.row_masks["experimental"][:] = False
     assert everything(result) == expected
+
+
+def test_the_gap_of_two_timestamps_is_omitted_beside_them():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        start, wait = 1.7e9 + rng.integers(1000, size=50), rng.integers(4, size=50)
+        frame = pd.DataFrame({"start": start, "end": start + wait, "wait": wait})
+        frame["Y"] = wait + rng.standard_normal(50)
+        index = ps.fit_index("Y ~ start + end + wait", observational=frame)
+        assert "(omitted)" in str(index.summary())

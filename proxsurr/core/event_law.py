@@ -21,13 +21,14 @@ _GROWING, _ERRORS = (0.5, 0.8), 2
 _FEWEST_EVENTS, _OVER_NOISE, _FROM_Z = 4, 9, 0.3
 
 
-def law_of_events(bins: NoiseBins, residual: Residual) -> list[Law]:
+def law_of_events(bins: NoiseBins, residual: Residual, for_many: float = 0) -> list[Law]:
     """Give the largest rows the events in proportion to size that the others show.
 
     Symmetric noise drops out of e |e|, which is regressed on d^2, for the distance d from the short
     end of z. The weights 1 / (c + d^2)^2 favour the many rows that have their share of events. The
     slope counts less one standard error. It fades as the few rows that carry sum(z^2) expect more
-    events, whose chance is slope^2 over the level of e^4 / d^4.
+    events, whose chance is slope^2 over the level of e^4 / d^4. If several z are tried, its
+    t statistic loses `for_many`.
     """
     weights, (_, origin, d_squared) = bins.weights, from_short_end(bins)
     second, squares = np.average([bins.z**2, bins.squares], axis=1, weights=weights)
@@ -38,7 +39,7 @@ def law_of_events(bins: NoiseBins, residual: Residual) -> list[Law]:
     errors = np.sqrt(design_effect * loadings**2 @ (weights * bins.fourths) + TINY)
     side, each = _evidence(bins, loadings @ (weights * bins.signed) / errors, design_effect)
     best = np.argmax(each)
-    if (t := each[best]) <= _PLAIN_T[0]:
+    if (t := each[best] - for_many) <= _PLAIN_T[0]:
         return []
     chance = t**2 * weights @ (loadings[best] * d_squared) ** 2
     # The second moment is one, unless "fgls" has spread the leverage over more rows.

@@ -23,10 +23,10 @@ def with_noise_of_levels(rows: Rows, plan: Plan, found: Survey) -> tuple[Plan, S
     errors, terms = plan.residuals.T, plan.within_levels(rows)
     errors = errors + noise_of_levels(rows, errors)
     terms = terms + noise_of_levels(rows, terms, together=True)
-    terms *= np.sqrt(plan.slopes / np.sum(terms * (rows.cross_product @ terms)))
-    zero = np.zeros((len(plan.residuals), 3 + 3 * len(plan.terms)))
+    zero = np.zeros((len(plan.residuals), 4 + 3 * len(plan.terms)))
     sums = rows.total(partial(_block_sums, errors.T, terms.T, plan.terms), zero)
-    powers, (leaning, tilt, reach) = sums[:, :3].T, np.hsplit(sums[:, 3:], 3)
+    powers, leverage, along = np.hsplit(sums, [3, 4])
+    powers, (leaning, tilt, reach) = powers.T, np.hsplit(along * plan.slopes / leverage, 3)
     scale = ratio(found.tails[0], powers[0], 0)
     return plan._replace(residuals=errors.T), found._replace(
         tails=powers * [scale, scale, scale**2],
@@ -37,9 +37,10 @@ def with_noise_of_levels(rows: Rows, plan: Plan, found: Survey) -> tuple[Plan, S
 
 
 def _block_sums(errors: Floats, restored: Floats, terms: Floats, block: Block) -> Floats:
-    """Give each residual's `power_sums`, and a survey's `leaning`, `tilt` and `reach`."""
+    """Give each residual's `power_sums`, sum(h), and a survey's `leaning`, `tilt` and `reach`."""
     values, root = block.values, block.values[CONSTANT]
     e, leverage = errors @ values / root, squared_norms(restored @ values) / block.copies
     moves = (terms @ values * (leverage * root)).T
     along = [own @ moves for own in (e**2, e * np.abs(e), np.ones(e.shape))]
-    return np.hstack([power_sums(e, root**2).T, *along])
+    total = np.full((len(e), 1), leverage @ block.copies)
+    return np.hstack([power_sums(e, root**2).T, total, *along])

@@ -192,6 +192,13 @@ def test_an_index_s_level_allows_for_one_more_huge_outcome(tmp_path):
     assert below < 0.85 * above
 
 
+def test_a_term_far_from_zero_keeps_its_events():
+    for seed in range(10):
+        frame = buyers(seed, 600).assign(fee=np.arange(600) % 50).eval("Y = Y + 3 * fee")
+        ends = (upper_end(frame.assign(S=frame.S + by), "Y ~ S + fee") for by in (0, 1e9))
+        assert_allclose(*ends, rtol=1e-4)
+
+
 def test_counts_and_partitions_give_the_same_allowances_as_rows():
     rng = np.random.default_rng(5)
     frame = buyers(5).assign(region=np.arange(1500) % 500, fee=rng.lognormal(0, 1.3, 1500))

@@ -49,7 +49,7 @@ def modelled_variances(
         models: list[NoiseModel] = []
         if long[which]:
             linear = Scale(fitted, 0.0, spread[0, which] ** 0.5)
-            models, growing[which] = _along_the_fit(rows, linear, residual)
+            models, growing[which] = _along_the_fit(rows, linear, residual, plan.held_out)
         if by_term:
             models += events_along_a_term(rows, plan.terms, fitted, residual)
         if models:
@@ -74,7 +74,9 @@ def _has_long_tail(rows: Rows, plan: Plan, second: Floats, fourth: Floats) -> Ma
     return long
 
 
-def _along_the_fit(rows: Rows, linear: Scale, residual: Residual) -> tuple[list[NoiseModel], bool]:
+def _along_the_fit(
+    rows: Rows, linear: Scale, residual: Residual, held_out: bool
+) -> tuple[list[NoiseModel], bool]:
     """Give any model of a residual's noise in its fitted mean, and whether the tail shows it."""
     scale: Standardised = linear.standardised
     if rows.log_link_mean is not None:
@@ -85,7 +87,8 @@ def _along_the_fit(rows: Rows, linear: Scale, residual: Residual) -> tuple[list[
     if rows.log_link_mean is None and len(bins.z) > 2:  # Two bins are only two arms.
         explained = linear.spread**2 * rows.total_weight / bins.weights.sum()
         laws += law_of_losses(bins, explained, residual.design_effect, laws)
-        for law in law_of_events(bins, residual):
+        # A cross-fit borrows this law from the linear bridge, whose residuals are less noisy.
+        for law in [] if held_out else law_of_events(bins, residual):
             if law.highest(bins) > highest_of(bins, laws):
                 laws += while_growing(rows, scale, residual.combination, bins, law)
     if not laws:

@@ -11,8 +11,6 @@ from proxsurr.core.absorbed import Absorbed
 from proxsurr.core.arrays import Floats, Mask, ratio
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.jackknife import spanning
-from proxsurr.core.regression import residuals
-from proxsurr.core.rows import Rows
 from proxsurr.core.stage import Scores
 
 _MANY_LEVELS = 2000  # More than a design can have dummies, whose numbers absorbing must give.
@@ -127,12 +125,6 @@ class Plan(NamedTuple):
     def slopes(self) -> int:
         """The number of terms beyond a constant, or beyond any strata."""
         return len(self.terms) - (self.strata.levels if self.strata else self.absorbed is None)
-
-    def within_levels(self, rows: Rows) -> Floats:
-        """Give the terms (K, m) around their means, in each level if the regression has any."""
-        if self.strata is None:
-            return rows.centred(self.terms.T)
-        return residuals(rows, rows.combination(np.r_[CONSTANT, rows.strata]), self.terms.T)
 
     def within_strata(self, block: Block, of_terms: Floats) -> Floats:
         """Take the leverage of each row's dummy out of that of its terms, as absorbing would."""

@@ -92,13 +92,6 @@ class LinearIV:
         return Stage(values.T.ravel(), [(scores, each(outcomes.shape[1], bread))])
 
 
-def across_levels(rows: Rows, within: Floats) -> Floats:
-    """Give a combination (K, r) as it was before absorbed levels, or else strata, took a part."""
-    if rows.absorbed:
-        return rows.raw(within)
-    return within * ~np.isin(np.arange(len(within)), rows.strata)[:, None]
-
-
 def noise_of_levels(rows: Rows, within: Floats, together: bool = False) -> Floats:
     """Give m min(2 / F, 1), (K, r), for the centred means m by level that a combination has lost.
 
@@ -106,7 +99,8 @@ def noise_of_levels(rows: Rows, within: Floats, together: bool = False) -> Float
     all `together`. So this is the part of the means that may only follow their rows' own noise.
     """
     levels, axis = rows.absorbed_count or 1 + len(rows.strata), None if together else 0
-    means = rows.centred(across_levels(rows, within) - within)
+    of_strata = np.isin(np.arange(len(within)), rows.strata)[:, None]
+    means = rows.centred(rows.raw(within) - within if rows.absorbed else -within * of_strata)
     between = np.sum(means * (rows.cross_product @ means), axis, keepdims=True)
     left = np.sum((rows.factor @ within) ** 2, axis, keepdims=True)
     by_chance = _F_BY_CHANCE * left * (levels - 1) / max(rows.nobs - levels, 1)

@@ -59,7 +59,7 @@ class Shape(NamedTuple):
       their tail, though their residuals around unlike means take many values.
 
     A linear bridge has `shift` (d,), which is sum(a): one for the mean of all rows, and zero for a
-    slope. Only an experiment has the other two, so index files hold neither:
+    slope. Only an experiment has these two, so index files hold neither:
 
     - `for_strata` is the share of the degrees of freedom that strata take, a half in pairs. They
       also take the constant's part of h, and `leverage` is less by that.

@@ -7,7 +7,7 @@ import numpy as np
 from proxsurr.core.arrays import Floats, ratio, squared_norms
 from proxsurr.core.blocks import CONSTANT, Block
 from proxsurr.core.plan import Plan
-from proxsurr.core.regression import noise_of_levels
+from proxsurr.core.regression import noise_of_levels, residuals
 from proxsurr.core.rows import Rows
 from proxsurr.core.survey import Survey
 from proxsurr.core.tails import power_sums
@@ -20,7 +20,9 @@ def with_noise_of_levels(rows: Rows, plan: Plan, found: Survey) -> tuple[Plan, S
     asymmetry is only k - 2. The terms lose their skew in the same way, so the leverage is taken
     from restored terms too. The sums keep the scale of those that were `found`.
     """
-    errors, terms = plan.residuals.T, plan.within_levels(rows)
+    errors, terms = plan.residuals.T, plan.terms.T
+    if plan.strata:
+        terms = residuals(rows, rows.combination(np.r_[CONSTANT, rows.strata]), terms)
     errors = errors + noise_of_levels(rows, errors)
     terms = terms + noise_of_levels(rows, terms, together=True)
     zero = np.zeros((len(plan.residuals), 4 + 3 * len(plan.terms)))

@@ -35,7 +35,7 @@ from proxsurr.formula.experiment import Experiment
 from proxsurr.formula.labels import Level
 
 _FEWEST = 3
-_LEAST_LEFT, _TINY = 0.05, 1e-300
+_LEAST_LEFT = 0.05
 _EXACT = 1e-7  # With less noise beside the gaps, their error is known to three digits.
 
 
@@ -177,18 +177,17 @@ def _past(bridge: Bridge, experiment: Experiment, variance: Variance) -> tuple[P
 def _of_bridge(bridge: Bridge, loadings: Floats, centred: Floats, sums: Floats) -> Floats:
     """Give the covariance (2, 2) that the bridge's error gives the `sums` p'Mp and p'Mo.
 
-    `centred` (2, m) has Mp and Mo, and `loadings` (m, terms) are those of p. An error in the
-    index's scale would count twice in p'Mp, so that only an index four errors from zero gave a
-    finite interval. So both sums are taken over the norm of Mp, as far as its error is of scale.
+    `centred` (2, m) has Mp and Mo, and `loadings` (m, terms) are those of p. Rescaling the index
+    moves p'Mp twice as much as p'Mo, which would leave the slope unbounded unless the index were
+    four standard errors from zero. Dividing both sums by the norm of Mp keeps their ratio and
+    removes that. It is done by the share of the error in Mp that lies along Mp.
     """
     variance, coefficients, predicted = bridge.variance, bridge.coefficients, centred[0]
-    loadings, covariance = (
-        loadings - loadings.mean(axis=0),
-        variance.estimate(coefficients).covariance,
-    )
+    loadings = loadings - loadings.mean(axis=0)
+    covariance = variance.estimate(coefficients).covariance
     along = predicted @ loadings
     of_scale = along @ covariance @ along / (predicted @ predicted)
-    share = of_scale / (np.sum(loadings @ covariance * loadings) + _TINY)
+    share = ratio(of_scale, np.sum(loadings @ covariance * loadings), 0)
     of_norm = share * np.outer(sums, along) / (predicted @ predicted)
     slopes = coefficients.combine(centred * [[2], [1]] @ loadings - of_norm)
     return variance.estimate(Stage(sums, slopes.inputs)).covariance

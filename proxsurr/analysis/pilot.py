@@ -154,7 +154,7 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
         gaps = _natural_gaps(bridge, design, moved)
     gaps = gaps[:-1] / gaps[-1]
     effect = bridge.variance.estimate(bridge.coefficients.combine(gaps[None]))
-    error, raised = effect.errors[0], effect.sandwich.raised[0] if effect.sandwich else 0
+    error, raised = effect.errors[0], effect.raised[0]
     noise = np.sqrt(max(error**2 - raised, 0))
     # The floors differ by direction, so only the plain covariance is one matrix for all.
     plain = Variance("HC0").estimate(bridge.coefficients).covariance

@@ -54,7 +54,7 @@ def _exp(index: Floats) -> Floats:
 
 
 NONLINEAR = {
-    "binomial": Family("logit", _expit, _bernoulli_variance, _logit, 1.0),
+    BINOMIAL: Family("logit", _expit, _bernoulli_variance, _logit, 1.0),
     "poisson": Family("log", _exp, np.positive, np.log, np.inf),
 }
 FAMILIES = (GAUSSIAN, *NONLINEAR)

@@ -99,7 +99,8 @@ def _full_rank(upper: Floats, tolerance: Floats) -> bool:
 def _gram_schmidt(factor: Floats, tolerance: Floats) -> Collinearity:
     """Orthogonalise the columns in turn, skipping each of which only `tolerance` is left.
 
-    The rounding of the columns that explain it is added, as when a duration is a gap of two dates.
+    A column may be a small gap between large ones, as a wait is between two timestamps. Their
+    rounding is left in it too, so that is added to its tolerance.
     """
     count, norms = factor.shape[1], np.linalg.norm(factor, axis=0)
     kept, basis = np.zeros(count, dtype=bool), np.zeros((count, len(factor)))

@@ -135,6 +135,7 @@ class Sandwich:
         imprecise, a product that is too small has too small a variance as well. The product of
         their variances makes up for that. It is V_E V_O / (sum(l^2 s^2) sum(b^2 / s^2)), for the
         samples' parts V_E and V_O and the standard errors s of b, over the terms with a gap.
+        A logit's level is one more factor of that product, and adds `_for_logit`.
         """
         sources, parts = self.sources, np.zeros((3, len(self.loadings)))
         indices = {source.sample for source in sources if source.coefficients is not None}
@@ -153,8 +154,8 @@ class Sandwich:
         product = of_experiment * ratio(of_index, plain * strength, 0)
         added = np.clip(_PRODUCTS * product - _SLIGHT * total, 0, _MOST_FOR_PRODUCT * total)
         sides = np.outer(loadings @ coefficients, [-1, 1])
-        for_level = total[:, None] * self._for_level(np.sqrt(total))
-        return added[:, None] * (sides > _ROUNDING * np.sqrt(total)[:, None]) + for_level
+        for_logit = total[:, None] * self._for_logit(np.sqrt(total))
+        return added[:, None] * (sides > _ROUNDING * np.sqrt(total)[:, None]) + for_logit
 
     @property
     def raised(self) -> Floats:
@@ -189,7 +190,7 @@ class Sandwich:
             scaled[part.values[:, None], part.columns] *= np.sqrt(own).repeat(each, axis=1)
         return sandwiched(scaled, self.meats)
 
-    def _for_level(self, errors: Floats) -> Floats:
+    def _for_logit(self, errors: Floats) -> Floats:
         """Give the share (p, 2) to add to each variance, where a logit's level is imprecise.
 
         An error in the centred intercept b multiplies a rare event's chance, its effects and their

@@ -81,9 +81,10 @@ class Borrowed:
 
 
 def _ratios(ours: Estimate, theirs: Estimate) -> Floats:
-    """Give the ratio of the standard errors, or that before their floors, up to one, if more.
+    """Give our standard errors over theirs, (p,).
 
-    A floor that only the other estimator has found would otherwise shorten our sets.
+    A floor that only they have found would make that ratio small, and shorten our sets. So it is
+    at least the ratio before any floors, or one if that is less.
     """
     own, other = (np.maximum(each.errors**2 - each.raised, 0) for each in (ours, theirs))
     return np.maximum(ours.errors / theirs.errors, np.sqrt(np.minimum(ratio(own, other, 0), 1)))

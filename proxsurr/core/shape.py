@@ -10,7 +10,8 @@ from proxsurr.core.tails import ENOUGH_PER_SKEW, Tails
 # Simulations of two arms set these. docs/method.md has the formulas.
 _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED = 18, 6, 3
 _POOLED_ROWS, _TWO_EVENTS, _PER_KURTOSIS = 12, 16, 4
-_SLIGHT, _SLIGHT_FOR_SPARSE, _FOR_OWN_EVENT = 0.05, 0.2, 2
+_SLIGHT, _SLIGHT_FOR_SPARSE, _FOR_ONE_MORE = 0.05, 0.2, 2
+_FOR_UNSEEN, _KURTOSIS_PER_ROW, _POOLED_OVER_OWN = 16, (0.07, 0.57), (0.8, 2)
 _PLAIN_ASYMMETRY, _AGREEING = 2, (-0.6, 0.3)
 FEW_ROWS, _FOR_OWN_SKEW = 400, 2.3
 _CLUSTERS_BY_CHANCE = 1.0  # Uneven sizes and leverage make their tilt vary more than rows' does.
@@ -86,24 +87,25 @@ class Shape(NamedTuple):
             (np.max(skews, axis=0) > 1 / ENOUGH_PER_SKEW) | self.two_valued | (self.rows.coarse > 0)
         )
 
-    def short_by(self, contrast: Contrast) -> Floats:
+    def short_by(self, contrast: Contrast, most_lacking: Floats) -> Floats:
         """Give what the own variance may lack for a null below the value and above it, (2, p, r).
 
         Units that lack their tail have too low a mean and too low a variance at once. That matters
-        most in one arm's mean, or where one arm is the smaller or the noisier.
+        most in one arm's mean, or where one arm is the smaller or the noisier. The rows lack at
+        most the share `most_lacking` (r,) of their tail.
         """
         own, pooled, dfs = contrast.own, contrast.pooled, contrast.dfs
         behind, design_effect = contrast.behind, contrast.design_effect
         relative = ratio(own, pooled)
-        share = np.clip(_ONE_SIDED * self._share(self.leaning, contrast), -1, 1)
+        share = self._on_positive(contrast)
         lacking = self.rows.lacking(behind, np.maximum(relative / design_effect, 1), design_effect)
+        lacking = np.minimum(lacking, most_lacking)
         # Rows that look quieter than the rest have most of what they lack from the pooled floor.
         lacking = lacking * np.minimum(relative, 1) * self.rows.by_side(share) * ~self.two_valued
         if self.clusters is not None:
             between = self.clusters.lacking(dfs, 1) * (1 - 1 / design_effect)
             lacking = np.maximum(lacking, between * self.clusters.by_side(share))
-        # With few degrees of freedom, Student's t does part of the work.
-        for_skew = _MOST_FOR_SKEW * dfs / (dfs + _FEW_DFS) * own * lacking
+        for_skew = _MOST_FOR_SKEW * _beyond_student(dfs) * own * lacking
         return np.maximum(for_skew, self._for_events(contrast))
 
     def for_sparse(self, contrast: Contrast) -> Floats:
@@ -118,15 +120,22 @@ class Shape(NamedTuple):
         pooled = contrast.pooled * contrast.for_clusters
         return _wilson(moves, pooled) * (moves > 0) - _SLIGHT_FOR_SPARSE * pooled
 
-    def for_own_events(self, contrast: Contrast) -> Floats:
+    def for_unseen_events(self, contrast: Contrast) -> Floats:
         """Give what to add for a null below the value and above it, (2, p, r).
 
-        A handful of events may all be on loadings of one sign, as when the treatment makes a few
-        big spenders. With t = sum(a |a| e |e|) / sum(a^2 e^2), one more would move the value by
-        about t sqrt(kurtosis / units) standard errors.
+        The treatment may multiply a few large purchases, which ordinary noise hides from the
+        asymmetry but not from the kurtosis k. An arm that lacks them then looks like the others.
+        So m of n rows get 16 (k / m - 0.07) sqrt(2 m / n) times their pooled variance, which is
+        kept near their own.
         """
-        moved = self._tilted(contrast) * np.sqrt(self.rows.kurtosis / self.rows.units)
-        return contrast.own * _for_one_more(moved)
+        least, most = _KURTOSIS_PER_ROW
+        per_row = self.rows.kurtosis * contrast.design_effect / contrast.behind
+        unseen = (np.clip(per_row, least, most) - least) * (1 - self.rows.coarse) * ~self.two_valued
+        unseen *= np.sqrt(np.minimum(2 * contrast.behind / self.rows.units, 1))
+        limits = np.multiply.outer(_POOLED_OVER_OWN, contrast.own)
+        added = _FOR_UNSEEN * unseen * np.clip(contrast.pooled * contrast.for_clusters, *limits)
+        above = self._on_positive(contrast) * np.sign(self.rows.asymmetry)
+        return added * _beyond_student(contrast.dfs) * np.array([3 - above, 3 + above]) / 3
 
     def for_level(self, contrast: Contrast) -> Floats:
         """Give what to add for a null below the value and above it, (2, p, r).
@@ -160,7 +169,7 @@ class Shape(NamedTuple):
             least = np.maximum(least, _CLUSTERS_BY_CHANCE / np.sqrt(dfs))
             of_clusters = _for_tilt(ratio(signed, own, 0), least, dfs, self.clusters)
             factors = np.maximum(factors, of_clusters)
-        return own * factors * np.interp(dfs, _DFS_TO_SEE_SKEW, (0, 1)) * dfs / (dfs + _FEW_DFS)
+        return own * factors * np.interp(dfs, _DFS_TO_SEE_SKEW, (0, 1)) * _beyond_student(dfs)
 
     def spared(self, contrast: Contrast) -> Floats:
         """Give the share (2, p, r) of the floors that a null below the value, or above, is spared.
@@ -175,6 +184,10 @@ class Shape(NamedTuple):
         too_low *= np.clip(self.rows.asymmetry / _PLAIN_ASYMMETRY, -1, 1)
         too_low *= np.interp(np.sign(too_low) * self._share(self.tilt, contrast), _AGREEING, (0, 1))
         return np.maximum([too_low, -too_low], 0)
+
+    def _on_positive(self, contrast: Contrast) -> Floats:
+        """Say from -1 to 1 whether the variance is on negative or on positive loadings."""
+        return np.clip(_ONE_SIDED * self._share(self.leaning, contrast), -1, 1)
 
     def _tilted(self, contrast: Contrast) -> Floats:
         has_arms = self.leverage + self.for_strata > 0  # A plain mean has only its constant.
@@ -233,12 +246,17 @@ def _for_tilt(tilted: Floats, least: Floats, behind: Floats, sample: Tails) -> F
     return _FOR_OWN_SKEW * np.maximum(np.sqrt(FEW_ROWS / behind) - 1, 0) * shown
 
 
+def _beyond_student(dfs: Floats) -> Floats:
+    """Give the share of an allowance that is needed, since Student's t does part of the work."""
+    return dfs / (dfs + _FEW_DFS)
+
+
 def _for_one_more(moved: Floats) -> Floats:
     """Give the share (2, p, r) to add, if one more event moves a value by so many standard errors.
 
     A sample that lacks events also understates their size, so twice that goes into `_wilson`.
     """
-    return _wilson(np.maximum(_FOR_OWN_EVENT * np.array([-moved, moved]) - _SLIGHT, 0), 1) - 1
+    return _wilson(np.maximum(_FOR_ONE_MORE * np.array([-moved, moved]) - _SLIGHT, 0), 1) - 1
 
 
 def _wilson(moves: Floats, variance: float | Floats) -> Floats:

@@ -86,8 +86,8 @@ def test_the_interval_is_longer_where_a_skewed_arm_may_have_fallen_short(sign):
     rows = np.sum(1 / counts) ** 2 / np.sum(1 / counts**2 / (counts - 1))
     skew = min(asymmetry - 3 / np.sqrt(3000), kurtosis - 1.2 * asymmetry)
     noisier = own_variance(frame, 1) / (e @ e / 2998 * np.sum(1 / counts))
-    lacking = min(5 * (skew / rows - 1 / 100), 1) * rows / (rows + 6)
-    lacking *= min(2 * rows * noisier / 3000, 1) ** 0.25
+    lacking = min(5 * (skew / rows - 1 / 100), 1) * min(2 * rows * noisier / 3000, 1) ** 0.25
+    lacking = min(lacking, 0.2) * rows / (rows + 6)
     longer = np.sqrt(own_variance(frame, 1) * (1 + 18 * lacking))
     margins = np.abs(result.conf_int().loc["A"] - result.params.A)[::sign]
     assert longer > 1.1 * result.bse.A
@@ -151,6 +151,29 @@ def test_big_spenders_who_are_all_treated_are_covered(controls, treated, spender
     premium = (rng.random(shape) < spenders / treated) * 50 * rng.lognormal(-0.5, 1, shape)
     arms = rng.lognormal(0, 0.5, (1500, controls)), rng.lognormal(0, 0.5, shape) + premium
     assert share_covered(arms, 50 * spenders / treated) > 0.935
+
+
+@pytest.mark.parametrize(("controls", "treated"), [(1800, 200), (200, 200)])
+def test_purchases_that_the_treatment_triples_are_covered_under_noise(controls, treated):
+    rng = np.random.default_rng(0)
+    arms = [
+        factor * (rng.random(shape) < 0.03) * rng.lognormal(-0.5, 1, shape) / 0.03
+        + rng.normal(0, 4, shape)
+        for factor, shape in [(1, (1500, controls)), (3, (1500, treated))]
+    ]
+    assert share_covered(arms, 2) > 0.935
+
+
+def test_purchases_that_noise_hides_get_the_allowance_for_their_kurtosis():
+    noise = stats.norm.ppf((np.arange(500) + 0.5) / 500)
+    y = np.tile(noise, 2) + np.isin(np.arange(1000), [250, 750]) * 25
+    frame = pd.DataFrame({"A": np.arange(1000) // 500, "Y": y})
+    result, e = dense.experiment_alone(frame, "A").fit(), y - y.mean()
+    per_row, variance = np.mean(e**4) / np.mean(e**2) ** 2 / 998, own_variance(frame, 1)
+    variance *= 1 + 16 * (per_row - 0.07) * 998 / 1004
+    margins = np.abs(result.conf_int().loc["A"] - result.params.A)
+    assert_allclose(margins, stats.t.ppf(0.975, result.dfs.A) * np.sqrt(variance), rtol=1e-3)
+    assert variance > 1.5 * result.bse.A**2
 
 
 def test_a_small_arm_whose_tail_is_opposite_to_the_others_is_covered():

@@ -134,7 +134,9 @@ class Shape(NamedTuple):
         unseen *= np.sqrt(np.minimum(2 * contrast.behind / self.rows.units, 1))
         limits = np.multiply.outer(_POOLED_OVER_OWN, contrast.own)
         added = _FOR_UNSEEN * unseen * np.clip(contrast.pooled * contrast.for_clusters, *limits)
-        above = self._on_positive(contrast) * np.sign(self.rows.asymmetry)
+        # The smaller arm matters more than the one that happens to look the noisier.
+        above = np.clip(self._on_positive(contrast) + 2 * self._loadings_skew(contrast), -1, 1)
+        above *= np.sign(self.rows.asymmetry)
         return added * _beyond_student(contrast.dfs) * np.array([3 - above, 3 + above]) / 3
 
     def for_level(self, contrast: Contrast) -> Floats:
@@ -177,13 +179,16 @@ class Shape(NamedTuple):
         Rows that lack a long upper tail have too low a mean. Those whose mean is too high have
         that tail, and show it in their own variance. So if a few rows with loadings of one sign
         carry a value, the other side needs little, unless the value's own rows `tilt` that way.
-        The loadings' skew is sum(a^3) / sqrt(sum(a^2) sum(a^4)), for a^2 in proportion to h.
         """
-        scale = np.sqrt(ratio(contrast.behind, contrast.true, 0))
-        too_low = np.clip(self._reach(contrast.weights) * scale, -1, 1) * ~self.two_valued
+        too_low = self._loadings_skew(contrast) * ~self.two_valued
         too_low *= np.clip(self.rows.asymmetry / _PLAIN_ASYMMETRY, -1, 1)
         too_low *= np.interp(np.sign(too_low) * self._share(self.tilt, contrast), _AGREEING, (0, 1))
         return np.maximum([too_low, -too_low], 0)
+
+    def _loadings_skew(self, contrast: Contrast) -> Floats:
+        """Give sum(a^3) / sqrt(sum(a^2) sum(a^4)), from -1 to 1, for a^2 in proportion to h."""
+        scale = np.sqrt(ratio(contrast.behind, contrast.true, 0))
+        return np.clip(self._reach(contrast.weights) * scale, -1, 1)
 
     def _on_positive(self, contrast: Contrast) -> Floats:
         """Say from -1 to 1 whether the variance is on negative or on positive loadings."""

@@ -19,7 +19,7 @@ from proxsurr.formula.moments import ArmMoments
 
 # An arm under this share of the largest may lack the tail, unless it has very many rows itself.
 _SMALL_SHARE, _ENOUGH_ROWS = 0.5, 100_000
-_PER_RARITY, _BY_CHANCE, _SKEWED_FROM = 6, 3, 0.25
+_PER_RARITY, _SKEWED_FROM, _UNEVEN_FROM, _EVENTS_TO_BE_UNEVEN = 6, 0.25, 100, 9
 _LEAST_TILT = np.sqrt(_SKEWED_FROM) / 2
 _TYPED = 0.01  # Moments may be rounded, or divided by n and not n - 1.
 
@@ -38,28 +38,20 @@ def effects_from_moments(bridge: Bridge, given: ArmMoments, variance: Variance) 
     indices = np.concatenate([stage.values for stage in stages]).reshape(-1, means.shape[1])
     noises = indices @ covariances @ indices.T
     common = np.average(noises, axis=0, weights=counts - 1)
-    smaller = counts < _SMALL_SHARE * counts.max()
-    small = smaller & (counts < _ENOUGH_ROWS) & variance.corrected
+    small = (counts < min(_SMALL_SHARE * counts.max(), _ENOUGH_ROWS)) & variance.corrected
     pooled = np.flatnonzero(small & (noises[:, 0, 0] < common[0, 0])).tolist()
     left, unknown = (counts - 1)[:, None, None], np.zeros((len(counts), 3, len(indices)))
     own = IndexMoments(counts, means, means @ indices.T, noises * left, unknown)
     noises[pooled] = common
     found = [own._replace(products=noises * left).measured(stages)]
     tails = _event_tails(given, indices)
-    if tails is None and (smaller.any() or _unlike_spreads(own)):
+    if tails is None:
         skew = _guessed_skew(given, indices[0]) or bridge.index_skew
         tails = _likely_tails(skew, counts, np.einsum("arr->ar", own.products))
     if tails is not None and variance.corrected:
         found.append(own._replace(tails=tails).measured(stages))
     each_set = [infer(bridge, [one], variance, variance.estimate(one.own)) for one in found]
     return MomentEffects(Inference.joined(each_set), found[0].own, pooled)
-
-
-def _unlike_spreads(moments: IndexMoments) -> bool:
-    """Say whether the arms' variances differ by more than normal rows' would by chance."""
-    variances = moments.products[:, 0, 0] / (moments.counts - 1)
-    by_chance = np.exp(_BY_CHANCE * np.sqrt(4 / moments.counts.min()))
-    return bool(variances.max() > by_chance * variances.min())
 
 
 def _are_dummies(given: ArmMoments) -> Mask:
@@ -90,11 +82,14 @@ def _guessed_skew(given: ArmMoments, index: Floats) -> Skew | None:
 
     A term that is never negative, and whose variance is c times its squared mean, is likely skewed
     if c > 1/4. Up to one, this takes it for a gamma, whose sum(e |e|) is about sqrt(c) / 2 of its
-    squares. Beyond, it is rare events of exponential sizes, whose kurtosis is about 6 c. The term
-    counts by the fourth power of its correlation with the `index` (k,).
+    squares. Beyond, it is rare events of exponential sizes, whose kurtosis is about 6 c. A c in
+    the hundreds may come from lognormal sizes, so that is then raised by sqrt(c / 100), as far as
+    the n / c events can show it. The term counts by the fourth power of its correlation with the
+    `index` (k,).
     """
     counts, variances = given.counts, np.einsum("akk->ak", given.covariances)
-    flipped = _are_dummies(given) & (counts @ given.means > counts.sum() / 2)
+    dummies = _are_dummies(given)
+    flipped = dummies & (counts @ given.means > counts.sum() / 2)
     means = np.where(flipped, 1 - given.means, given.means)
     # No n rows without a negative value have a variance over n times their squared mean.
     possible = (means >= 0) & (variances <= (1 + _TYPED) * counts[:, None] * means**2)
@@ -106,4 +101,6 @@ def _guessed_skew(given: ArmMoments, index: Floats) -> Skew | None:
         return None
     tilt = rarity / (1 + rarity) if rarity > 1 else np.sqrt(rarity) / 2
     signed = np.sign(with_index[term]) * (-1 if flipped[term] else 1) * tilt
-    return Skew(signed, _PER_RARITY * max(rarity, (1 + rarity) / 2))
+    uneven = min(rarity / _UNEVEN_FROM, counts.sum() / rarity / _EVENTS_TO_BE_UNEVEN)
+    uneven = 1 if dummies[term] else np.sqrt(max(uneven, 1))
+    return Skew(signed, _PER_RARITY * uneven * max(rarity, (1 + rarity) / 2))

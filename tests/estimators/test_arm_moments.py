@@ -9,6 +9,7 @@ import pytest
 import scipy.stats
 from launches import assert_same, figures, history, index_of, people
 from models import exact_index
+from scipy import stats
 
 import proxsurr as ps
 
@@ -169,6 +170,17 @@ def test_a_small_noisy_arm_of_durations_is_covered_from_its_moments():
         ((low, high),) = index.estimate_from_moments(**moments).conf_int().to_numpy()
         misses.append(not low < truth < high)
     assert np.mean(misses) < 0.055
+
+
+@pytest.mark.parametrize(
+    ("rows", "variance", "kurtosis"), [(500, 60, 360), (10_000, 400, 4800), (4050, 400, 3600)]
+)
+def test_even_arms_of_sparse_revenue_get_their_likely_tails(rows, variance, kurtosis):
+    given = {"counts": rows, "means": 1.0, "covariances": variance}
+    given = {name: pd.Series([value] * 2) for name, value in given.items()}
+    ((low, high),) = exact_index().estimate_from_moments(**given).conf_int().to_numpy()
+    widened = 2 * variance / rows * (1 + 16 * (kurtosis / (2 * rows) - 0.07))
+    np.testing.assert_allclose([-low, high], stats.t.ppf(0.975, 20) * widened**0.5, rtol=0.01)
 
 
 def test_a_skewed_surrogate_counts_as_skewed_when_it_is_given_in_three_like_parts():

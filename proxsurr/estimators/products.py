@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from proxsurr.core.arrays import Floats, Positions, inner, ratio
 from proxsurr.core.association import FURTHEST, PLAIN_BELOW, VARY_BELOW, association
@@ -132,7 +133,9 @@ class Products(NamedTuple):
         wide = rows.derived(partial(_all_products, covariates, basis.T, left.T), width, width)
         terms, targets = np.split(np.eye(width), [len(first)], axis=1)
         # A product of two dummies can be all rounding, which shows only beside the others.
-        fits = terms @ np.linalg.lstsq(wide.factor @ terms, wide.factor @ targets, OF_SPREAD)[0]
+        # With hundreds of those the SVD may not converge, so this takes pivoted QR.
+        columns = wide.factor @ terms, wide.factor @ targets
+        fits = terms @ scipy.linalg.lstsq(*columns, OF_SPREAD, lapack_driver="gelsy")[0]
         differ = partial(association, wide, fits[:, -1:], targets[:, :-1])
         if not differ(VARY_BELOW):
             return None

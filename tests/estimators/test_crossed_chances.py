@@ -144,3 +144,21 @@ def test_an_empty_cell_of_two_rare_levels_hides_no_product_under_any_coding():
         for labels in permutations(range(4))
     ]
     assert np.ptp(ends, axis=0).max() < 1e-6 and ends[0][0] < 1 < ends[0][1]
+
+
+def test_hundreds_of_empty_products_do_not_stop_the_fit():
+    """On this draw, the SVD of the products of 30 countries' dummies did not converge."""
+    rng, shares = np.random.default_rng([477898784, 1702]), 0.75 ** np.arange(30)
+    country, a = rng.choice(30, 4000, p=shares / shares.sum()), 1 * (rng.random(4000) < 0.5)
+
+    def people(a, shock):
+        x, u, *noise = rng.standard_normal((6, len(a)))
+        s = a + 0.7 * u + 0.5 * x + shock + noise[0]
+        proxies = {"W": u + 0.5 * noise[1], "Z": u + 0.3 * s + 0.5 * noise[2]}
+        return pd.DataFrame({"A": a, "S": s, "X": x, "Y": s + 1.5 * u + x + noise[3], **proxies})
+
+    frame = people(a, rng.standard_normal(country.max() + 1)[country]).assign(country=country)
+    own = ps.fit_index("Y ~ S + X | W", instruments="Z", observational=people(np.zeros(2000), 0))
+    found = own.estimate(frame, treatment="A", effect="A + X + C(country)")
+    plain = smf.ols("H ~ A + X + C(country)", frame.assign(H=own.predict(frame))).fit()
+    assert_allclose(found.params.A, plain.params.A)

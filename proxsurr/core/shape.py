@@ -11,7 +11,7 @@ from proxsurr.core.tails import ENOUGH_PER_SKEW, Tails
 _MOST_FOR_SKEW, _FEW_DFS, _ONE_SIDED = 18, 6, 3
 _POOLED_ROWS, _TWO_EVENTS, _PER_KURTOSIS = 12, 16, 4
 _SLIGHT, _SLIGHT_FOR_SPARSE, _FOR_ONE_MORE = 0.05, 0.2, 2
-_FOR_UNSEEN, _KURTOSIS_PER_ROW, _POOLED_OVER_OWN = 16, (0.07, 0.57), (0.8, 2)
+_FOR_UNSEEN, _KURTOSIS_PER_ROW, _POOLED_OVER_OWN, _OF_WEIGHTS = 16, (0.07, 0.57), (0.8, 2), 3
 _PLAIN_ASYMMETRY, _AGREEING = 2, (-0.6, 0.3)
 FEW_ROWS, _FOR_OWN_SKEW = 400, 2.3
 _CLUSTERS_BY_CHANCE = 1.0  # Uneven sizes and leverage make their tilt vary more than rows' does.
@@ -60,11 +60,12 @@ class Shape(NamedTuple):
       their tail, though their residuals around unlike means take many values.
 
     A linear bridge has `shift` (d,), which is sum(a): one for the mean of all rows, and zero for a
-    slope. Only an experiment has these two, so index files hold neither:
+    slope. Only an experiment has these, so index files hold none of them:
 
     - `for_strata` is the share of the degrees of freedom that strata take, a half in pairs. They
       also take the constant's part of h, and `leverage` is less by that.
     - `cluster_tilt` (r, d) is sum(s |s|) for the scores s of any few clusters.
+    - `for_weights` is the number of rows over Kish's effective number.
     """
 
     rows: Tails
@@ -78,6 +79,7 @@ class Shape(NamedTuple):
     for_strata: float = 0.0
     cluster_tilt: Floats | None = None
     shift: Floats | None = None
+    for_weights: float = 1.0
 
     @property
     def skewed(self) -> Mask:
@@ -87,19 +89,17 @@ class Shape(NamedTuple):
             (np.max(skews, axis=0) > 1 / ENOUGH_PER_SKEW) | self.two_valued | (self.rows.coarse > 0)
         )
 
-    def short_by(self, contrast: Contrast, most_lacking: Floats) -> Floats:
+    def short_by(self, contrast: Contrast) -> Floats:
         """Give what the own variance may lack for a null below the value and above it, (2, p, r).
 
         Units that lack their tail have too low a mean and too low a variance at once. That matters
-        most in one arm's mean, or where one arm is the smaller or the noisier. The rows lack at
-        most the share `most_lacking` (r,) of their tail.
+        most in one arm's mean, or where one arm is the smaller or the noisier.
         """
         own, pooled, dfs = contrast.own, contrast.pooled, contrast.dfs
         behind, design_effect = contrast.behind, contrast.design_effect
         relative = ratio(own, pooled)
         share = self._on_positive(contrast)
         lacking = self.rows.lacking(behind, np.maximum(relative / design_effect, 1), design_effect)
-        lacking = np.minimum(lacking, most_lacking)
         # Rows that look quieter than the rest have most of what they lack from the pooled floor.
         lacking = lacking * np.minimum(relative, 1) * self.rows.by_side(share) * ~self.two_valued
         if self.clusters is not None:
@@ -128,16 +128,14 @@ class Shape(NamedTuple):
         So m of n rows get 16 (k / m - 0.07) sqrt(2 m / n) times their pooled variance, which is
         kept near their own.
         """
-        least, most = _KURTOSIS_PER_ROW
-        per_row = self.rows.kurtosis * contrast.design_effect / contrast.behind
-        unseen = (np.clip(per_row, least, most) - least) * (1 - self.rows.coarse) * ~self.two_valued
-        unseen *= np.sqrt(np.minimum(2 * contrast.behind / self.rows.units, 1))
-        limits = np.multiply.outer(_POOLED_OVER_OWN, contrast.own)
-        added = _FOR_UNSEEN * unseen * np.clip(contrast.pooled * contrast.for_clusters, *limits)
+        uneven = self._loadings_skew(contrast)
         # The smaller arm matters more than the one that happens to look the noisier.
-        above = np.clip(self._on_positive(contrast) + 2 * self._loadings_skew(contrast), -1, 1)
+        above = np.clip(self._on_positive(contrast) + 2 * uneven, -1, 1)
         above *= np.sign(self.rows.asymmetry)
-        return added * _beyond_student(contrast.dfs) * np.array([3 - above, 3 + above]) / 3
+        limits = np.multiply.outer(_POOLED_OVER_OWN, contrast.own)
+        pooled = np.clip(contrast.pooled * contrast.for_clusters, *limits)
+        added = _FOR_UNSEEN * self._unseen(contrast, uneven) * _beyond_student(contrast.dfs)
+        return added * pooled * np.array([3 - above, 3 + above]) / 3
 
     def for_level(self, contrast: Contrast) -> Floats:
         """Give what to add for a null below the value and above it, (2, p, r).
@@ -185,6 +183,16 @@ class Shape(NamedTuple):
         too_low *= np.interp(np.sign(too_low) * self._share(self.tilt, contrast), _AGREEING, (0, 1))
         return np.maximum([too_low, -too_low], 0)
 
+    def _unseen(self, contrast: Contrast, uneven: Floats) -> Floats:
+        """Give (k / m - 0.07) sqrt(2 m / n), for loadings whose skew is `uneven`."""
+        least, most = _KURTOSIS_PER_ROW
+        # In even arms, only weights make m small, and few of the events meet the largest of them.
+        behind = contrast.behind * self.for_weights ** (_OF_WEIGHTS * (1 - np.abs(uneven)))
+        per_row = self.rows.kurtosis * contrast.design_effect / behind
+        of_all = np.minimum(2 * contrast.behind / (self.rows.units * self.for_weights), 1)
+        sizes_vary = (1 - self.rows.coarse) * ~self.two_valued
+        return (np.clip(per_row, least, most) - least) * of_all**0.5 * sizes_vary * self._has_arms
+
     def _loadings_skew(self, contrast: Contrast) -> Floats:
         """Give sum(a^3) / sqrt(sum(a^2) sum(a^4)), from -1 to 1, for a^2 in proportion to h."""
         scale = np.sqrt(ratio(contrast.behind, contrast.true, 0))
@@ -194,9 +202,13 @@ class Shape(NamedTuple):
         """Say from -1 to 1 whether the variance is on negative or on positive loadings."""
         return np.clip(_ONE_SIDED * self._share(self.leaning, contrast), -1, 1)
 
+    @property
+    def _has_arms(self) -> bool:
+        """Whether there is more than a constant, which is all that a plain mean has."""
+        return self.leverage + self.for_strata > 0
+
     def _tilted(self, contrast: Contrast) -> Floats:
-        has_arms = self.leverage + self.for_strata > 0  # A plain mean has only its constant.
-        return self._share(self.tilt, contrast) * ~self.two_valued * has_arms
+        return self._share(self.tilt, contrast) * ~self.two_valued * self._has_arms
 
     def _share(self, sums: Floats, contrast: Contrast) -> Floats:
         """Turn some `sums` of a h x into sum(a |a| x) over the variance, from -1 to 1.

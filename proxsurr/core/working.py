@@ -19,7 +19,6 @@ _MOST_ADDED = 0.5, 4
 _EXCESS_UNSEEN = 3  # Rows that lack their tail show about a third of their variance.
 _FEWEST_EVENTS, _MOST_EVENTS, _KEPT_BY_ARMS = 2, 3, 0.5
 _TOWARDS_TAIL, _AWAY_FROM_TAIL = 1.2, 0.45  # Simulations of sparse revenue set these.
-_LACKING_BESIDE_UNSEEN = 0.2  # Beyond it, `for_unseen_events` speaks for an arm's tail.
 _FEWEST_DF_FOR_TAILS = 20  # Beyond that, the floors carry the tails.
 # Held-out residuals are a jackknife's only roughly, and least so where one unit dominates.
 _LEAST_HELD_OUT_SCALE = 2 / 3
@@ -202,13 +201,11 @@ class WorkingModel:
             sizes = rows_per_unit, for_clusters
             contrast = Contrast(weights, unbiased, true, self.noise * true, dfs, *sizes)
             by_side = np.maximum(by_side, self.shape.for_sparse(contrast))
-            unseen = self.heavy & self.of_arms_or_held_out
-            short = self.shape.short_by(contrast, np.where(unseen, _LACKING_BESIDE_UNSEEN, 1))
-            added = np.maximum(by_side - unbiased, self.skewed * short)
+            added = np.maximum(by_side - unbiased, self.skewed * self.shape.short_by(contrast))
             added = np.maximum(added, self.heavy * self.shape.for_level(contrast))
             kept = 0 * unbiased
             if self.of_arms_or_held_out:  # An arm can have a tail that the others lack.
-                added = np.maximum(added, unseen * self.shape.for_unseen_events(contrast))
+                added = np.maximum(added, self.heavy * self.shape.for_unseen_events(contrast))
                 for_skew = self._few_rows * self.shape.for_own_skew(contrast, self.held_out)
                 added = np.maximum(added, for_skew)
                 kept = _KEPT_BY_ARMS * unbiased

@@ -86,8 +86,8 @@ def test_the_interval_is_longer_where_a_skewed_arm_may_have_fallen_short(sign):
     rows = np.sum(1 / counts) ** 2 / np.sum(1 / counts**2 / (counts - 1))
     skew = min(asymmetry - 3 / np.sqrt(3000), kurtosis - 1.2 * asymmetry)
     noisier = own_variance(frame, 1) / (e @ e / 2998 * np.sum(1 / counts))
-    lacking = min(5 * (skew / rows - 1 / 100), 1) * min(2 * rows * noisier / 3000, 1) ** 0.25
-    lacking = min(lacking, 0.2) * rows / (rows + 6)
+    lacking = min(5 * (skew / rows - 1 / 100), 1) * rows / (rows + 6)
+    lacking *= min(2 * rows * noisier / 3000, 1) ** 0.25
     longer = np.sqrt(own_variance(frame, 1) * (1 + 18 * lacking))
     margins = np.abs(result.conf_int().loc["A"] - result.params.A)[::sign]
     assert longer > 1.1 * result.bse.A
@@ -162,6 +162,22 @@ def test_purchases_that_the_treatment_triples_are_covered_under_noise(controls, 
         for factor, shape in [(1, (1500, controls)), (3, (1500, treated))]
     ]
     assert share_covered(arms, 2) > 0.935
+
+
+def test_a_small_arm_whose_purchases_are_six_times_as_large_is_covered():
+    rng = np.random.default_rng(0)
+    arms = revenue(rng, (2000, 1800)), 6 * revenue(rng, (2000, 200))
+    assert share_covered(arms, 5 * 0.05 * np.exp(2 + 1.5**2 / 2)) > 0.935
+
+
+def test_uneven_weights_do_not_pass_for_fewer_purchases():
+    rng, shape = np.random.default_rng(0), (300, 4000)
+    s = (rng.random(shape) < 0.02) * rng.lognormal(3.4, 1, shape) + rng.normal(0, 5, shape)
+    frame = pd.DataFrame({"S": s.ravel(), "w": np.where(rng.random(s.size) < 0.1, 10, 1)})
+    frame = frame.assign(A=frame.index % 2, draw=frame.index // 4000)
+    found = exact_index().estimate(frame, treatment="A", by="draw", weights="w")
+    ideal = 2 * np.quantile(np.abs(found.params), 0.95)
+    assert np.median(np.diff(found.conf_int())) < 1.5 * ideal
 
 
 def test_purchases_that_noise_hides_get_the_allowance_for_their_kurtosis():

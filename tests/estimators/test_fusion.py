@@ -248,7 +248,7 @@ def test_the_cate_is_covered_where_both_default_nuisances_miss_a_jump(build, ter
 def test_the_cate_reaches_further_towards_the_tail_of_skewed_gains():
     frames = confounded((200, 2000))
     trial = frames["experimental"]
-    trial["Y"] += trial.A * (trial.index % 10 == 0) * np.linspace(5, 30, 200)
+    trial["Y"] += trial.A * (trial.index % 3 == 0) * np.linspace(5, 30, 200)
     fit = joint(frames, "X").fit(repeats=1)
     at, mean = fit.cate(trial[["X"]].mean().to_frame().T).iloc[0], fit.summary_frame().iloc[0]
     assert at.ci_upper - at.estimate > 1.3 * (at.estimate - at.ci_lower)

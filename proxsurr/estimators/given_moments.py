@@ -19,7 +19,8 @@ from proxsurr.formula.moments import ArmMoments
 
 # An arm under this share of the largest may lack the tail, unless it has very many rows itself.
 _SMALL_SHARE, _ENOUGH_ROWS = 0.5, 100_000
-_PER_RARITY, _SKEWED_FROM, _UNEVEN_FROM, _EVENTS_TO_BE_UNEVEN = 6, 0.25, 100, 9
+_PER_RARITY, _BY_CHANCE, _SKEWED_FROM = 6, 3, 0.25
+_UNEVEN_FROM, _EVENTS_TO_BE_UNEVEN = 100, 9
 _LEAST_TILT = np.sqrt(_SKEWED_FROM) / 2
 _TYPED = 0.01  # Moments may be rounded, or divided by n and not n - 1.
 
@@ -38,20 +39,31 @@ def effects_from_moments(bridge: Bridge, given: ArmMoments, variance: Variance) 
     indices = np.concatenate([stage.values for stage in stages]).reshape(-1, means.shape[1])
     noises = indices @ covariances @ indices.T
     common = np.average(noises, axis=0, weights=counts - 1)
-    small = (counts < min(_SMALL_SHARE * counts.max(), _ENOUGH_ROWS)) & variance.corrected
+    smaller = counts < _SMALL_SHARE * counts.max()
+    small = smaller & (counts < _ENOUGH_ROWS) & variance.corrected
     pooled = np.flatnonzero(small & (noises[:, 0, 0] < common[0, 0])).tolist()
     left, unknown = (counts - 1)[:, None, None], np.zeros((len(counts), 3, len(indices)))
     own = IndexMoments(counts, means, means @ indices.T, noises * left, unknown)
     noises[pooled] = common
     found = [own._replace(products=noises * left).measured(stages)]
     tails = _event_tails(given, indices)
-    if tails is None:
+    # A term whose mean is near zero looks like rare events, so even arms need another sign.
+    if tails is None and (
+        smaller.any() or _unlike_spreads(own) or abs(bridge.index_skew.tilt) > _LEAST_TILT
+    ):
         skew = _guessed_skew(given, indices[0]) or bridge.index_skew
         tails = _likely_tails(skew, counts, np.einsum("arr->ar", own.products))
     if tails is not None and variance.corrected:
         found.append(own._replace(tails=tails).measured(stages))
     each_set = [infer(bridge, [one], variance, variance.estimate(one.own)) for one in found]
     return MomentEffects(Inference.joined(each_set), found[0].own, pooled)
+
+
+def _unlike_spreads(moments: IndexMoments) -> bool:
+    """Say whether the arms' variances differ by more than normal rows' would by chance."""
+    variances = moments.products[:, 0, 0] / (moments.counts - 1)
+    by_chance = np.exp(_BY_CHANCE * np.sqrt(4 / moments.counts.min()))
+    return bool(variances.max() > by_chance * variances.min())
 
 
 def _are_dummies(given: ArmMoments) -> Mask:

@@ -178,9 +178,15 @@ def test_a_small_noisy_arm_of_durations_is_covered_from_its_moments():
 def test_even_arms_of_sparse_revenue_get_their_likely_tails(rows, variance, kurtosis):
     given = {"counts": rows, "means": 1.0, "covariances": variance}
     given = {name: pd.Series([value] * 2) for name, value in given.items()}
-    ((low, high),) = exact_index().estimate_from_moments(**given).conf_int().to_numpy()
+    spend = np.random.default_rng(0).lognormal(size=5000)
+    history = pd.DataFrame({"S": spend, "Y": spend + 1e-6 * np.sin(spend)})
+    skewed = ps.fit_index("Y ~ S", observational=history)
+    ((low, high),) = skewed.estimate_from_moments(**given).conf_int().to_numpy()
     widened = 2 * variance / rows * (1 + 16 * (kurtosis / (2 * rows) - 0.07))
     np.testing.assert_allclose([-low, high], stats.t.ppf(0.975, 20) * widened**0.5, rtol=0.01)
+    # After a symmetric history, the same moments are those of a term whose mean is near zero.
+    ((_, high),) = exact_index().estimate_from_moments(**given).conf_int().to_numpy()
+    np.testing.assert_allclose(high, 1.96 * np.sqrt(2 * variance / rows), rtol=0.01)
 
 
 def test_a_skewed_surrogate_counts_as_skewed_when_it_is_given_in_three_like_parts():

@@ -144,7 +144,7 @@ def sparse_holdout(rng):
     return Study(experiment, records(rng, x=0, u=0), "A", "1", "Y ~ S", None, truth)
 
 
-def tripled_purchases(treated, size, rng):
+def tripled_purchases(rng, treated=200, size=2000):
     """3% of the users make a purchase, which the treatment triples, beside normal noise."""
     arm, past = 1 * (np.arange(size) < treated), rng.lognormal(-0.5, 1, size)
     s = coins(rng, size, 0.03) * past * rng.gamma(4, 0.25, size) / 0.03 * (1 + 2 * arm)
@@ -553,10 +553,7 @@ DESIGNS = {
     "Ten buyers in a holdout, revenue cut by 70%": (sparse_holdout, TWO_SAMPLES),
     "A holdout, with last period's revenue as a covariate": (adjusted_holdout, ALL),
     "Six big spenders, all treated": (premium_tier, TWO_SAMPLES),
-    "Six of 200 treated buy, three times as much, under noise": (
-        partial(tripled_purchases, 200, 2000),
-        ALL,
-    ),
+    "Six of 200 treated buy, three times as much, under noise": (tripled_purchases, ALL),
     "30 treated of 630, with skewed gains": (partial(skewed_gains, 30, 600), ALL),
     "30 pairs, with skewed gains": (partial(skewed_gains, 30, 30, paired=True), LINEAR),
     "25 of 50 clusters treated, with skewed gains": (skewed_cluster_gains, LINEAR),

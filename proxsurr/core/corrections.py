@@ -204,7 +204,7 @@ def _shape(
         (plan.slopes - (strata > 0)) / rows.nobs,
         two_valued,
         min(strata / rows.nobs, _OF_PAIRS),
-        for_weights=rows.nobs / tails.units if plan.of_arms or plan.held_out else 1.0,
+        for_weights=rows.nobs / tails.units,
     )
 
 

@@ -60,7 +60,7 @@ class Shape(NamedTuple):
       their tail, though their residuals around unlike means take many values.
 
     A linear bridge has `shift` (d,), which is sum(a): one for the mean of all rows, and zero for a
-    slope. Only an experiment has these, so index files hold none of them:
+    slope. Only an experiment needs the following, so index files hold none of them:
 
     - `for_strata` is the share of the degrees of freedom that strata take, a half in pairs. They
       also take the constant's part of h, and `leverage` is less by that.
@@ -125,8 +125,8 @@ class Shape(NamedTuple):
 
         The treatment may multiply a few large purchases, which ordinary noise hides from the
         asymmetry but not from the kurtosis k. An arm that lacks them then looks like the others.
-        So m of n rows get 16 (k / m - 0.07) sqrt(2 m / n) times their pooled variance, which is
-        kept near their own.
+        So a value that rests on m of the n rows gets 16 (k / m - 0.07) sqrt(2 m / n) times its
+        pooled variance, which is first kept between 0.8 and 2 times its own.
         """
         uneven = self._loadings_skew(contrast)
         # The smaller arm matters more than the one that happens to look the noisier.
@@ -142,6 +142,7 @@ class Shape(NamedTuple):
 
         An index's level may lack a few huge outcomes, as an arm's mean may. One more, of the size
         sqrt(kurtosis * noise) q / (2 + |q|), would move a value by that times sum(a) / units.
+        A sample that lacks events also understates their size, so twice that goes into `_wilson`.
         """
         if self.shift is None:
             return np.zeros((2, *contrast.own.shape))
@@ -149,7 +150,8 @@ class Shape(NamedTuple):
         noise = ratio(contrast.pooled, contrast.true, 0)
         sizes = np.sqrt(kurtosis * noise) * asymmetry / (2 + np.abs(asymmetry))
         moved = sizes * np.sum(contrast.weights * self.shift[..., None, :], axis=-1) / units
-        return contrast.own * _for_one_more(ratio(moved, np.sqrt(np.abs(contrast.own)), 0))
+        moved = _FOR_ONE_MORE * ratio(moved, np.sqrt(np.abs(contrast.own)), 0)
+        return contrast.own * (_wilson(np.maximum(np.array([-moved, moved]) - _SLIGHT, 0), 1) - 1)
 
     def for_own_skew(self, contrast: Contrast, held_out: bool) -> Floats:
         """Give what to add for a null below the value and above it, (2, p, r).
@@ -266,14 +268,6 @@ def _for_tilt(tilted: Floats, least: Floats, behind: Floats, sample: Tails) -> F
 def _beyond_student(dfs: Floats) -> Floats:
     """Give the share of an allowance that is needed, since Student's t does part of the work."""
     return dfs / (dfs + _FEW_DFS)
-
-
-def _for_one_more(moved: Floats) -> Floats:
-    """Give the share (2, p, r) to add, if one more event moves a value by so many standard errors.
-
-    A sample that lacks events also understates their size, so twice that goes into `_wilson`.
-    """
-    return _wilson(np.maximum(_FOR_ONE_MORE * np.array([-moved, moved]) - _SLIGHT, 0), 1) - 1
 
 
 def _wilson(moves: Floats, variance: float | Floats) -> Floats:

@@ -290,11 +290,13 @@ class WorkingModel:
     def lost_to_rounding(self, weights: Floats) -> Floats:
         """Give a bound (p, r) on each variance that has cancelled to rounding, and else zero.
 
-        An index's level does, where a term lies millions of standard deviations from zero.
+        That befalls an index's level, where a term lies millions of standard deviations from zero.
         """
+        if self.of_arms:
+            return np.zeros(weights.shape[:2])
         true = self.independent.true
         bound = _LOST * _dot(np.abs(weights), np.sqrt(np.einsum("...dd->...d", true))) ** 2
-        return self.noise * bound * (quadratic(weights, true) < bound) * (not self.of_arms)
+        return self.noise * bound * (quadratic(weights, true) < bound)
 
     def unseen(self, weights: Floats) -> Floats:
         """Give the variance (p, r) of one thin level, or all of it if no residual shows any."""

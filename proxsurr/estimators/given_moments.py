@@ -113,6 +113,7 @@ def _guessed_skew(given: ArmMoments, index: Floats) -> Skew | None:
         return None
     tilt = rarity / (1 + rarity) if rarity > 1 else np.sqrt(rarity) / 2
     signed = np.sign(with_index[term]) * (-1 if flipped[term] else 1) * tilt
-    uneven = min(rarity / _UNEVEN_FROM, counts.sum() / rarity / _EVENTS_TO_BE_UNEVEN)
-    uneven = 1 if dummies[term] else np.sqrt(max(uneven, 1))
-    return Skew(signed, _PER_RARITY * uneven * max(rarity, (1 + rarity) / 2))
+    events = counts.sum() / rarity
+    uneven = max(min(rarity / _UNEVEN_FROM, events / _EVENTS_TO_BE_UNEVEN), 1)
+    for_sizes = 1 if dummies[term] else np.sqrt(uneven)
+    return Skew(signed, _PER_RARITY * for_sizes * max(rarity, (1 + rarity) / 2))

@@ -9,7 +9,6 @@ import pytest
 import scipy.stats
 from launches import assert_same, figures, history, index_of, people
 from models import exact_index
-from scipy import stats
 
 import proxsurr as ps
 
@@ -183,7 +182,7 @@ def test_even_arms_of_sparse_revenue_get_their_likely_tails(rows, variance, kurt
     skewed = ps.fit_index("Y ~ S", observational=history)
     ((low, high),) = skewed.estimate_from_moments(**given).conf_int().to_numpy()
     widened = 2 * variance / rows * (1 + 16 * (kurtosis / (2 * rows) - 0.07))
-    np.testing.assert_allclose([-low, high], stats.t.ppf(0.975, 20) * widened**0.5, rtol=0.01)
+    np.testing.assert_allclose([-low, high], scipy.stats.t.ppf(0.975, 20) * widened**0.5, rtol=0.01)
     # After a symmetric history, the same moments are those of a term whose mean is near zero.
     ((_, high),) = exact_index().estimate_from_moments(**given).conf_int().to_numpy()
     np.testing.assert_allclose(high, 1.96 * np.sqrt(2 * variance / rows), rtol=0.01)

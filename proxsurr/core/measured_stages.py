@@ -41,7 +41,9 @@ def as_index(stage: Stage, family: str = GAUSSIAN, has_intercept: bool = True) -
     if meat.corrected is None:
         return stage
     loadings, (source,) = stage.loadings[meat], meat.corrected.sources
-    source = source._replace(coefficients=stage.values @ loadings)
+    estimated = loadings.any(axis=1)
+    along_directions = np.linalg.solve(loadings[estimated], stage.values[estimated])
+    source = source._replace(coefficients=along_directions)
     if family != GAUSSIAN and has_intercept:
         weights = _centred_intercept(meat.corrected.matrix)
         source = source._replace(centred_intercept=weights, logit=family == BINOMIAL)

@@ -11,6 +11,7 @@ from proxsurr.core.rows import Rows, triangle
 from proxsurr.errors import ProxsurrError, counted, listing
 
 _FAR_FROM_ROUNDING = 1e-6  # The share of a column that the ones before it must leave.
+_CANCELS = 1e-4  # A variance along what is left of a direction would lose eight digits.
 
 
 class Collinearity(NamedTuple):
@@ -83,6 +84,25 @@ def orthonormal(rows: Rows, combination: Floats) -> Floats:
     relations = _gram_schmidt(factor, tolerance).relations
     present = np.linalg.qr(relations, mode="complete")[0][:, relations.shape[1] :]
     return present @ inverse_triangle(triangle([factor @ present]))
+
+
+def without_cancelling(directions: Floats) -> tuple[Floats, Floats]:
+    """Write independent directions (d, m) as B @ others, and give those others and B (d, d).
+
+    A direction that the later ones nearly make up gives way to what they leave of it. So where a
+    term lies far from zero, the intercept becomes the level at the terms' means. Otherwise that
+    level's variance would be a small difference of huge numbers.
+    """
+    backwards = directions[::-1].T
+    upper = triangle([backwards])
+    left, basis = np.abs(np.diag(upper)), np.eye(len(directions))
+    nearly = left < _CANCELS * np.linalg.norm(upper, axis=0)
+    if not nearly.any() or not left.all():
+        return directions, basis
+    others = np.where(nearly, np.linalg.qr(backwards)[0] * np.diag(upper), backwards)
+    others_upper = np.where(nearly, np.diag(np.diag(upper)), upper)
+    basis[nearly] = np.linalg.solve(others_upper, upper[:, nearly]).T
+    return others.T[::-1], basis[::-1, ::-1]
 
 
 def inverse_triangle(upper: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask, ratio
+from proxsurr.core.arrays import Floats, Mask, ratio, squared_norms
 from proxsurr.core.rank import inverse_triangle, orthonormal
 from proxsurr.core.rounding import negligible
 from proxsurr.core.rows import Rows
@@ -98,11 +98,12 @@ def noise_of_levels(rows: Rows, within: Floats, together: bool = False) -> Float
     F is their mean square over that of what is left `within` the levels, for each column or for
     all `together`. So this is the part of the means that may only follow their rows' own noise.
     """
-    levels, axis = rows.absorbed_count or 1 + len(rows.strata), None if together else 0
+    levels = rows.absorbed_count or 1 + len(rows.strata)
     of_strata = np.isin(np.arange(len(within)), rows.strata)[:, None]
     means = rows.centred(rows.raw(within) - within if rows.absorbed else -within * of_strata)
-    between = np.sum(means * (rows.cross_product @ means), axis, keepdims=True)
-    left = np.sum((rows.factor @ within) ** 2, axis, keepdims=True)
+    between, left = rows.squares(means), squared_norms(rows.factor @ within)
+    if together:
+        between, left = between.sum(keepdims=True), left.sum(keepdims=True)
     by_chance = _F_BY_CHANCE * left * (levels - 1) / max(rows.nobs - levels, 1)
     return means * np.clip(ratio(by_chance, between, 0), 0, 1)
 

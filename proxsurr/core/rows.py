@@ -13,7 +13,7 @@ import pandas as pd
 import scipy
 
 from proxsurr.core.absorbed import Absorbed, LevelSums, UnitSums
-from proxsurr.core.arrays import Floats, Positions, add_by_code, inner, ratio
+from proxsurr.core.arrays import Floats, Positions, add_by_code, inner, ratio, squared_norms
 from proxsurr.core.blocks import CONSTANT, Block, BlockSource, Category
 from proxsurr.core.cached import cached_property
 from proxsurr.core.parallel import on_threads, one_blas_thread
@@ -24,6 +24,7 @@ from proxsurr.errors import ProxsurrError, listing
 R = TypeVar("R")
 
 _MAX_CONDITION = 1e5  # Up to this condition number, a cross-product keeps about eleven digits.
+_CANCELLED = 1e-10  # A sum that is this small beside its terms has few digits left.
 _NARROW = 100
 _NEARLY_ONE_ROW = 1.05
 _PIECE_ROWS, _MOST_HALVINGS = 100_000, 3
@@ -201,6 +202,18 @@ class Rows:
                 "Change its units."
             )
         return product
+
+    def squares(self, combination: Floats) -> Floats:
+        """Give the weighted sum of squares (k,) of each column of a combination (K, k).
+
+        That takes a pass where it would cancel in X'WX, as for a centred column far from zero.
+        """
+        product = self.cross_product
+        found = np.sum(combination * (product @ combination), axis=0)
+        most = (np.sqrt(np.abs(np.diag(product))) @ np.abs(combination)) ** 2
+        if (found >= _CANCELLED * most).all():
+            return found
+        return self.total(partial(_block_squares, combination.T), 0 * found)
 
     @property
     def total_weight(self) -> float:
@@ -394,6 +407,10 @@ def _unit_free_axes(product: Floats) -> tuple[Floats, Floats, Floats]:
     """Give the columns' norms, and the eigenvalues and eigenvectors of their scaled `product`."""
     norms = np.sqrt(np.diag(product))
     return norms, *np.linalg.eigh(ratio(product, np.outer(norms, norms), 0))
+
+
+def _block_squares(combination: Floats, block: Block) -> Floats:
+    return squared_norms((combination @ block.values).T)
 
 
 def _rotated_product(rotation: Floats, block: Block) -> Floats:

@@ -350,13 +350,10 @@ def _terms(
     """Correct n values, with one `meat` (r d, r d) for all or one for each."""
     shape = working.noise.shape[-1], working.thin.shape[-1]
     weights = loadings.reshape(-1, *shape)
-    lost = working.lost_to_rounding(weights)
-    weights = weights * (lost == 0)[..., None]
     blocks = np.einsum("...rirj->...rij", meat.reshape(*meat.shape[:-2], *shape, *shape))
     jackknife = np.maximum(by_residual(weights, blocks), 0)
     unbiased = working.scales(weights) * jackknife
     variances, dfs, skews = working.supported(weights, unbiased, jointly, rows_per_unit)
-    variances = variances + lost
     if shape[0] > 1:  # Nothing is known of the skew of a difference between residuals.
         several = weights.any(axis=2).sum(axis=1, keepdims=True) > 1
         skews = np.where(several, np.maximum(skews, 0), skews)

@@ -11,6 +11,7 @@ from proxsurr.core.estimate import Estimate
 from proxsurr.core.leverage import corrected
 from proxsurr.core.linked import linked
 from proxsurr.core.meat import Meat, Source, measure, together
+from proxsurr.core.rank import without_cancelling
 from proxsurr.core.rows import Rows
 from proxsurr.core.sandwich import Sandwich, sandwiched
 from proxsurr.core.stage import Scores, Stage
@@ -122,6 +123,9 @@ def _distinct(loadings: Floats, scores: Scores) -> tuple[Floats, Floats]:
     choice = np.zeros((len(vectors), len(places)))
     directions = np.zeros((len(places), vectors.shape[1]))
     choice[used, codes], directions[codes] = 1, vectors[used]
+    if len(directions) == vectors.shape[1] and not (scores.of_arms or scores.held_out):
+        directions, basis = without_cancelling(directions)
+        choice[used] = basis[codes]
     return directions, choice.reshape(len(loadings), -1)
 
 

@@ -13,7 +13,6 @@ from proxsurr.core.cached import cached_property
 from proxsurr.core.shape import FEW_ROWS, Contrast, Shape
 
 _HIDDEN = 1e-9  # A jackknife this small beside the true variance is rounding.
-_LOST = 3e-14  # A sum that is this small beside its terms has hardly a digit left.
 HEAVY_ERRORS = 5  # A kurtosis. That of normal errors is 3.
 _ROWS_PER_KURTOSIS = 50  # With fewer, the rows behind a contrast may well lack the tail.
 _MOST_ADDED = 0.5, 4
@@ -286,17 +285,6 @@ class WorkingModel:
                 even, np.where(self.shape.two_valued, of_events, own + added)
             )
         return floor
-
-    def lost_to_rounding(self, weights: Floats) -> Floats:
-        """Give a bound (p, r) on each variance that has cancelled to rounding, and else zero.
-
-        That befalls an index's level, where a term lies millions of standard deviations from zero.
-        """
-        if self.of_arms:
-            return np.zeros(weights.shape[:2])
-        true = self.independent.true
-        bound = _LOST * _dot(np.abs(weights), np.sqrt(np.einsum("...dd->...d", true))) ** 2
-        return self.noise * bound * (quadratic(weights, true) < bound)
 
     def unseen(self, weights: Floats) -> Floats:
         """Give the variance (p, r) of one thin level, or all of it if no residual shows any."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from proxsurr.core.arrays import Floats
 from proxsurr.core.meat import Meat, Source, together
 from proxsurr.core.shape import Shape
 from proxsurr.core.stage import Stage
@@ -23,11 +24,10 @@ from proxsurr.storage.arrays import (
 
 
 def errors_to_data(stage: Stage) -> dict[str, Any]:
-    """Describe the error of a measured stage, each of whose values is a direction of its meat."""
+    """Describe the error of a measured stage, which has as many values as its meat has scores."""
     ((meat, loadings),) = stage.loadings.items()
     assert isinstance(meat, Meat)
-    matrix = writable_covariance(loadings @ meat.matrix @ loadings.T)
-    plain = {"fitted_terms": meat.sources[0].terms, "covariance": matrix}
+    plain = covariance_to_data(meat.matrix, loadings) | {"fitted_terms": meat.sources[0].terms}
     if meat.corrected is None:
         return plain | {"correction": None}
     working = meat.corrected.sources[0].working
@@ -48,6 +48,23 @@ def errors_to_data(stage: Stage) -> dict[str, Any]:
         correction["shock"] = writable_variances(clustering.shock)
     correction["jackknife"] = writable_covariance(meat.corrected.matrix)
     return plain | {"correction": correction}
+
+
+def covariance_to_data(matrix: Floats, loadings: Floats) -> dict[str, Any]:
+    """Describe L M L', for square `loadings` L of which most rows are those of the identity."""
+    data: dict[str, Any] = {"covariance": writable_covariance(matrix)}
+    if (combined := (loadings != np.eye(len(loadings))).any(axis=1)).any():
+        data |= {"combined": combined.tolist(), "loadings": loadings[combined].tolist()}
+    return data
+
+
+def loadings_from_data(data: dict[str, Any], size: int) -> Floats:
+    """Read and check the L that `covariance_to_data` wrote."""
+    loadings = np.eye(size)
+    if "combined" in data:
+        combined = flags(data, "combined", size)
+        loadings[combined] = numbers(data, "loadings", int(combined.sum()), size)
+    return loadings
 
 
 def errors_from_data(data: dict[str, Any], source: Source, equations: int) -> Meat:

@@ -10,7 +10,7 @@ from proxsurr.core.arrays import Floats, Mask
 from proxsurr.core.family import FAMILIES, GAUSSIAN
 from proxsurr.core.measured_stages import as_index, meat_of_stage
 from proxsurr.core.meat import Source
-from proxsurr.core.rank import Collinearity
+from proxsurr.core.rank import Collinearity, without_cancelling
 from proxsurr.core.stage import Stage, each
 from proxsurr.core.tails import Skew
 from proxsurr.core.variance import CORRECTED, COV_TYPES, Variance
@@ -23,12 +23,14 @@ from proxsurr.formula.frames import OBSERVATIONAL
 from proxsurr.formula.roles import BridgeTerms
 from proxsurr.formula.sample import SampleRecord
 from proxsurr.formula.syntax import MAX_COLUMNS
-from proxsurr.storage.arrays import count, covariance, flags, numbers, writable_covariance
+from proxsurr.storage.arrays import count, covariance, flags, numbers
 from proxsurr.storage.covariances import (
+    covariance_to_data,
     errors_from_data,
     errors_to_data,
     joint_from_data,
     joint_to_data,
+    loadings_from_data,
 )
 from proxsurr.storage.document import read_document, write_document
 from proxsurr.storage.terms import terms_from_data, terms_to_data
@@ -162,12 +164,10 @@ def _from_version_1(
     numbers(data, "thinness", width, low=0)
 
     def migrated(entry: dict[str, Any], bread: Floats, count: int) -> dict[str, Any]:
-        meat, bread = covariance(entry, "meat", moments * count), each(count, bread)
-        return entry | {
-            "fitted_terms": len(bread) // count,
-            "covariance": writable_covariance(bread @ meat @ bread.T),
-            "correction": None,
-        }
+        meat = covariance(entry, "meat", moments * count)
+        directions, basis = (each(count, part) for part in without_cancelling(bread))
+        errors = covariance_to_data(directions @ meat @ directions.T, basis)
+        return entry | errors | {"fitted_terms": len(bread), "correction": None}
 
     bread = np.vstack(
         [numbers(reduced, "bread", width, moments), np.eye(moments)[moments - instruments :]]
@@ -220,7 +220,9 @@ def _read_bridge(index: dict[str, Any], terms: BridgeTerms, sample: SampleRecord
         size, label = int(estimated.sum()), f"the {sample.name} sample"
         source = Source(label, size * equations, sample.nobs, size, sample.clusters)
         meat = errors_from_data(entry, source, equations)
-        return Stage(values, [(meat, each(equations, np.eye(len(estimated))[:, estimated]))])
+        loadings = np.zeros((len(values), source.size))
+        loadings[np.tile(estimated, equations)] = loadings_from_data(entry, source.size)
+        return Stage(values, [(meat, loadings)])
 
     has_intercept = terms.shared.names[:1] == ["Intercept"]
     fitted = as_index(stage(coefficients, data, kept, 1), index["family"], has_intercept)

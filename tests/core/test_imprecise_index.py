@@ -89,17 +89,3 @@ def test_take_up_has_no_part_in_the_product():
         found.confidence_set().pvalue_at(side * size) for side in (-1, 1) for size in (1e5, 1e12)
     ]
     assert_allclose(far[::2], far[1::2], rtol=0.01)
-
-
-@pytest.mark.parametrize("origin", [1e8, 1e9])
-def test_a_term_far_from_zero_leaves_the_arm_means_no_shorter_an_interval(origin):
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"A": np.arange(50) % 2, "S": rng.lognormal(size=50)})
-    frame["Y"] = frame.S * rng.lognormal(size=50)
-    near, far = (
-        ps.fit_index("Y ~ S", observational=own).estimate(own.drop(columns="Y"), treatment="A")
-        for own in (frame, frame.assign(S=frame.S + origin))
-    )
-    np.testing.assert_allclose(far.conf_int(), near.conf_int(), rtol=1e-4)
-    wider = (far.arm_means.conf_int() - near.arm_means.conf_int()) * [-1, 1]
-    assert (wider > 0).all(axis=None)

@@ -1,0 +1,54 @@
+"""A term far from zero, such as a date written 20240105, gives what the centred one does."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import proxsurr as ps
+from proxsurr.core.rank import without_cancelling
+
+ROWS = 120
+
+
+def people(seed, origin):
+    rng = np.random.default_rng(seed)
+    hidden, x, *noise = rng.normal(size=(6, ROWS))
+    a, s = np.arange(ROWS) % 2, rng.lognormal(size=ROWS) + hidden
+    y = 9 + s * rng.lognormal(size=ROWS) + x + hidden
+    columns = {"A": a, "S": s + a + origin, "X": x, "site": rng.integers(30, size=ROWS)}
+    proxies = {"W": 2 * hidden + noise[0] + origin, "Z": 2 * hidden + noise[1]}
+    return pd.DataFrame({**columns, **proxies, "Y": y, "Y2": y + noise[2], "stays": 1 * (y > 10)})
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "origin"),
+    [
+        ("Y ~ S + X", {}, 1e9),
+        ("Y ~ S + X", {"cov_type": "HC0"}, 1e9),
+        ("Y ~ S + X | W", {"instruments": "Z", "groups": "site"}, 1e9),
+        ("Y + Y2 ~ S + X | W", {"instruments": "Z"}, 1e9),
+        ("stays ~ S + X", {"family": "binomial"}, 1e9),
+        ("Y ~ 0 + C(site % 3) + S", {}, 1e9),
+        ("Y ~ S + X", {"absorb": {"observational": "site"}}, 1e9),
+        ("Y ~ S * X", {"cov_type": "HC0"}, 1e6),  # Its tails would depend on the coding.
+    ],
+)
+def test_a_saved_index_gives_the_same_intervals_from_any_origin(formula, options, origin, tmp_path):
+    def intervals(origin):
+        index = ps.fit_index(formula, observational=people(0, origin), **options)
+        index.save(tmp_path / "index.json")
+        found = ps.load_index(tmp_path / "index.json").estimate(people(1, origin), treatment="A")
+        if "absorb" in options:  # The index then has no level.
+            return found.conf_int()
+        last = found.outcome("Y2") if "Y2" in formula else found
+        return np.vstack([found.conf_int(), last.arm_means.conf_int(), last.lift.conf_int()])
+
+    assert_allclose(intervals(origin), intervals(0), rtol=1e-4, atol=1e-5)
+
+
+def test_only_a_direction_that_nearly_cancels_is_replaced():
+    directions = np.array([[1.0, -1e8, 0.0], [0.0, 1.0, 1.0], [0.0, 1.0, 0.0]])
+    others, basis = without_cancelling(directions)
+    assert_allclose(others, [[1, 0, 0], [0, 1, 1], [0, 1, 0]], atol=1e-7)
+    assert_allclose(basis, [[1, 0, -1e8], [0, 1, 0], [0, 0, 1]], atol=1e-7)

@@ -46,18 +46,20 @@ class GapNoise(NamedTuple):
     rest: float
 
     @classmethod
-    def of(cls, covariance: Floats, gaps: Floats, left: Floats, relative: float) -> GapNoise:
-        """Take the bridge's `covariance` (k, k), which is scaled to r along some `gaps` (k,).
+    def of(cls, coefficients: Stage, gaps: Floats, left: Floats, relative: float) -> GapNoise:
+        """Take the bridge's k `coefficients`, whose error is scaled to r along some `gaps` (k,).
 
         `left` (any, k + 1) is a factor of the terms and then the index, beyond the covariates.
         """
         if not relative > 0:
             return cls(0, 0, 0)
-        scaled = covariance * relative**2 / (gaps @ covariance @ gaps)
         terms, index = np.split(left / np.linalg.norm(left[:, -1]), [-1], axis=1)
-        moved = terms @ scaled @ gaps / relative
+        # The floors differ by direction, so only the plain covariance is one matrix for all.
+        plain = Variance("HC0").estimate(coefficients.combine(np.vstack([gaps, terms]))).covariance
+        scaled = plain * relative**2 / plain[0, 0]
+        moved = scaled[1:, 0] / relative
         along = float(moved @ index[:, 0])
-        rest = np.sum(terms @ scaled * terms) - moved @ moved
+        rest = np.trace(scaled[1:, 1:]) - moved @ moved
         return cls(along, float(np.linalg.norm(moved - along * index[:, 0])), max(rest, 0))
 
 
@@ -156,13 +158,11 @@ def read_pilot(bridge: Bridge, design: Design, arm: int | None, alpha: float) ->
     effect = bridge.variance.estimate(bridge.coefficients.combine(gaps[None]))
     error, raised = effect.errors[0], effect.raised[0]
     noise = np.sqrt(max(error**2 - raised, 0))
-    # The floors differ by direction, so only the plain covariance is one matrix for all.
-    plain = Variance("HC0").estimate(bridge.coefficients).covariance
     left = rows.factor @ residuals(rows, covariates, moved)
     margin = error if effect.skews is None else np.sqrt(error**2 + effect.skews[0, 0])
     if bridge.reduced.equations > 1 and bridge.variance.weak_robust:
         margin = _relative_margin(bridge, gaps, left, alpha)
-    of_gaps = GapNoise.of(plain, gaps, left, margin)
+    of_gaps = GapNoise.of(bridge.coefficients, gaps, left, margin)
     errors, mean = (error, noise, margin, effect.dfs[0]), float(rows.means @ index[:, 0])
     return Pilot(
         spreads[0], spreads[-1], *errors, from_arms, of_gaps, bridge.family, mean, adjusted

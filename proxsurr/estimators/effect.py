@@ -123,7 +123,8 @@ class EffectRegression:
 
     def values(self, outcomes: Floats) -> Floats:
         """Give the estimates (arms, r) for some combinations (K, r), without their error."""
-        values = self._averages @ self.solver.coefficients(outcomes)
+        # In this order all outcomes get the same weights, so their rounding cancels in a contrast.
+        values = (self._averages @ self.solver.bread) @ self.solver.projection(outcomes)
         if self.rows.absorbed:
             values[0] += self._means @ self.rows.raw(outcomes)
         return values

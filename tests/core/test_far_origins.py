@@ -47,6 +47,25 @@ def test_a_saved_index_gives_the_same_intervals_from_any_origin(formula, options
     assert_allclose(intervals(origin), intervals(0), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize(("outcome", "family"), [("stays", "binomial"), ("I(abs(Y))", "poisson")])
+def test_a_curved_index_takes_a_far_covariate_in_both_regressions(outcome, family):
+    def means(origin):
+        records, experiment = (people(seed, 0).eval(f"X = X + {origin}") for seed in (0, 1))
+        index = ps.fit_index(f"{outcome} ~ S + X", observational=records, family=family)
+        return index.estimate(experiment, treatment="A", effect="A + X").arm_means.conf_int()
+
+    assert_allclose(means(1e9), means(0), rtol=1e-4)
+
+
+def test_a_plan_is_the_same_from_any_origin():
+    def plan(origin):
+        index = ps.fit_index("stays ~ S + X", observational=people(0, origin), family="binomial")
+        found = index.power(people(1, origin), effect_size=0.1, rows=200)
+        return found.power, found.mde
+
+    assert_allclose(plan(1e9), plan(0), rtol=1e-4)
+
+
 def test_only_a_direction_that_nearly_cancels_is_replaced():
     directions = np.array([[1.0, -1e8, 0.0], [0.0, 1.0, 1.0], [0.0, 1.0, 0.0]])
     others, basis = without_cancelling(directions)

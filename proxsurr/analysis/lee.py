@@ -113,7 +113,7 @@ class _Trimmer:
         """Give the terms' regression on the index at the cutoff, which so moves with the bridge."""
         shares = self._weights / self._weights.sum()
         means, centred = shares @ self._terms, index - shares @ index
-        slopes = (shares * centred) @ self._terms / (shares @ centred**2)
+        slopes = (shares * centred) @ (self._terms - means) / (shares @ centred**2)
         return means + slopes * (cutoff - shares @ index)
 
     def _shares(self, kept: Mask, arm: int) -> Floats:

@@ -13,6 +13,8 @@ from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.pointwise import pointwise_table
 from proxsurr.core.rank import Collinearity, find_collinear
+from proxsurr.core.stage import Stage
+from proxsurr.core.variance import Variance
 from proxsurr.estimators.repeats import CrossFit
 from proxsurr.formula.design import Design
 from proxsurr.formula.terms import Terms
@@ -54,6 +56,19 @@ class LinearPart:
     def values(self, design: Design) -> Floats:
         """Give their values (n, k) in a loaded design."""
         return design.matrix.values[self.columns(design)].T
+
+    def centred(self, design: Design) -> Floats:
+        """Give those values less the means that `centring` has."""
+        return self.values(design) @ np.linalg.inv(self.centring)
+
+
+def uncentred(stage: Stage, parts: Sequence[LinearPart], variance: Variance) -> Estimate:
+    """Estimate a mean and the parts' coefficients, from a stage that has the `centred` terms'.
+
+    It is measured as it is, so that neither rounding nor degrees of freedom depend on an origin.
+    """
+    centring = block_diagonal(np.eye(1), *(part.centring for part in parts))
+    return variance.estimate(variance.measured(stage).combine(np.linalg.inv(centring)))
 
 
 class LearnedContrast(NamedTuple):

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Positions, block_diagonal
+from proxsurr.core.arrays import Floats, Positions
 from proxsurr.core.matrix import Matrix, effective_size
 from proxsurr.core.newton import exponential_balance
 from proxsurr.core.partitions import Partitions
@@ -15,7 +15,7 @@ from proxsurr.core.split import HeldOut
 from proxsurr.core.stage import Stage, average, row_influence, scores_of, stack
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.estimators.conditional import ConditionalFit, LinearPart
+from proxsurr.estimators.conditional import ConditionalFit, LinearPart, uncentred
 from proxsurr.estimators.repeats import Repeat, RowDetails, by_arm, combined
 from proxsurr.formula.terms import Terms
 from proxsurr.nuisance.features import Features
@@ -36,12 +36,11 @@ def fit_confounding(
     """Estimate the coefficients of the "modifiers" and of the "confounding" function together."""
     effect, bias = (LinearPart.of(name, terms, records.design) for name, terms in parts.items())
     terms = [
-        np.pad(effect.values(trial.design), ((0, 0), (0, len(bias.labels())))),
-        np.hstack([effect.values(records.design), bias.values(records.design)]),
+        np.pad(effect.centred(trial.design), ((0, 0), (0, len(bias.labels())))),
+        np.hstack([effect.centred(records.design), bias.centred(records.design)]),
     ]
-    samples, names = [trial, records], effect.labels() + bias.labels()
-    centring = block_diagonal(np.eye(1), effect.centring, bias.centring)
-    solve = partial(_solve, samples, terms, names, centring, variance)
+    samples = [trial, records]
+    solve = partial(_solve, samples, terms, [effect, bias], variance)
     repeats = list(map(solve, cross_fit(samples, folding)))
     return ConditionalFit(samples, combined(repeats, "mean", variance), [effect], [bias])
 
@@ -49,8 +48,7 @@ def fit_confounding(
 def _solve(
     samples: list[OneSample],
     terms: list[Floats],
-    names: list[str],
-    centring: Floats,
+    parts: list[LinearPart],
     variance: Variance,
     held: list[HeldOut],
 ) -> Repeat:
@@ -70,6 +68,7 @@ def _solve(
         parts=Partitions(list(matrices)),
         product=trial.cross_product + records.cross_product,
     )
+    names = [name for part in parts for name in part.labels()]
     if not (kept := find_collinear(pooled, 1 + np.arange(len(names))).kept).all():
         raise ProxsurrError(
             f"The experimental sample cannot tell {listing(np.array(names)[~kept].tolist())} from "
@@ -86,10 +85,8 @@ def _solve(
     arms = samples[0].arms
     predictions = [by_arm(arms.levels, found, "outcome", "propensity") for found in outputs]
     influence = [{arms.column: m.weights * row_influence(mean, m)[:, 0]} for m in matrices]
-    # Measured around the terms' means, so that no degrees of freedom depend on their origin.
-    centred = variance.measured(stack([mean, coefficients]).combine(centring))
     return Repeat(
-        variance.estimate(centred.combine(np.linalg.inv(centring))),
+        uncentred(stack([mean, coefficients]), parts, variance),
         splits,
         [partial(RowDetails, *own) for own in zip(predictions, influence, strict=True)],
         sum(found["clipped"].sum() for found in outputs),

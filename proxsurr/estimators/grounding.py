@@ -10,7 +10,7 @@ from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Scores, Stage, average, row_influence, scores_of, stack
 from proxsurr.core.variance import Variance
-from proxsurr.estimators.conditional import ConditionalFit, LearnedContrast, LinearPart
+from proxsurr.estimators.conditional import ConditionalFit, LearnedContrast, LinearPart, uncentred
 from proxsurr.estimators.repeats import Repeat, RowDetails, by_arm, combined, in_own_arm
 from proxsurr.formula.design import Design
 from proxsurr.formula.terms import Terms
@@ -34,7 +34,7 @@ def fit_grounding(
     confounded = LinearPart.of("observational", parts["observational"], records)
     bias, learned = LinearPart.of("bias", parts["bias"], trial.design), None
     if learner is None:
-        terms, contrast = confounded.values(trial.design), _contrast(records, confounded, arm)
+        terms, contrast = confounded.centred(trial.design), _contrast(records, confounded, arm)
     else:  # One term with coefficient one, whose error cannot be estimated.
         learned = _learn(records, confounded, arm, learner, folding.seed)
         no_error = Scores(
@@ -43,12 +43,13 @@ def fit_grounding(
         terms = learned.values(trial.design)[:, None]
         contrast = Stage(np.ones(1), [(no_error, np.eye(1))])
     contrast, repeats = variance.measured(contrast), []
+    effect = [bias] if learned else [confounded, bias]
     for (held,) in cross_fit([trial], folding):
         found = held.outputs()
         # The scores' noise is an arm's weight times a residual, which the correction must see.
         weight = (2 * trial.arm - 1) / in_own_arm(found["propensity"], trial.arm)
         residual = trial.outcome - in_own_arm(found["outcome"], trial.arm)
-        columns = bias.values(trial.design)
+        columns = bias.centred(trial.design)
         arrays = terms, columns, np.diff(found["scores"], axis=1), columns * weight[:, None]
         matrix, (confounded_terms, bias_terms, scores, weighted, error, noise) = (
             trial.matrix.holding(*arrays, residual[:, None], (weight * residual)[:, None])
@@ -66,7 +67,8 @@ def fit_grounding(
         mean = average(rows, cate + bias_terms @ gap.values[:, None])
         mean = mean.after(contrast, rows.means[None] @ confounded_terms)
         mean = mean.after(gap, rows.means[None] @ bias_terms)
-        estimate = variance.estimate(stack([mean, gap] if learned else [mean, contrast, gap]))
+        stages = [mean, gap] if learned else [mean, contrast, gap]
+        estimate = uncentred(stack(stages), effect, variance)
         if learned:  # An intercept in the bias cancels the learner's error in the mean.
             has_intercept = solver.fits_exactly(rows.constant).all()
             estimate = estimate.without_errors(slice(1 if has_intercept else 0, None))
@@ -74,13 +76,12 @@ def fit_grounding(
         predictions = by_arm(trial.arms.levels, found, "outcome", "propensity")
         details = partial(RowDetails, predictions, influence)
         repeats.append(Repeat(estimate, [held.split], [details], found["clipped"].sum()))
-    effect = [bias] if learned else [confounded, bias]
     return ConditionalFit([trial], combined(repeats, "mean", variance), effect, [], learned)
 
 
 def _contrast(records: Design, part: LinearPart, arm: Positions) -> Stage:
-    """Regress the outcome on (terms, terms * arm), and keep the second half."""
-    terms, outcome = part.values(records), records.matrix.at(records.combination("outcome"))
+    """Regress the outcome on (terms, terms * arm), for centred terms, and keep the second half."""
+    terms, outcome = part.centred(records), records.matrix.at(records.combination("outcome"))
     matrix, (regressors, y) = records.matrix.holding(
         np.hstack([terms, terms * arm[:, None]]), outcome
     )

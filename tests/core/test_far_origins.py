@@ -66,6 +66,34 @@ def test_a_plan_is_the_same_from_any_origin():
     assert_allclose(plan(1e9), plan(0), rtol=1e-4)
 
 
+def test_attrition_bounds_take_a_far_outcome():
+    def bounds(origin):
+        experiment = people(1, 0)
+        experiment.loc[experiment.index % 10 == 0, "S"] = np.nan
+        index = ps.fit_index("Y ~ S + X", observational=people(0, 0).eval(f"Y = Y + {origin}"))
+        return index.estimate(experiment, treatment="A").attrition_bounds()
+
+    assert_allclose(bounds(1e9), bounds(0), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "terms"),
+    [
+        (ps.ExperimentalGrounding, {"bias": "X"}),
+        (ps.ConfoundingFunction, {"modifiers": "X", "confounding": "1"}),
+    ],
+)
+def test_a_conditional_effect_takes_a_far_covariate(model, terms):
+    def intervals(origin):
+        records, trial = (people(seed, 0).eval(f"X = X + {origin}") for seed in (0, 1))
+        samples = {"experimental": trial, "observational": records}
+        found = model.from_formula("Y ~ X", treatment="A", **samples, **terms).fit(repeats=1)
+        each = found.cate(trial.head())[["ci_lower", "ci_upper"]]
+        return np.vstack([found.conf_int(), each])
+
+    assert_allclose(intervals(1e8), intervals(0), rtol=1e-4, atol=1e-5)
+
+
 def test_only_a_direction_that_nearly_cancels_is_replaced():
     directions = np.array([[1.0, -1e8, 0.0], [0.0, 1.0, 1.0], [0.0, 1.0, 0.0]])
     others, basis = without_cancelling(directions)

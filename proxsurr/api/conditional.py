@@ -11,6 +11,7 @@ from proxsurr.api.checks import HypothesisTest
 from proxsurr.api.cross_fitted import CrossFitted
 from proxsurr.api.estimates import Estimates, Heading
 from proxsurr.api.model import Model, OutcomeModel, resolve_inputs
+from proxsurr.core.arrays import block_diagonal
 from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, listing
 from proxsurr.estimators.conditional import Cate, ConditionalFit
@@ -58,7 +59,7 @@ class ConditionalResults(CrossFitted):
         self._has_learner = fit.learned is not None
         self._effect, self._parts = fit.effect, fit.effect + fit.others
         fits = [joint] if fit.refitted is None else [joint, fit.refitted]
-        self._coefficients = [own.take(slice(1, None)) for own in fits]
+        self._centred = [own.take(slice(1, None)) for own in fits]
         means = [own.take(slice(1)) for own in fits]
         means += [] if fit.second_mean is None else [fit.second_mean]
         self._given = Inference.joined(list(map(Inference, means)))
@@ -68,7 +69,8 @@ class ConditionalResults(CrossFitted):
     def coefficients(self) -> Estimates:
         """The coefficients of the fitted functions, named as in ``"bias:age"``."""
         names = [name for part in self._parts for name in part.labels()]
-        return self._derived(names, self._of_coefficients, title="Coefficients", arms=None)
+        found = self._of_centred.combine(block_diagonal(*(part.centring for part in self._parts)))
+        return self._derived(names, found, title="Coefficients", arms=None)
 
     def predict(self, data: Any = None) -> pd.Series:
         """Give the CATE for each row of a frame, by default the experiment."""
@@ -95,14 +97,14 @@ class ConditionalResults(CrossFitted):
         return aligned(design.sample, cate.table(design, alpha))
 
     @property
-    def _of_coefficients(self) -> Inference:
-        return Inference.joined(list(map(Inference, self._coefficients)))
+    def _of_centred(self) -> Inference:
+        return Inference.joined(list(map(Inference, self._centred)))
 
     @property
     def _function(self) -> Cate:
         learned = self._require_rows("a learned CATE").learned if self._has_learner else None
         count = sum(len(part.labels()) for part in self._effect)
-        return Cate(self._effect, [own.take(slice(count)) for own in self._coefficients], learned)
+        return Cate(self._effect, [own.take(slice(count)) for own in self._centred], learned)
 
     def _or_experiment(self, data: Any) -> Any:
         if data is not None:
@@ -116,7 +118,7 @@ class ConditionalResults(CrossFitted):
         names, hidden = without_dummies(list(self.coefficients.params.index))
         notes = omitted_notes([name for part in self._parts for name in part.labels(kept=False)])
         notes += hidden_notes(hidden, "coefficients")
-        if len(self._coefficients) > 1:
+        if len(self._centred) > 1:
             notes.append(
                 "The chance of treatment bends or jumps along the covariates, so these intervals "
                 "and the CATE's also cover a fit whose nuisances allow for that."
@@ -148,7 +150,7 @@ class ConfoundingResults(ConditionalResults):
         which = slice(len(self._effect[0].labels()), None)
         null = "the observational sample has no hidden confounding along these terms."
         table = self.coefficients.summary_frame().iloc[which]
-        test = self._of_coefficients.take(which).wald()
+        test = self._of_centred.take(which).wald()
         return HypothesisTest(Check.of("Hidden confounding", null, test, table))
 
     def _sections(self, alpha: float) -> list[Table]:

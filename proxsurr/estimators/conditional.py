@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxsurr.core.arrays import Floats, Mask, Positions, block_diagonal
+from proxsurr.core.arrays import Floats, Mask, Positions
 from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.estimate import Estimate
 from proxsurr.core.pointwise import pointwise_table
 from proxsurr.core.rank import Collinearity, find_collinear
-from proxsurr.core.stage import Stage
-from proxsurr.core.variance import Variance
 from proxsurr.estimators.repeats import CrossFit
 from proxsurr.formula.design import Design
 from proxsurr.formula.terms import Terms
@@ -26,7 +24,9 @@ from proxsurr.nuisance.one_sample import OneSample
 class LinearPart:
     """Some terms, of which those not collinear in the sample that they are fitted on count.
 
-    `centring` (k, k) turns their coefficients into those of the terms less their means there.
+    With an intercept, terms @ `centring` (k, k) takes the others' means there off them. All fits
+    are on those, so that neither rounding nor the corrections depend on a covariate's origin.
+    The terms' own coefficients are `centring` @ the fitted ones.
     """
 
     name: str
@@ -39,9 +39,9 @@ class LinearPart:
         """Find the terms' independent columns in a design that has them as `name`."""
         found = find_collinear(design.rows, design[name])
         columns = design[name][found.kept]
-        centring = np.eye(len(columns))
-        centring[columns == CONSTANT] = design.rows.means[columns]
-        return cls(name, terms, found, centring)
+        intercept = columns == CONSTANT
+        means = np.outer(intercept, design.rows.means[columns] * ~intercept)
+        return cls(name, terms, found, np.eye(len(columns)) - means)
 
     def labels(self, kept: bool = True) -> list[str]:
         """Name the columns that count, or the others, as in "bias:age"."""
@@ -58,17 +58,8 @@ class LinearPart:
         return design.matrix.values[self.columns(design)].T
 
     def centred(self, design: Design) -> Floats:
-        """Give those values less the means that `centring` has."""
-        return self.values(design) @ np.linalg.inv(self.centring)
-
-
-def uncentred(stage: Stage, parts: Sequence[LinearPart], variance: Variance) -> Estimate:
-    """Estimate a mean and the parts' coefficients, from a stage that has the `centred` terms'.
-
-    It is measured as it is, so that neither rounding nor degrees of freedom depend on an origin.
-    """
-    centring = block_diagonal(np.eye(1), *(part.centring for part in parts))
-    return variance.estimate(variance.measured(stage).combine(np.linalg.inv(centring)))
+        """Give those values, centred."""
+        return self.values(design) @ self.centring
 
 
 class LearnedContrast(NamedTuple):
@@ -86,7 +77,7 @@ class LearnedContrast(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cate:
-    """The conditional effect: some linear parts with their coefficients, and any learned one.
+    """The conditional effect: centred linear parts with their coefficients, and any learned one.
 
     The first of the `estimates` gives the coefficients, and the intervals cover all of them.
     """
@@ -102,21 +93,13 @@ class Cate:
         return {part.name: part.terms for part in parts}
 
     def terms(self, design: Design) -> tuple[Floats, Floats | float]:
-        """Give the linear terms (n, k) of a loaded design, and the learned values."""
-        terms = np.hstack([part.values(design) for part in self.linear])
+        """Give the centred terms (n, k) of a loaded design, and the learned values."""
+        terms = np.hstack([part.centred(design) for part in self.linear])
         return terms, self.learned.values(design) if self.learned else 0.0
 
     def table(self, design: Design, alpha: float) -> dict[str, Floats]:
-        """Give the conditional effect and its interval in each row of a loaded design.
-
-        The terms are centred first. Each coefficient's variance is corrected by itself, so the
-        result would otherwise depend on a covariate's origin.
-        """
-        terms, offset = self.terms(design)
-        centring = block_diagonal(*(part.centring for part in self.linear))
-        centred = terms @ np.linalg.inv(centring)
-        each = [own.combine(centring) for own in self.estimates]
-        return pointwise_table(each, centred, offset, alpha)
+        """Give the conditional effect and its interval in each row of a loaded design."""
+        return pointwise_table(self.estimates, *self.terms(design), alpha)
 
     def __call__(self, design: Design) -> Floats:
         """Evaluate it in a loaded design."""
@@ -125,7 +108,7 @@ class Cate:
 
 
 class ConditionalFit(NamedTuple):
-    """The estimate holds the mean effect, then the coefficients of `effect` and of `others`.
+    """The estimate holds the mean effect, then the centred `effect`'s and `others`' coefficients.
 
     The conditional effect is the sum of the `effect` parts and of any `learned` contrast.
     Where a chance of treatment is curved, the intervals also cover the experiment's `second_mean`,

@@ -15,7 +15,7 @@ from proxsurr.core.split import HeldOut
 from proxsurr.core.stage import Stage, average, row_influence, scores_of, stack
 from proxsurr.core.variance import Variance
 from proxsurr.errors import ProxsurrError, listing
-from proxsurr.estimators.conditional import ConditionalFit, LinearPart, uncentred
+from proxsurr.estimators.conditional import ConditionalFit, LinearPart
 from proxsurr.estimators.repeats import Repeat, RowDetails, by_arm, combined
 from proxsurr.formula.terms import Terms
 from proxsurr.nuisance.features import Features
@@ -39,8 +39,8 @@ def fit_confounding(
         np.pad(effect.centred(trial.design), ((0, 0), (0, len(bias.labels())))),
         np.hstack([effect.centred(records.design), bias.centred(records.design)]),
     ]
-    samples = [trial, records]
-    solve = partial(_solve, samples, terms, [effect, bias], variance)
+    samples, names = [trial, records], effect.labels() + bias.labels()
+    solve = partial(_solve, samples, terms, names, variance)
     repeats = list(map(solve, cross_fit(samples, folding)))
     return ConditionalFit(samples, combined(repeats, "mean", variance), [effect], [bias])
 
@@ -48,7 +48,7 @@ def fit_confounding(
 def _solve(
     samples: list[OneSample],
     terms: list[Floats],
-    parts: list[LinearPart],
+    names: list[str],
     variance: Variance,
     held: list[HeldOut],
 ) -> Repeat:
@@ -68,7 +68,6 @@ def _solve(
         parts=Partitions(list(matrices)),
         product=trial.cross_product + records.cross_product,
     )
-    names = [name for part in parts for name in part.labels()]
     if not (kept := find_collinear(pooled, 1 + np.arange(len(names))).kept).all():
         raise ProxsurrError(
             f"The experimental sample cannot tell {listing(np.array(names)[~kept].tolist())} from "
@@ -86,7 +85,7 @@ def _solve(
     predictions = [by_arm(arms.levels, found, "outcome", "propensity") for found in outputs]
     influence = [{arms.column: m.weights * row_influence(mean, m)[:, 0]} for m in matrices]
     return Repeat(
-        uncentred(stack([mean, coefficients]), parts, variance),
+        variance.estimate(stack([mean, coefficients])),
         splits,
         [partial(RowDetails, *own) for own in zip(predictions, influence, strict=True)],
         sum(found["clipped"].sum() for found in outputs),

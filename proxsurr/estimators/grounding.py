@@ -10,7 +10,7 @@ from proxsurr.core.blocks import CONSTANT
 from proxsurr.core.regression import LinearIV
 from proxsurr.core.stage import Scores, Stage, average, row_influence, scores_of, stack
 from proxsurr.core.variance import Variance
-from proxsurr.estimators.conditional import ConditionalFit, LearnedContrast, LinearPart, uncentred
+from proxsurr.estimators.conditional import ConditionalFit, LearnedContrast, LinearPart
 from proxsurr.estimators.repeats import Repeat, RowDetails, by_arm, combined, in_own_arm
 from proxsurr.formula.design import Design
 from proxsurr.formula.terms import Terms
@@ -43,7 +43,6 @@ def fit_grounding(
         terms = learned.values(trial.design)[:, None]
         contrast = Stage(np.ones(1), [(no_error, np.eye(1))])
     contrast, repeats = variance.measured(contrast), []
-    effect = [bias] if learned else [confounded, bias]
     for (held,) in cross_fit([trial], folding):
         found = held.outputs()
         # The scores' noise is an arm's weight times a residual, which the correction must see.
@@ -67,8 +66,7 @@ def fit_grounding(
         mean = average(rows, cate + bias_terms @ gap.values[:, None])
         mean = mean.after(contrast, rows.means[None] @ confounded_terms)
         mean = mean.after(gap, rows.means[None] @ bias_terms)
-        stages = [mean, gap] if learned else [mean, contrast, gap]
-        estimate = uncentred(stack(stages), effect, variance)
+        estimate = variance.estimate(stack([mean, gap] if learned else [mean, contrast, gap]))
         if learned:  # An intercept in the bias cancels the learner's error in the mean.
             has_intercept = solver.fits_exactly(rows.constant).all()
             estimate = estimate.without_errors(slice(1 if has_intercept else 0, None))
@@ -76,6 +74,7 @@ def fit_grounding(
         predictions = by_arm(trial.arms.levels, found, "outcome", "propensity")
         details = partial(RowDetails, predictions, influence)
         repeats.append(Repeat(estimate, [held.split], [details], found["clipped"].sum()))
+    effect = [bias] if learned else [confounded, bias]
     return ConditionalFit([trial], combined(repeats, "mean", variance), effect, [], learned)
 
 

@@ -76,6 +76,12 @@ def test_attrition_bounds_take_a_far_outcome():
     assert_allclose(bounds(1e9), bounds(0), rtol=1e-4)
 
 
+def conditional(model, origin, **terms):
+    records, trial = (people(seed, 0).eval(f"X = X + {origin}") for seed in (0, 1))
+    samples = {"experimental": trial, "observational": records}
+    return model.from_formula("Y ~ X", treatment="A", **samples, **terms)
+
+
 @pytest.mark.parametrize(
     ("model", "terms"),
     [
@@ -83,15 +89,24 @@ def test_attrition_bounds_take_a_far_outcome():
         (ps.ConfoundingFunction, {"modifiers": "X", "confounding": "1"}),
     ],
 )
-def test_a_conditional_effect_takes_a_far_covariate(model, terms):
+@pytest.mark.parametrize("cov_type", ["robust", "HC0"])
+def test_a_conditional_effect_takes_a_far_covariate(model, terms, cov_type):
     def intervals(origin):
-        records, trial = (people(seed, 0).eval(f"X = X + {origin}") for seed in (0, 1))
-        samples = {"experimental": trial, "observational": records}
-        found = model.from_formula("Y ~ X", treatment="A", **samples, **terms).fit(repeats=1)
-        each = found.cate(trial.head())[["ci_lower", "ci_upper"]]
-        return np.vstack([found.conf_int(), each])
+        found = conditional(model, origin, **terms).fit(repeats=1, cov_type=cov_type)
+        return np.vstack([found.conf_int(), found.cate().head()[["ci_lower", "ci_upper"]]])
 
     assert_allclose(intervals(1e8), intervals(0), rtol=1e-4, atol=1e-5)
+
+
+def test_the_confounding_test_keeps_its_intercept_beside_a_far_covariate():
+    far, near = (
+        conditional(ps.ConfoundingFunction, origin, modifiers="X", confounding="X")
+        .fit(repeats=1)
+        .confounding_test()
+        for origin in (1e6, 0)
+    )
+    assert far.df == 2
+    assert_allclose([far.statistic, far.pvalue], [near.statistic, near.pvalue], rtol=1e-4)
 
 
 def test_only_a_direction_that_nearly_cancels_is_replaced():

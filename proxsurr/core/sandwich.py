@@ -351,7 +351,7 @@ def _terms(
     shape = working.noise.shape[-1], working.thin.shape[-1]
     weights = loadings.reshape(-1, *shape)
     blocks = np.einsum("...rirj->...rij", meat.reshape(*meat.shape[:-2], *shape, *shape))
-    jackknife = np.maximum(by_residual(weights, blocks), 0)
+    jackknife = by_residual(weights, blocks)
     unbiased = working.scales(weights) * jackknife
     variances, dfs, skews = working.supported(weights, unbiased, jointly, rows_per_unit)
     if shape[0] > 1:  # Nothing is known of the skew of a difference between residuals.

@@ -108,7 +108,7 @@ class Modelled(NamedTuple):
     def by_side(self, weights: Floats) -> Floats:
         """Give the variance (2, p, r) for a null below each value, and for one above it."""
         variances = by_residual(weights, self.variances)
-        above = ratio(np.sum(weights * self.sides, axis=-1), np.sqrt(np.abs(variances)), 0)
+        above = ratio(np.sum(weights * self.sides, axis=-1), np.sqrt(variances), 0)
         towards = np.clip([-above, above], -1, 1)
         return variances * (1 + towards * np.where(towards > 0, _TOWARDS_TAIL, _AWAY_FROM_TAIL))
 
@@ -310,8 +310,8 @@ class WorkingModel:
 
 
 def quadratic(weights: Floats, matrix: Floats) -> Floats:
-    """Give w' matrix w along the last axis of `weights`."""
-    return ((weights @ matrix) * weights).sum(axis=-1)
+    """Give w' matrix w along the last axis of `weights`. Only rounding could make it negative."""
+    return np.maximum(((weights @ matrix) * weights).sum(axis=-1), 0)
 
 
 def by_residual(weights: Floats, matrices: Floats) -> Floats:

@@ -110,3 +110,26 @@ def test_an_outlier_does_not_raise_its_own_weight():
         "Y ~ 1", treatment="A", modifiers="1", confounding="1", experimental=exp, observational=obs
     ).fit(folds="fold", propensity=0.5)
     assert_allclose(fit.params["A"], np.diff(exp.groupby("A").Y.mean()), rtol=0.02)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_effect_plus_the_confounding_has_the_interval_of_the_records_alone(seed):
+    """The experiment's part of that sum cancels, and rounding can leave its variance negative."""
+    rng = np.random.default_rng(seed)
+    trial, records = (
+        pd.DataFrame({"X": rng.normal(size=size), "A": np.arange(size) % 2})
+        .assign(noise=rng.normal(size=size))
+        .eval("Y = X + A + noise")
+        for size in (400, 4000)
+    )
+    model = ps.ConfoundingFunction.from_formula(
+        "Y ~ X",
+        modifiers="X",
+        confounding="X",
+        treatment="A",
+        experimental=trial,
+        observational=records,
+    )
+    found = model.fit(repeats=1).coefficients.t_test([[1, 0, 1, 0], [0, 1, 0, 1]])
+    expected = sm.OLS.from_formula("Y ~ A * X", records).fit(cov_type="HC3")
+    assert_allclose(found.conf_int(), expected.conf_int().loc[["A", "A:X"]], atol=0.01)

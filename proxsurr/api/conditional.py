@@ -11,6 +11,7 @@ from proxsurr.api.checks import HypothesisTest
 from proxsurr.api.cross_fitted import CrossFitted
 from proxsurr.api.estimates import Estimates, Heading
 from proxsurr.api.model import Model, OutcomeModel, resolve_inputs
+from proxsurr.api.uncentred import Uncentred
 from proxsurr.core.arrays import block_diagonal
 from proxsurr.core.inference import Inference
 from proxsurr.errors import ProxsurrError, listing
@@ -69,8 +70,9 @@ class ConditionalResults(CrossFitted):
     def coefficients(self) -> Estimates:
         """The coefficients of the fitted functions, named as in ``"bias:age"``."""
         names = [name for part in self._parts for name in part.labels()]
-        found = self._of_centred.combine(block_diagonal(*(part.centring for part in self._parts)))
-        return self._derived(names, found, title="Coefficients", arms=None)
+        heading = self._derived_heading(title="Coefficients", arms=None)
+        centring = block_diagonal(*(part.centring for part in self._parts))
+        return Uncentred(heading, names, self._of_centred, centring)
 
     def predict(self, data: Any = None) -> pd.Series:
         """Give the CATE for each row of a frame, by default the experiment."""

@@ -344,9 +344,12 @@ class Estimates:
 
     def _derived(self, names: Sequence[str], inference: Tested, **changes: Any) -> Estimates:
         """Give other estimates from the same rows, under a heading with some changes."""
+        return Estimates(self._derived_heading(**changes), names, inference)
+
+    def _derived_heading(self, **changes: Any) -> Heading:
         heading = self._heading._replace(
             strength=self._strength, clusters=self._clusters, **changes
         )
         if list(heading.counts) != list(self._heading.counts):  # Clusters may have gone with rows.
             heading = heading._replace(clusters=())
-        return Estimates(heading, names, inference)
+        return heading

@@ -99,14 +99,24 @@ def test_a_conditional_effect_takes_a_far_covariate(model, terms, cov_type):
 
 
 def test_the_confounding_test_keeps_its_intercept_beside_a_far_covariate():
-    far, near = (
-        conditional(ps.ConfoundingFunction, origin, modifiers="X", confounding="X")
-        .fit(repeats=1)
-        .confounding_test()
+    fits = [
+        conditional(ps.ConfoundingFunction, origin, modifiers="X", confounding="X").fit(repeats=1)
         for origin in (1e6, 0)
-    )
+    ]
+    far, near = (fit.confounding_test() for fit in fits)
+    assert fits[0].coefficients.wald_test(np.eye(4)[2:]).pvalue == pytest.approx(far.pvalue)
     assert far.df == 2
     assert_allclose([far.statistic, far.pvalue], [near.statistic, near.pvalue], rtol=1e-4)
+
+
+@pytest.mark.parametrize("tested", [[2, 3], [0, 1, 2, 3], [0, 3], [1]])
+def test_a_joint_test_of_conditional_coefficients_is_their_quadratic_form(tested):
+    model = conditional(ps.ConfoundingFunction, 5, modifiers="X", confounding="X")
+    found = model.fit(repeats=1, cov_type="HC0").coefficients
+    matrix, null = np.tril(np.ones((len(tested),) * 2)) @ np.eye(4)[tested], np.add(tested, 1.0)
+    gaps = matrix @ found.params.to_numpy() - null
+    expected = gaps @ np.linalg.solve(matrix @ found.cov_params().to_numpy() @ matrix.T, gaps)
+    assert_allclose(found.wald_test((matrix, null)).statistic, expected, rtol=1e-8)
 
 
 def test_only_a_direction_that_nearly_cancels_is_replaced():

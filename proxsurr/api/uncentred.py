@@ -27,8 +27,8 @@ class Uncentred(Estimates):
     def wald_test(self, r_matrix: Any, scalar: bool = True) -> ContrastResults:
         """Test linear restrictions jointly; see `Estimates.wald_test`.
 
-        Restrictions that fix a whole function are tested on its centred coefficients. Beside a year
-        and its square, the intercept as written follows the slopes too closely to count.
+        Restrictions that fix all of a function's coefficients are tested on its centred terms. With
+        a year and its square, the covariance of the terms as written is nearly singular.
         """
         matrix, null, _ = self._restrict(r_matrix)
         used = matrix.any(axis=0)

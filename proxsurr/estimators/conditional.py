@@ -24,8 +24,8 @@ from proxsurr.nuisance.one_sample import OneSample
 class LinearPart:
     """Some terms, of which those not collinear in the sample that they are fitted on count.
 
-    With an intercept, terms @ `centring` (k, k) takes the others' means there off them. All fits
-    are on those, so that neither rounding nor the corrections depend on a covariate's origin.
+    With an intercept, terms @ `centring` (k, k) centres the other terms at their means there. Fits
+    use the centred terms, so that neither rounding nor the corrections depend on an origin.
     The terms' own coefficients are `centring` @ the fitted ones.
     """
 

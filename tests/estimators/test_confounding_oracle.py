@@ -21,6 +21,12 @@ def draw(size, bias, rng):
     return pd.DataFrame({"X": x, "A": a, "Y": y, "fold": fold, "weight": weight})
 
 
+def linear_effect(exp, obs, **options):
+    return ps.ConfoundingFunction.from_formula(
+        "Y ~ X", treatment="A", modifiers="X", experimental=exp, observational=obs, **options
+    )
+
+
 def held_out_nuisances(frame, w):
     """Each row's chance of treatment, and its outcome's mean and variance under each arm."""
     x, a, y = columns(frame, "X"), frame["A"].to_numpy(), frame["Y"].to_numpy()
@@ -80,15 +86,9 @@ def test_estimates_and_errors_equal_those_of_the_efficient_score(weights):
 
     solution = root(lambda p: equations(p).sum(axis=0), np.zeros(4), tol=1e-12).x
     covariance = m_estimator_covariance(equations, solution)
-    fit = ps.ConfoundingFunction.from_formula(
-        "Y ~ X",
-        treatment="A",
-        modifiers="X",
-        confounding="1",
-        experimental=exp,
-        observational=obs,
-        weights=weights,
-    ).fit(folds="fold", cov_type="HC0")
+    fit = linear_effect(exp, obs, confounding="1", weights=weights).fit(
+        folds="fold", cov_type="HC0"
+    )
     assert_allclose([*fit.coefficients.params, *fit.params], solution, rtol=1e-7)
     assert_allclose(fit.coefficients.cov_params(), covariance[:3, :3], rtol=1e-6)
     assert_allclose(fit.bse**2, covariance[3, 3], rtol=1e-6)
@@ -122,14 +122,7 @@ def test_the_effect_plus_the_confounding_has_the_interval_of_the_records_alone(s
         .eval("Y = X + A + noise")
         for size in (400, 4000)
     )
-    model = ps.ConfoundingFunction.from_formula(
-        "Y ~ X",
-        modifiers="X",
-        confounding="X",
-        treatment="A",
-        experimental=trial,
-        observational=records,
-    )
+    model = linear_effect(trial, records, confounding="X")
     found = model.fit(repeats=1).coefficients.t_test([[1, 0, 1, 0], [0, 1, 0, 1]])
     expected = sm.OLS.from_formula("Y ~ A * X", records).fit(cov_type="HC3")
     assert_allclose(found.conf_int(), expected.conf_int().loc[["A", "A:X"]], atol=0.01)
